@@ -1,0 +1,3 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(detcheck_core STATIC ${sources})
+target_link_libraries(detcheck_core PUBLIC fmt::fmt PRIVATE nlohmann_json::nlohmann_json)

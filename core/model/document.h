@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "core/model/model.h"
+
+namespace detcheck {
+
+// A model file's JSON, with the line of each value. Copies are independent. Every member throws Error
+// on bad input, as "file:line: node `x`: the cause".
+class ModelDocument {
+ public:
+  static ModelDocument read(const std::filesystem::path& path);
+  // `path` names the text in messages, and data files are relative to it.
+  static ModelDocument parse(const std::string& text, const std::filesystem::path& path);
+
+  // `key` is dotted or a JSON Pointer; `value` is JSON, or else a string.
+  void set(const std::string& key, const std::string& value);
+  // Gives a node, forward and backward, or a lowered name such as "optimizer:w" its reference kernels,
+  // whatever `kernels` said of it before.
+  void pin_kernel(const std::string& name);
+  // Gives a drawn tensor or a node that draws a seed of its own.
+  void pin_seed(const std::string& name);
+
+  Model to_model() const;
+  // The text of this model for saving at `destination`: its data files still resolve from there.
+  std::string to_text(const std::filesystem::path& destination) const;
+
+ private:
+  struct Contents;
+  std::shared_ptr<const Contents> contents_;
+};
+
+}  // namespace detcheck

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/model/attributes.h"
+#include "core/runtime/backend.h"
+#include "core/tensor/tensor.h"
+
+namespace detcheck {
+
+// Nothing means fresh entropy in each run.
+using Seed = std::optional<uint64_t>;
+
+struct TensorSpec {
+  enum class Source : uint8_t { Values, Fill, Normal, Uniform, Integers, File };
+
+  std::string name;
+  int line = 0;
+  Source source = Source::Values;
+  std::optional<DType> dtype;  // Unknown only for a binary file that keeps its own.
+  Shape shape;                 // Of a fill or draw.
+  // In `dtype`: all the values, or a fill's one. For a draw its two arguments, as float64 or int64.
+  Tensor values;
+  Seed seed;  // The draw's own, or else the model's.
+
+  std::filesystem::path file;  // Ready to open, but for "{step}".
+  std::string key;
+  std::vector<std::string> columns;
+  bool one_column = false;  // Given as `column`: a vector.
+
+  std::optional<int64_t> batch;
+};
+
+// A name or a literal. With neither, an optional input is skipped.
+struct Operand {
+  std::string name;
+  // bool, int64 if every number is written as a whole one, or else float64.
+  std::optional<Tensor> literal;
+};
+
+struct Node {
+  std::string name;
+  int line = 0;
+  std::string op;
+  std::vector<Operand> inputs;
+  std::vector<std::string> outputs;  // The node's name, unless the file lists them. "" skips one.
+  Attributes attributes;
+  std::string source;  // As given, or else "file:line" with the model file's own name.
+  std::optional<KernelFamily> kernel;
+  bool allow_nonfinite = false;
+  std::string when;
+};
+
+// Holds PyTorch's defaults for the type wherever the file is silent.
+struct OptimizerSpec {
+  enum class Type : uint8_t { Sgd, Adam, AdamW };
+
+  Type type = Type::Sgd;
+  int line = 0;
+  double lr = 1e-3;
+  std::string lr_name;  // If set, the tensor that holds the rate.
+  std::string when;
+  double weight_decay = 0;
+  bool maximize = false;
+  double momentum = 0;
+  double dampening = 0;
+  bool nesterov = false;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  bool amsgrad = false;
+};
+
+struct KernelRule {
+  std::string pattern;  // A name or glob.
+  KernelFamily family = KernelFamily::Reference;
+  int line = 0;
+};
+
+// A model file whose keys, value types and unique names have been checked. Lowering checks the rest:
+// ops, attributes, the names that are read, and types.
+struct Model {
+  std::filesystem::path path;  // As the user gave it.
+  std::string name;
+  Seed seed = 0;
+  int64_t steps = 10;
+  std::vector<TensorSpec> inputs;
+  std::vector<TensorSpec> parameters;
+  std::vector<TensorSpec> state;
+  std::vector<Node> forward;
+  std::string loss;
+  int loss_line = 0;
+  std::vector<Node> gradients;
+  std::optional<OptimizerSpec> optimizer;
+  std::vector<Node> update;
+  std::vector<KernelRule> kernels;  // In the file's order.
+};
+
+}  // namespace detcheck

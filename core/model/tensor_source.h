@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+
+#include "core/model/model.h"
+
+namespace detcheck {
+
+// Gives a declared tensor's value in each step: its values, fill, draw or file, then its batch.
+// A file is read once for each source, or in each step if its name has "{step}". Throws Error, with
+// the model file's line and the tensor's name, if the data is missing or damaged.
+class TensorSource {
+ public:
+  // `entropy` stands in for a null seed. `model` and `spec` must outlive the source.
+  TensorSource(const Model& model, const TensorSpec& spec, uint64_t entropy);
+
+  // The type of every step's value; reads step 0's file if the model does not say.
+  DType dtype();
+  Tensor value(int64_t step, Backend& backend);
+
+  // The key of a draw in this step; 0 for a tensor that is not drawn.
+  uint64_t draw_key(int64_t step) const;
+};
+
+}  // namespace detcheck

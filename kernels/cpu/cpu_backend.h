@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/runtime/backend.h"
+
+namespace detcheck {
+
+// The instruction sets that this machine runs, best first; the last is "scalar".
+std::vector<std::string> available_isas();
+
+// The cores that this process may use.
+int available_threads();
+
+// Backends with different settings can be used in turn in one process. Throws Error if this machine
+// lacks the instruction set.
+std::shared_ptr<Backend> make_cpu_backend(int threads, const std::string& isa);
+
+}  // namespace detcheck
