@@ -1,3 +1,7 @@
+pkg_check_modules(LIBZIP REQUIRED IMPORTED_TARGET libzip)
+find_library(LIBCSV csv REQUIRED)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(detcheck_core STATIC ${sources})
-target_link_libraries(detcheck_core PUBLIC fmt::fmt PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(detcheck_core PUBLIC fmt::fmt
+                      PRIVATE nlohmann_json::nlohmann_json PkgConfig::LIBZIP ${LIBCSV})

@@ -30,7 +30,9 @@ class ModelDocument {
 
  private:
   struct Contents;
-  std::shared_ptr<const Contents> contents_;
+  Contents& own_contents();
+
+  std::shared_ptr<Contents> contents_;  // Shared between copies until one of them changes.
 };
 
 }  // namespace detcheck

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/model/attributes.h"
+#include "core/model/location.h"
 #include "core/runtime/backend.h"
 #include "core/tensor/tensor.h"
 
@@ -33,6 +34,10 @@ struct TensorSpec {
   bool one_column = false;  // Given as `column`: a vector.
 
   std::optional<int64_t> batch;
+
+  bool is_drawn() const {
+    return source == Source::Normal || source == Source::Uniform || source == Source::Integers;
+  }
 };
 
 // A name or a literal. With neither, an optional input is skipped.
@@ -82,7 +87,7 @@ struct KernelRule {
 };
 
 // A model file whose keys, value types and unique names have been checked. Lowering checks the rest:
-// ops, attributes, the names that are read, and types.
+// ops, attributes, the names that are read, and types. Any line may be kLineOfSet: print it with location().
 struct Model {
   std::filesystem::path path;  // As the user gave it.
   std::string name;

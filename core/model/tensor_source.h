@@ -1,7 +1,8 @@
 #pragma once
 
-#include <memory>
+#include <optional>
 
+#include "core/error.h"
 #include "core/model/model.h"
 
 namespace detcheck {
@@ -20,6 +21,20 @@ class TensorSource {
 
   // The key of a draw in this step; 0 for a tensor that is not drawn.
   uint64_t draw_key(int64_t step) const;
+
+ private:
+  Tensor drawn(int64_t step, Backend& backend) const;
+  // All the rows of a tensor that is not drawn, in host memory.
+  const Tensor& stored(int64_t step);
+  Tensor read_file(int64_t step) const;
+  [[noreturn]] void fail(const Error& cause) const;
+
+  const Model* model_;
+  const TensorSpec* spec_;
+  uint64_t entropy_;
+  std::optional<DType> dtype_;
+  Tensor stored_;
+  int64_t stored_step_ = 0;
 };
 
 }  // namespace detcheck

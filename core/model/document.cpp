@@ -1,0 +1,168 @@
+#include "core/model/document.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/model/edit.h"
+#include "core/model/readers.h"
+#include "core/tensor/byte_source.h"
+
+namespace detcheck {
+
+namespace fs = std::filesystem;
+
+struct ModelDocument::Contents {
+  fs::path path;
+  JsonTree root;
+};
+
+namespace {
+
+constexpr std::array<std::string_view, 3> kTensorSections = {"inputs", "parameters", "state"};
+constexpr std::array<std::string_view, 3> kNodeSections = {"forward", "gradients", "update"};
+
+JsonTree* find_node(JsonTree& root, const std::string& name) {
+  for (const std::string_view key : kNodeSections) {
+    JsonTree* section = root.find(key);
+    if (JsonTree* node = section != nullptr ? item_named(*section, name) : nullptr) return node;
+  }
+  return nullptr;
+}
+
+JsonTree* find_tensor(JsonTree& root, const std::string& name) {
+  for (const std::string_view key : kTensorSections) {
+    JsonTree* section = root.find(key);
+    if (JsonTree* tensor = section != nullptr ? section->find(name) : nullptr) return tensor;
+  }
+  return nullptr;
+}
+
+// Links are followed, because ".." leaves the folder that a link leads to.
+fs::path real_folder_of(const fs::path& file) {
+  return fs::weakly_canonical(fs::absolute(file).parent_path());
+}
+
+// Relative if the two share a folder below the root, so that they can be moved together.
+fs::path seen_from(const fs::path& destination, const fs::path& file) {
+  const fs::path from = real_folder_of(destination);
+  const fs::path to = real_folder_of(file) / file.filename();
+  const auto shared =
+      std::distance(from.begin(), std::mismatch(from.begin(), from.end(), to.begin(), to.end()).first);
+  return shared > 1 ? to.lexically_relative(from) : to;
+}
+
+void move_data_paths(JsonTree& root, const fs::path& origin, const fs::path& destination) {
+  for (const std::string_view key : kTensorSections) {
+    JsonTree* section = root.find(key);
+    auto* tensors = section != nullptr ? section->as<JsonTree::Object>() : nullptr;
+    if (tensors == nullptr) continue;
+    for (JsonTree::Member& tensor : *tensors) {
+      JsonTree* file = tensor.value.find("file");
+      auto* name = file != nullptr ? file->as<std::string>() : nullptr;
+      if (name != nullptr && fs::path(*name).is_relative()) {
+        *name = seen_from(destination, origin.parent_path() / *name).string();
+      }
+    }
+  }
+}
+
+std::string labelled(const std::string& key, const std::string& text) { return to_json({key}) + ": " + text; }
+
+// One tensor, node or rule to a line.
+std::string section_text(const JsonTree::Member& section) {
+  std::vector<std::string> lines;
+  const auto* items = section.value.as<JsonTree::Array>();
+  const auto* members = section.value.as<JsonTree::Object>();
+  if (items != nullptr) {
+    for (const JsonTree& item : *items) lines.push_back(to_json(item));
+  } else if (members != nullptr &&
+             (section.key == "kernels" || std::ranges::count(kTensorSections, section.key) > 0)) {
+    for (const auto& [key, value] : *members) lines.push_back(labelled(key, to_json(value)));
+  }
+  if (lines.empty()) return to_json(section.value);
+  const std::string_view brackets = items != nullptr ? "[]" : "{}";
+  return fmt::format("{}\n    {}\n  {}", brackets[0], fmt::join(lines, ",\n    "), brackets[1]);
+}
+
+}  // namespace
+
+ModelDocument ModelDocument::read(const fs::path& path) {
+  std::string text;
+  try {
+    FileSource file(path);
+    text = file.read_text(file.remaining(), "the model");
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}: {}", path.string(), error.what()));
+  }
+  return parse(text, path);
+}
+
+ModelDocument ModelDocument::parse(const std::string& text, const fs::path& path) {
+  ModelDocument document;
+  try {
+    document.contents_ = std::make_shared<Contents>(Contents{path, parse_json(text)});
+  } catch (const JsonSyntaxError& error) {
+    throw Error(fmt::format("{}: {}", location(path, error.line()), error.what()));
+  }
+  const Field root(document.contents_->root, path);
+  if (!root.is<JsonTree::Object>()) root.fail_expecting("an object");
+  return document;
+}
+
+ModelDocument::Contents& ModelDocument::own_contents() {
+  if (contents_.use_count() > 1) contents_ = std::make_shared<Contents>(*contents_);
+  return *contents_;
+}
+
+void ModelDocument::set(const std::string& key, const std::string& value) {
+  try {
+    set_value(own_contents().root, key, value);
+  } catch (const Error& error) {
+    throw Error(
+        fmt::format("{}: cannot set `{}`: {}", location(contents_->path, kLineOfSet), key, error.what()));
+  }
+}
+
+void ModelDocument::pin_kernel(const std::string& name) {
+  JsonTree& root = own_contents().root;
+  JsonTree* node = find_node(root, name);
+  JsonTree& choice =
+      node != nullptr ? member_of(*node, "kernel") : member_of(member_of(root, "kernels"), name);
+  choice.value = std::string("reference");
+  JsonTree* kernels = root.find("kernels");
+  auto* rules = kernels != nullptr ? kernels->as<JsonTree::Object>() : nullptr;
+  if (node == nullptr || rules == nullptr) return;
+  std::erase_if(*rules, [&](const auto& rule) { return rule.key == name || rule.key == name + ":backward"; });
+}
+
+void ModelDocument::pin_seed(const std::string& name) {
+  auto& [path, root] = own_contents();
+  const std::optional<Field> model_seed = Field(root, path).find_set("seed");
+  const int64_t seed = model_seed ? model_seed->whole(0) : 0;
+  if (JsonTree* tensor = find_tensor(root, name)) {
+    member_of(*tensor, "seed").value = seed;
+  } else if (JsonTree* node = find_node(root, name)) {
+    member_of(member_of(*node, "attributes"), "seed").value = seed;
+  } else {
+    throw Error(fmt::format("{}: there is no tensor or node `{}` to seed", path.string(), name));
+  }
+}
+
+Model ModelDocument::to_model() const { return read_model(Field(contents_->root, contents_->path)); }
+
+std::string ModelDocument::to_text(const fs::path& destination) const {
+  JsonTree root = contents_->root;
+  try {
+    move_data_paths(root, contents_->path, destination);
+  } catch (const fs::filesystem_error& error) {
+    throw Error(fmt::format("{}: {}", error.path1().string(), error.code().message()));
+  }
+  std::vector<std::string> sections;
+  for (const JsonTree::Member& section : std::get<JsonTree::Object>(root.value)) {
+    sections.push_back(labelled(section.key, section_text(section)));
+  }
+  return fmt::format("{{\n  {}\n}}\n", fmt::join(sections, ",\n  "));
+}
+
+}  // namespace detcheck

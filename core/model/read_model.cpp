@@ -1,0 +1,147 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "core/model/readers.h"
+
+namespace detcheck {
+namespace {
+
+bool is_built_in(std::string_view name) {
+  constexpr std::array kPrefixes = {"grad:", "optimizer.", "optimizer:", "reduce:"};
+  return name == "step" || name == "worker" || name == "optimizer" || name.ends_with(":backward") ||
+         std::ranges::any_of(kPrefixes, [&](const char* prefix) { return name.starts_with(prefix); });
+}
+
+// Tensors, nodes and outputs share one set of names.
+class NameTable {
+ public:
+  void claim(const std::string& name, std::string_view kind, const Field& place) {
+    if (name.empty()) place.fail("a name cannot be empty");
+    if (is_built_in(name)) place.fail(fmt::format("`{}` is a built-in name; choose another", name));
+    if (nonfinite_named(name)) place.fail(fmt::format("`{}` is a number; choose another name", name));
+    if (const auto [first, is_new] = owners_.emplace(name, Owner{kind, place.line()}); !is_new) {
+      place.fail(fmt::format("duplicate name `{}`; {} at {} has it too", name, first->second.kind,
+                             location(place.path(), first->second.line)));
+    }
+  }
+
+ private:
+  struct Owner {
+    std::string_view kind;
+    int line;
+  };
+  std::unordered_map<std::string, Owner> owners_;
+};
+
+std::vector<TensorSpec> read_tensors(const Field& root, std::string_view key, Seed seed, NameTable& names) {
+  std::vector<TensorSpec> tensors;
+  if (const auto section = root.find_set(key)) {
+    for (const Field& field : section->members()) {
+      names.claim(field.key(), "the tensor", field.about(fmt::format("tensor `{}`", field.key())));
+      tensors.push_back(read_tensor(field, key == "inputs", seed));
+    }
+  }
+  return tensors;
+}
+
+void claim_names(const Node& node, const Field& declaration, NameTable& names) {
+  const Field place = declaration.about(fmt::format("node `{}`", node.name));
+  names.claim(node.name, "the node", place);
+  bool own_name_is_free = true;  // One output may share the node's name.
+  for (const std::string& output : node.outputs) {
+    if (output.empty() || (output == node.name && std::exchange(own_name_is_free, false))) continue;
+    names.claim(output, "an output", place);
+  }
+}
+
+std::vector<Node> read_nodes(const Field& root, std::string_view key, NameTable& names) {
+  std::vector<Node> nodes;
+  if (const auto section = root.find_set(key)) {
+    for (const Field& field : section->items())
+      claim_names(nodes.emplace_back(read_node(field)), field, names);
+  }
+  return nodes;
+}
+
+void require_version(const Field& root, std::string_view key, int64_t supported) {
+  const std::optional<Field> version = root.find(key);
+  if (version && version->whole() != supported) {
+    version->fail(fmt::format("`{}` is {}, but this version of detcheck reads only {}", key, version->whole(),
+                              supported));
+  }
+}
+
+// Whether an object holds nothing but some of the members of `defaults`.
+bool holds_only(const Field& field, const std::string& defaults) {
+  const JsonTree allowed = parse_json(defaults);
+  return field.is<JsonTree::Object>() && std::ranges::all_of(field.members(), [&](const Field& member) {
+           const JsonTree* value = allowed.find(member.key());
+           return value != nullptr && to_json(*value) == to_json(member.json());
+         });
+}
+
+// Ignoring one of these would check another training run than the one that the user described.
+void refuse_unsupported(const Field& root) {
+  if (const auto precision = root.find_set("precision")) require_default_precision(*precision);
+  for (const char* key : {"loss_scale", "accumulate"}) {
+    if (const auto field = root.find_set(key))
+      field->require_default(field->as_number() && field->real() == 1);
+  }
+  if (const auto limit = root.find_set("clip_norm")) limit->require_default(false);
+  constexpr std::array kDefaults = {std::pair{"start", R"({"step": 0})"},
+                                    std::pair{"workers", R"({"count": 1, "mode": "sync"})"},
+                                    std::pair{"checkpoint", R"({"exclude": [], "shards": 1})"}};
+  for (const auto& [key, defaults] : kDefaults) {
+    if (const auto field = root.find_set(key)) field->require_default(holds_only(*field, defaults));
+  }
+}
+
+}  // namespace
+
+void require_default_precision(const Field& field) {
+  field.require_default(
+      field.choice("precision", {"float32", "float64", "mixed_float16", "mixed_bfloat16"}) == 0);
+}
+
+Model read_model(const Field& root) {
+  // A newer format may have keys that this one lacks, so its version is the better complaint.
+  require_version(root, "format", 1);
+  require_version(root, "opset", 23);
+  root.allow_keys({"format",     "opset",      "name",       "description", "$schema",   "seed",
+                   "steps",      "inputs",     "parameters", "state",       "forward",   "loss",
+                   "gradients",  "optimizer",  "update",     "kernels",     "start",     "precision",
+                   "loss_scale", "accumulate", "clip_norm",  "workers",     "checkpoint"});
+  refuse_unsupported(root);
+  for (const char* key : {"description", "$schema"}) {
+    if (const auto note = root.find_set(key)) note->text();
+  }
+
+  Model model{.path = root.path(), .name = root.path().stem().string()};
+  if (const auto name = root.find_set("name")) model.name = name->name();
+  if (const auto seed = root.find("seed")) model.seed = read_seed(*seed);
+  if (const auto steps = root.find("steps")) model.steps = steps->whole(1);
+
+  NameTable names;
+  model.inputs = read_tensors(root, "inputs", model.seed, names);
+  model.parameters = read_tensors(root, "parameters", model.seed, names);
+  model.state = read_tensors(root, "state", model.seed, names);
+  model.forward = read_nodes(root, "forward", names);
+  model.gradients = read_nodes(root, "gradients", names);
+  model.update = read_nodes(root, "update", names);
+
+  if (const auto loss = root.find_set("loss")) {
+    model.loss = loss->name();
+    model.loss_line = loss->line();
+  }
+  if (const auto optimizer = root.find_set("optimizer")) model.optimizer = read_optimizer(*optimizer);
+  if (const auto kernels = root.find_set("kernels")) {
+    for (const Field& rule : kernels->members()) {
+      model.kernels.push_back({rule.key(), read_kernel_family(rule.about("kernels")), rule.line()});
+    }
+  }
+  return model;
+}
+
+}  // namespace detcheck

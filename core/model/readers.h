@@ -1,0 +1,24 @@
+#pragma once
+
+#include "core/model/field.h"
+#include "core/model/model.h"
+
+namespace detcheck {
+
+// From a model file's JSON to its checked parts; ModelDocument is the way in.
+
+Model read_model(const Field& root);
+TensorSpec read_tensor(const Field& declaration, bool is_input, Seed model_seed);
+Node read_node(const Field& declaration);
+OptimizerSpec read_optimizer(const Field& declaration);
+
+Seed read_seed(const Field& field);
+KernelFamily read_kernel_family(const Field& field);
+void require_default_precision(const Field& field);
+
+// A number, a bool, or evenly nested arrays of them.
+Tensor read_values(const Field& field, DType dtype);
+// The same, in the type that Operand::literal describes.
+Tensor read_literal(const Field& field);
+
+}  // namespace detcheck

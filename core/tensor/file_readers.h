@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "core/tensor/byte_source.h"
+#include "core/tensor/tensor.h"
+
+namespace detcheck {
+
+// The readers behind read_tensor_file. Their errors give the cause alone.
+
+Tensor read_safetensors(const std::filesystem::path& path, const std::string& key);
+Tensor read_npy(ByteSource& source);
+Tensor read_npz(const std::filesystem::path& path, const std::string& key);
+Tensor read_csv(const std::filesystem::path& path, char delimiter, const std::vector<std::string>& columns,
+                DType dtype);
+
+// The position of the one name that equals `wanted`. `noun` says what the names are: "tensor", "column".
+size_t position_of(const std::string& wanted, const std::vector<std::string>& names, const std::string& noun);
+
+// The same for a tensor's key, which may be empty if there is only one.
+size_t position_of_key(const std::string& key, const std::vector<std::string>& keys);
+
+}  // namespace detcheck

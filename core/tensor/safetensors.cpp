@@ -1,0 +1,109 @@
+// A safetensors file is the length of a JSON header, that header, and then the tensors' bytes.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/json_tree.h"
+#include "core/tensor/file_readers.h"
+#include "core/tensor/stored_type.h"
+
+namespace detcheck {
+namespace {
+
+constexpr uint64_t kLongestHeader = 100'000'000;  // The format's own limit.
+
+struct Entry {
+  std::string key;
+  std::string dtype;
+  Shape shape;
+  uint64_t begin = 0;
+  uint64_t end = 0;
+};
+
+Error damaged(const std::string& key, std::string_view field) {
+  return Error{fmt::format("the header is damaged: `{}` has no valid `{}`", key, field)};
+}
+
+template <class T>
+const T& field_of(const JsonTree::Member& member, std::string_view field) {
+  const JsonTree* found = member.value.find(field);
+  if (found == nullptr || found->as<T>() == nullptr) throw damaged(member.key, field);
+  return *found->as<T>();
+}
+
+std::vector<int64_t> sizes_of(const JsonTree::Member& member, std::string_view field) {
+  std::vector<int64_t> sizes;
+  for (const JsonTree& item : field_of<JsonTree::Array>(member, field)) {
+    const auto* size = item.as<int64_t>();
+    if (size == nullptr || *size < 0) throw damaged(member.key, field);
+    sizes.push_back(*size);
+  }
+  return sizes;
+}
+
+JsonTree read_header(FileSource& file) {
+  const uint64_t length = file.read_little_endian(8, "the header's length");
+  if (length > kLongestHeader) throw Error("this is not a safetensors file: it starts with no header length");
+  try {
+    return parse_json(file.read_text(length, "the header"));
+  } catch (const JsonSyntaxError& error) {
+    throw Error(fmt::format("the header is damaged: {}", error.what()));
+  }
+}
+
+// In the order of their bytes.
+std::vector<Entry> entries_of(const JsonTree& header) {
+  const auto* members = header.as<JsonTree::Object>();
+  if (members == nullptr) throw Error("the header is damaged: it is no JSON object");
+  std::vector<Entry> entries;
+  for (const JsonTree::Member& member : *members) {
+    if (member.key == "__metadata__") continue;
+    const std::vector<int64_t> offsets = sizes_of(member, "data_offsets");
+    if (offsets.size() != 2 || offsets[0] > offsets[1]) throw damaged(member.key, "data_offsets");
+    entries.push_back({member.key, field_of<std::string>(member, "dtype"), sizes_of(member, "shape"),
+                       static_cast<uint64_t>(offsets[0]), static_cast<uint64_t>(offsets[1])});
+  }
+  std::ranges::stable_sort(entries, {}, [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
+  return entries;
+}
+
+// The tensors must cover the data exactly, which exposes damage outside the one that is read.
+void require_full_cover(const std::vector<Entry>& entries, const FileSource& file) {
+  uint64_t covered = 0;
+  for (const Entry& entry : entries) {
+    if (entry.begin != covered) {
+      throw Error(fmt::format("the header is damaged: `{}` starts at byte {} of the data instead of {}",
+                              entry.key, entry.begin, covered));
+    }
+    covered = entry.end;
+  }
+  file.require(covered, "the data");
+  if (file.remaining() > covered) {
+    throw Error(
+        fmt::format("the header describes {} bytes of data, but {} follow", covered, file.remaining()));
+  }
+}
+
+}  // namespace
+
+Tensor read_safetensors(const std::filesystem::path& path, const std::string& key) {
+  FileSource file(path);
+  const std::vector<Entry> entries = entries_of(read_header(file));
+  require_full_cover(entries, file);
+
+  std::vector<std::string> keys(entries.size());
+  std::ranges::transform(entries, keys.begin(), &Entry::key);
+  const Entry& entry = entries[position_of_key(key, keys)];
+  const std::optional<StoredType> type = safetensors_type(entry.dtype);
+  if (!type) throw Error(fmt::format("`{}` has the type {}, which is not supported", entry.key, entry.dtype));
+  if (const uint64_t needed = stored_bytes(*type, entry.shape); needed != entry.end - entry.begin) {
+    throw Error(fmt::format("the header is damaged: `{}` is {} {}, which takes {} bytes, but it has {}",
+                            entry.key, entry.dtype, to_string(entry.shape), needed, entry.end - entry.begin));
+  }
+  file.skip(entry.begin);
+  return read_elements(file, *type, entry.shape, /*big_endian=*/false);
+}
+
+}  // namespace detcheck
