@@ -23,7 +23,8 @@ class TreeBuilder {
 
   bool null() { return add(std::monostate{}); }
   bool boolean(bool value) { return add(value); }
-  bool number_integer(int64_t value) { return add(value); }
+  // The library sends only numbers with a minus sign here, so a zero was written as -0.
+  bool number_integer(int64_t value) { return value == 0 ? add(-0.0) : add(value); }
   bool number_unsigned(uint64_t value) {
     return std::in_range<int64_t>(value) ? add(static_cast<int64_t>(value)) : add(static_cast<double>(value));
   }
@@ -48,12 +49,21 @@ class TreeBuilder {
     const std::string quoted = fmt::format("; last read: '{}'", token);
     if (const size_t at = cause.find(quoted); at != std::string::npos) cause.erase(at, quoted.size());
     const int line = current_line();
+    if (is_bare_nonfinite(counted_)) cause = R"(JSON has no NaN or Infinity; write "nan", "inf" or "-inf")";
     const size_t line_start = counted_ == 0 ? 0 : text_.rfind('\n', counted_ - 1) + 1;
     throw JsonSyntaxError(
         line, fmt::format("syntax error at column {}: {:.200}", counted_ - line_start + 1, cause));
   }
 
  private:
+  // Python's json module writes these. The library stops at the first letter, or the second of "nan".
+  bool is_bare_nonfinite(size_t at) const {
+    const std::string_view text = text_;
+    const std::string_view rest = text.substr(at);
+    return rest.starts_with("NaN") || rest.starts_with("Inf") || rest.starts_with("inf") ||
+           (at > 0 && text.substr(at - 1).starts_with("nan"));
+  }
+
   int current_line() {
     // The last character read is left out: after a number it is already the next one.
     const std::streamoff read = stream_.rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in);

@@ -15,3 +15,4 @@ function(detcheck_test_folder folder)
 endfunction()
 
 detcheck_test_folder(core/tensor detcheck_core)
+detcheck_test_folder(core/model detcheck_core)

@@ -126,14 +126,16 @@ void ModelDocument::set(const std::string& key, const std::string& value) {
 
 void ModelDocument::pin_kernel(const std::string& name) {
   JsonTree& root = own_contents().root;
+  JsonTree* kernels = root.find("kernels");
+  if (auto* rules = kernels != nullptr ? kernels->as<JsonTree::Object>() : nullptr) {
+    std::erase_if(*rules,
+                  [&](const auto& rule) { return rule.key == name || rule.key == name + ":backward"; });
+  }
+  // A new rule comes last, after any glob that matches the name too.
   JsonTree* node = find_node(root, name);
   JsonTree& choice =
       node != nullptr ? member_of(*node, "kernel") : member_of(member_of(root, "kernels"), name);
   choice.value = std::string("reference");
-  JsonTree* kernels = root.find("kernels");
-  auto* rules = kernels != nullptr ? kernels->as<JsonTree::Object>() : nullptr;
-  if (node == nullptr || rules == nullptr) return;
-  std::erase_if(*rules, [&](const auto& rule) { return rule.key == name || rule.key == name + ":backward"; });
 }
 
 void ModelDocument::pin_seed(const std::string& name) {

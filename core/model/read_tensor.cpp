@@ -66,12 +66,23 @@ Tensor read_float_draw(const Field& field, bool is_normal, DType dtype) {
   return Tensor::from_doubles(DType::Float64, {2}, arguments);
 }
 
+int64_t last_consecutive_integer(DType dtype) {
+  if (is_half(dtype)) return dtype == DType::Float16 ? 1 << 11 : 1 << 8;
+  return int64_t{1} << (dtype == DType::Float32 ? 24 : 53);
+}
+
 Tensor read_integer_draw(const Field& field, DType dtype) {
   const auto [low, high] = field.pair("[low, high]");
   const std::array bounds = {low.whole(), high.whole()};
   if (bounds[0] >= bounds[1]) field.fail_expecting("[low, high] with low below high, which is never drawn");
   require_fit(low, bounds[0], dtype);
   require_fit(high, bounds[1] - 1, dtype);
+  // Rounding would skew the draw, and could give `high` itself.
+  const int64_t limit = last_consecutive_integer(dtype);
+  if (is_float(dtype) && (bounds[0] < -limit || bounds[1] - 1 > limit)) {
+    field.fail(fmt::format("{} holds every whole number only up to {}; use a wider dtype for `integers`",
+                           name_of(dtype), limit));
+  }
   return Tensor::from_integers({2}, bounds);
 }
 

@@ -36,16 +36,20 @@ class RowReader {
   RowReader(const RowReader&) = delete;
   RowReader& operator=(const RowReader&) = delete;
 
-  // Moves to the next row that is not blank; false at the end. A lone "" is an empty cell.
+  // Moves to the next row that holds something; false at the end. A lone "" is an empty cell.
   bool advance() {
+    blank_line_ = empty_cells_line_ = 0;
     while (read_row()) {
       if (row_.size() == 1 || !std::ranges::all_of(row_, &std::string::empty)) return true;
+      empty_cells_line_ = row_line_;
     }
     return false;
   }
 
   const Row& row() const { return row_; }
   int64_t line() const { return row_line_; }
+  // A line just skipped that may be a row of missing values in a table this wide, or 0.
+  int64_t gap(size_t width) const { return width == 1 ? blank_line_ : empty_cells_line_; }
 
  private:
   static void add_cell(void* text, size_t size, void* reader) {
@@ -69,6 +73,7 @@ class RowReader {
       const std::string_view line = take_line();
       if (!begun) row_line_ = lines_read_;
       begun = begun || line.find_first_not_of(" \t\r\n") != std::string_view::npos;
+      if (!begun) blank_line_ = lines_read_;
       if (csv_parse(&parser_, line.data(), line.size(), add_cell, end_row, this) != line.size()) {
         throw Error(fmt::format("row {}: a quote is out of place", row_line_));
       }
@@ -85,6 +90,8 @@ class RowReader {
   bool complete_ = false;
   int64_t lines_read_ = 0;
   int64_t row_line_ = 0;
+  int64_t blank_line_ = 0;
+  int64_t empty_cells_line_ = 0;
 };
 
 Number parse_cell(const std::string& cell) {
@@ -105,7 +112,31 @@ Number parse_cell(const std::string& cell) {
 
   if (strcasecmp(cell.c_str(), "true") == 0) return int64_t{1};
   if (strcasecmp(cell.c_str(), "false") == 0) return int64_t{0};
-  throw Error(fmt::format("`{:.40}` is not a number", cell));
+  const bool has_comma = cell.find(',') != std::string::npos;
+  throw Error(fmt::format("`{:.40}` is not a number{}", cell,
+                          has_comma ? "; write it with a decimal point and no thousands separator" : ""));
+}
+
+// Another separator is refused, not followed: where it is usual, 1.234 may mean a thousand and more.
+std::string separator_hint(std::string_view text, char delimiter) {
+  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+  const size_t other = line.find_first_of(",;\t|");
+  if (other == std::string_view::npos || line.find(delimiter) != std::string_view::npos) return "";
+  return fmt::format("row 1 is separated by {}, but a .csv file needs commas and a .tsv file tabs",
+                     line[other] == '\t' ? "tabs" : fmt::format("`{}`", line[other]));
+}
+
+// Reads the header, and gives the position of each wanted column.
+std::vector<size_t> find_columns(RowReader& reader, const std::vector<std::string>& columns) {
+  if (!reader.advance()) throw Error("the file is empty; its first row must name the columns");
+  std::vector<size_t> positions(columns.size());
+  try {
+    for (size_t i = 0; i < columns.size(); ++i)
+      positions[i] = position_of(columns[i], reader.row(), "column");
+  } catch (const Error& error) {
+    throw Error(fmt::format("row {}, the header: {}", reader.line(), error.what()));
+  }
+  return positions;
 }
 
 }  // namespace
@@ -116,16 +147,24 @@ Tensor read_csv(const std::filesystem::path& path, char delimiter, const std::ve
   const std::string text = file.read_text(file.remaining(), "the table");
   if (text.find('\0') != std::string::npos) throw Error("this is not UTF-8 text; save the table as UTF-8");
   RowReader reader(text, delimiter);
-  if (!reader.advance()) throw Error("the file is empty; its first row must name the columns");
+  std::vector<size_t> positions;
+  try {
+    positions = find_columns(reader, columns);
+  } catch (const Error&) {
+    if (const std::string hint = separator_hint(text, delimiter); !hint.empty()) throw Error(hint);
+    throw;
+  }
   const Row header = reader.row();
-  std::vector<size_t> positions(columns.size());
-  for (size_t i = 0; i < columns.size(); ++i) positions[i] = position_of(columns[i], header, "column");
 
   const Tensor element = Tensor::uninitialized(dtype, {});
   std::vector<std::byte> elements;
   int64_t rows = 0;
   for (; reader.advance(); ++rows) {
     const Row& row = reader.row();
+    // Dropping it would hide a NaN, and shift the rows against those of other files.
+    if (const int64_t gap = reader.gap(header.size()); gap != 0) {
+      throw Error(fmt::format("row {} is empty; remove it, or write nan for each missing value", gap));
+    }
     if (row.size() != header.size()) {
       throw Error(fmt::format("row {} has {}, but the header has {}", reader.line(),
                               counted(std::ssize(row), "cell"), header.size()));
