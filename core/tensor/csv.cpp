@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <cstring>
 
 #include "core/error.h"
@@ -139,6 +140,23 @@ std::vector<size_t> find_columns(RowReader& reader, const std::vector<std::strin
   return positions;
 }
 
+bool names_a_total(const std::string& cell) {
+  constexpr std::array kLabels = {"total", "totals", "grand total", "sum"};
+  return std::ranges::any_of(kLabels,
+                             [&](const char* label) { return strcasecmp(cell.c_str(), label) == 0; });
+}
+
+// Whether some column ends in the sum of its other rows, but for a spreadsheet's rounding.
+bool ends_in_sum(const Tensor& table) {
+  const int64_t width = table.shape()[1];
+  for (int64_t last = table.size() - width; last < table.size(); ++last) {
+    double sum = 0;
+    for (int64_t at = last - width; at >= 0; at -= width) sum += table.at(at);
+    if (sum != 0 && std::abs(sum - table.at(last)) <= 0.01 * std::abs(sum)) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 Tensor read_csv(const std::filesystem::path& path, char delimiter, const std::vector<std::string>& columns,
@@ -159,6 +177,7 @@ Tensor read_csv(const std::filesystem::path& path, char delimiter, const std::ve
   const Tensor element = Tensor::uninitialized(dtype, {});
   std::vector<std::byte> elements;
   int64_t rows = 0;
+  int64_t total_line = 0;  // Of the latest row, if it is labelled as a total.
   for (; reader.advance(); ++rows) {
     const Row& row = reader.row();
     // Dropping it would hide a NaN, and shift the rows against those of other files.
@@ -169,6 +188,7 @@ Tensor read_csv(const std::filesystem::path& path, char delimiter, const std::ve
       throw Error(fmt::format("row {} has {}, but the header has {}", reader.line(),
                               counted(std::ssize(row), "cell"), header.size()));
     }
+    total_line = std::ranges::any_of(row, names_a_total) ? reader.line() : 0;
     for (const size_t position : positions) {
       try {
         const Number number = parse_cell(row[position]);
@@ -183,6 +203,9 @@ Tensor read_csv(const std::filesystem::path& path, char delimiter, const std::ve
 
   Tensor table = Tensor::uninitialized(dtype, {rows, std::ssize(columns)});
   std::ranges::copy(elements, table.bytes());
+  if (total_line != 0 && ends_in_sum(table)) {
+    throw Error(fmt::format("row {} is the total of the rows above it; remove it", total_line));
+  }
   return table;
 }
 

@@ -42,9 +42,11 @@ size_t position_of(const std::string& wanted, const std::vector<std::string>& na
                    const std::string& noun) {
   const auto found = std::ranges::find(names, wanted);
   if (found == names.end()) {
-    const std::string hint = suggest_nearest(wanted, names);
+    std::vector<std::string> named = names;
+    std::erase(named, "");
+    const std::string hint = suggest_nearest(wanted, named);
     throw Error(fmt::format("there is no {} `{}`{}", noun, wanted,
-                            hint.empty() ? "; the file has " + first_few(names) : hint));
+                            hint.empty() ? "; the file has " + first_few(named) : hint));
   }
   if (std::find(found + 1, names.end(), wanted) != names.end()) {
     throw Error(fmt::format("more than one {} is named `{}`", noun, wanted));

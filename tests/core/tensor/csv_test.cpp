@@ -44,11 +44,19 @@ TEST_CASE_FIXTURE(Table, "a row of missing values is not dropped") {
   CHECK(outcome("a\n1\n\n3\n", {"a"}) == message);
 }
 
+TEST_CASE_FIXTURE(Table, "a spreadsheet's total is not taken for data") {
+  CHECK(outcome("id,a\nx,1\ny,2\nTotal,3\n", {"a"}) ==
+        "t.csv: row 4 is the total of the rows above it; remove it");
+  CHECK(outcome("id,a\nx,1\ny,2\nz,3\n", {"a"}) == "float32 [3,1] 1 2 3");
+  CHECK(outcome("word,a\nten,1\ntop,2\ntotal,7\n", {"a"}) == "float32 [3,1] 1 2 7");
+}
+
 TEST_CASE_FIXTURE(Table, "a bad table is refused with its row and cause") {
   const std::vector<std::array<std::string, 2>> rows = {
       {"", "the file is empty; its first row must name the columns"},
       {"a,b\n", "the table has no rows below its header"},
       {"a,B\n1,2\n", "row 1, the header: there is no column `b`; did you mean `B`?"},
+      {"Title,\na,b\n1,2\n", "row 1, the header: there is no column `b`; the file has `Title`"},
       {"a,b,a\n1,2,3\n", "row 1, the header: more than one column is named `a`"},
       {"\"a\";\"b\"\n1;2\n", "row 1 is separated by `;`, but a .csv file needs commas and a .tsv file tabs"},
       {"a\tb\n1\t2\n", "row 1 is separated by tabs, but a .csv file needs commas and a .tsv file tabs"},
