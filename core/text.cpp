@@ -55,7 +55,7 @@ std::string suggest_nearest(std::string_view word, const std::vector<std::string
 std::string with_commas(int64_t number) {
   std::string text = std::to_string(number);
   const int first_digit = number < 0 ? 1 : 0;
-  for (int at = static_cast<int>(text.size()) - 3; at > first_digit; at -= 3) text.insert(at, ",");
+  for (int at = static_cast<int>(text.size()) - 3; at > first_digit; at -= 3) text.insert(at, 1, ',');
   return text;
 }
 

@@ -1,0 +1,81 @@
+#include <numbers>
+
+#include "core/ops/families.h"
+#include "core/ops/support.h"
+
+namespace detcheck {
+namespace {
+
+template <Fn Function>
+OpDef activation(std::string_view name, Value (*gradient)(const Backward&, size_t),
+                 Types types = Types::Floats) {
+  return {.name = name,
+          .inputs = {{"X"}},
+          .types = types,
+          .evaluate = map_operands<Function>,
+          .gradient = gradient,
+          .widens = true};
+}
+
+// A gradient in one pass, from the incoming gradient and a value that the forward op saved.
+template <Fn Function>
+OpDef fused_gradient(std::string_view name) {
+  return {.name = name,
+          .inputs = {{"gradient"}, {"saved"}},
+          .evaluate = map_operands<Function>,
+          .widens = true,
+          .internal = true};
+}
+
+bool uses_tanh(const AttributeReader& attributes) { return attributes.text("approximate") == "tanh"; }
+
+Value erf_gradient(const Backward& b, size_t /*input*/) {
+  return emit("Exp", {-(b[0] * b[0])}) * (2 * std::numbers::inv_sqrtpi) * b.gradient;
+}
+
+}  // namespace
+
+std::vector<OpDef> activation_ops() {
+  return {
+      activation<Fn::Tanh>("Tanh",
+                           [](const Backward& b, size_t) {
+                             return emit("TanhGrad", {b.gradient, b.result});
+                           }),
+      activation<Fn::Sigmoid>("Sigmoid",
+                              [](const Backward& b, size_t) {
+                                return emit("SigmoidGrad", {b.gradient, b.result});
+                              }),
+      activation<Fn::Relu>(
+          "Relu",
+          [](const Backward& b, size_t) {
+            return emit("ReluGrad", {b.gradient, b.result});
+          },
+          Types::Numbers),
+      activation<Fn::Softplus>("Softplus",
+                               [](const Backward& b, size_t) {
+                                 return emit("SoftplusGrad", {b.gradient, b[0]});
+                               }),
+      activation<Fn::Erf>("Erf", erf_gradient),
+      {.name = "Gelu",
+       .inputs = {{"X"}},
+       .types = Types::Floats,
+       .attributes = {choice_attribute("approximate", {"none", "tanh"})},
+       .evaluate =
+           [](const OpCall& call) {
+             return map(call.backend, uses_tanh(call) ? Fn::GeluTanh : Fn::Gelu, {call[0]});
+           },
+       .gradient =
+           [](const Backward& b, size_t) {
+             return emit(uses_tanh(b) ? "GeluTanhGrad" : "GeluGrad", {b.gradient, b[0]});
+           },
+       .widens = true},
+      fused_gradient<Fn::TanhGrad>("TanhGrad"),
+      fused_gradient<Fn::SigmoidGrad>("SigmoidGrad"),
+      fused_gradient<Fn::ReluGrad>("ReluGrad"),
+      fused_gradient<Fn::SoftplusGrad>("SoftplusGrad"),
+      fused_gradient<Fn::GeluGrad>("GeluGrad"),
+      fused_gradient<Fn::GeluTanhGrad>("GeluTanhGrad"),
+  };
+}
+
+}  // namespace detcheck

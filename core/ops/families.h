@@ -1,0 +1,22 @@
+#pragma once
+
+#include <vector>
+
+#include "core/ops/op.h"
+
+namespace detcheck {
+
+// Each file in this folder defines one family.
+std::vector<OpDef> arithmetic_ops();
+std::vector<OpDef> activation_ops();
+std::vector<OpDef> selection_ops();
+std::vector<OpDef> product_ops();
+std::vector<OpDef> reshaping_ops();
+std::vector<OpDef> movement_ops();
+std::vector<OpDef> reduction_ops();
+std::vector<OpDef> layer_ops();
+std::vector<OpDef> gather_ops();
+std::vector<OpDef> scatter_ops();
+std::vector<OpDef> segment_ops();
+
+}  // namespace detcheck

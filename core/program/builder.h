@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/program/program.h"
+
+namespace detcheck {
+
+// Whose instructions are being appended.
+struct Context {
+  Site site;  // But for its kernel.
+  int line = 0;
+  std::optional<KernelFamily> kernel;
+  Slot gate = kNoSlot;
+};
+
+// Appends instructions to a program, expanding compositions down to ops that have kernels.
+class Builder : public Emitter {
+ public:
+  explicit Builder(const Model& model) : model_(&model) {}
+
+  const Model& model() const { return *model_; }
+  Program& program() { return program_; }
+  Context& context() { return context_; }
+  void enter(Context context) { context_ = std::move(context); }
+
+  Value emit(std::string_view op, std::vector<Value> inputs, Attributes attributes) override;
+  Value constant(Tensor value) override;
+  // All of an op's outputs. Throws Misfit.
+  std::vector<Value> apply(const OpDef& op, std::vector<Value> inputs, Attributes attributes);
+
+  Value new_slot(DType dtype);
+  Value value_of(Slot slot);
+  Value load(const TensorSpec& tensor, DType dtype);
+  void store(Value variable, Value value, bool is_parameter = false);
+  void probe(Value value, const std::string& name, Part part);
+
+ private:
+  Instruction& append(Instruction::Kind kind, std::string_view kernel);
+  std::vector<Value> expand(const OpDef& op, OpUse use);
+
+  const Model* model_;
+  Program program_;
+  Context context_;
+  std::vector<DType> dtypes_;
+};
+
+}  // namespace detcheck

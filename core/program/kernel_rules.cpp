@@ -1,0 +1,47 @@
+#include "core/program/kernel_rules.h"
+
+#include <fmt/format.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace detcheck {
+namespace {
+
+bool matches(const KernelRule& rule, const std::string& name) {
+  return rule.pattern == name || fnmatch(rule.pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+}  // namespace
+
+std::optional<KernelFamily> KernelRules::choose(const std::string& lowered, const std::string& node,
+                                                std::optional<KernelFamily> own) {
+  if (model_->kernels.empty()) return own;
+  names_.insert({lowered, node});
+  std::optional<KernelFamily> by_node;
+  std::optional<KernelFamily> by_glob;
+  for (const KernelRule& rule : model_->kernels) {
+    if (rule.pattern == node) {
+      by_node = rule.family;
+    } else if (rule.pattern == lowered) {
+      return rule.family;
+    } else if (matches(rule, lowered) || matches(rule, node)) {
+      by_glob = rule.family;
+    }
+  }
+  if (own) return own;
+  return by_node ? by_node : by_glob;
+}
+
+void KernelRules::check_all_matched() const {
+  for (const KernelRule& rule : model_->kernels) {
+    if (std::ranges::any_of(names_, [&](const std::string& name) { return matches(rule, name); })) continue;
+    throw Error(fmt::format("{}: `kernels`: `{}` matches no node{}", location(model_->path, rule.line),
+                            rule.pattern, suggest_nearest(rule.pattern, {names_.begin(), names_.end()})));
+  }
+}
+
+}  // namespace detcheck

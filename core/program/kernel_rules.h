@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+
+#include "core/model/model.h"
+
+namespace detcheck {
+
+// Applies a model's `kernels`. The most particular choice wins: a rule for the lowered name, the node's
+// own `kernel`, a rule for the node's name, then the last glob that matches either.
+class KernelRules {
+ public:
+  explicit KernelRules(const Model& model) : model_(&model) {}
+
+  // `lowered` is a name such as "send1:backward", or the node's own.
+  std::optional<KernelFamily> choose(const std::string& lowered, const std::string& node,
+                                     std::optional<KernelFamily> own);
+  // Throws Error for a rule that no call has matched, since it is likely misspelt.
+  void check_all_matched() const;
+
+ private:
+  const Model* model_;
+  std::set<std::string> names_;
+};
+
+}  // namespace detcheck

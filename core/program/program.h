@@ -1,0 +1,63 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/model/model.h"
+#include "core/ops/op.h"
+#include "core/runtime/event.h"
+
+namespace detcheck {
+
+struct Instruction {
+  enum class Kind : uint8_t {
+    Compute,  // output = op(inputs)
+    Load,     // output = the value of `tensor` in this step
+    Store,    // output, a variable, = inputs[0]
+    Probe,    // Shows inputs[0] to the checks, as `name`.
+  };
+
+  Kind kind = Kind::Compute;
+  const Site* site = nullptr;
+  int line = 0;
+  std::vector<Slot> inputs;  // kNoSlot for one that is skipped.
+  Slot output = kNoSlot;
+  DType dtype = DType::Float32;  // Of the output.
+  Slot gate = kNoSlot;           // It runs only if this is true.
+  std::vector<Slot> last_reads;  // Nothing later in the step reads their values.
+
+  const OpDef* op = nullptr;
+  Attributes attributes;
+  std::optional<KernelFamily> kernel;  // Else the run's own.
+  Seed seed;                           // Of a draw.
+
+  const TensorSpec* tensor = nullptr;
+
+  bool writes_parameter = false;
+
+  std::string name;
+  Part part = Part::Parameter;
+
+  // Whether the value of this input is read, and not only its shape.
+  bool reads(size_t input) const {
+    return inputs[input] != kNoSlot && (op == nullptr || op->input(input).role != Role::Like);
+  }
+};
+
+// A model as flat lists of instructions. It refers to its Model, which must outlive it.
+struct Program {
+  std::vector<Instruction> init;
+  std::vector<Instruction> step;
+  std::vector<Tensor> constants;  // By slot; with storage only for a literal.
+  Slot step_number = kNoSlot;     // The executor sets it before each step.
+  std::vector<const Site*> idle_dropouts;
+};
+
+// Throws Error, with the file, line and node, at the first mistake in the model.
+Program lower(const Model& model);
+
+// "model.json:12: node `x` (Add)", to begin a message.
+std::string place_of(const Model& model, const Site& site, int line);
+
+}  // namespace detcheck

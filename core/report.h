@@ -1,0 +1,110 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "core/runtime/event.h"
+
+namespace detcheck {
+
+enum class FindingKind : uint8_t { Nondeterministic, Nonfinite, Mismatch, Invalid, Replica, IdleOp };
+enum class Severity : uint8_t { Error, Warning, Note };
+enum class Verdict : uint8_t { Pass, Fail, Inconclusive };
+
+std::string_view name_of(FindingKind kind);
+std::string_view name_of(Severity severity);
+std::string_view name_of(Verdict verdict);
+
+struct ChainLink {
+  Site site;
+  int64_t step = 0;
+  std::string what;
+};
+
+struct Fix {
+  std::string advice;
+  bool verified = false;
+  std::optional<double> time_ratio;  // A step with all the report's fixes, over one without.
+};
+
+struct Finding {
+  FindingKind kind = FindingKind::Nondeterministic;
+  Severity severity = Severity::Error;
+  Site site;  // For a finding about a tensor alone, only its node and phase.
+  int64_t step = 0;
+  int stream = 0;
+  std::optional<Evidence> evidence;
+  std::vector<std::string> tensors;  // What it reached.
+  std::string seen;
+  std::optional<Difference> size;
+  std::string cause;
+  std::vector<ChainLink> chain;
+  bool approximate = false;  // The chain was not tested by experiment.
+  Fix fix;
+  std::string reproducer;
+};
+
+// The same for the same fault in every run, and after edits that only move it to another line.
+std::string id_of(const Finding& finding);
+
+struct RunSummary {
+  std::string device;
+  std::string kernels;
+  std::string isa;
+  int threads = 0;
+  int64_t steps = 0;
+  std::vector<double> losses;
+  std::optional<uint64_t> fingerprint;  // Of the final parameters and state, or of the results.
+  double step_seconds = 0;              // The median.
+};
+
+// How far apart two runs are after one step.
+struct GapPoint {
+  int64_t step = 0;
+  std::optional<double> loss;
+  std::optional<double> parameters;  // The widest gap of any element.
+};
+
+struct Divergence {
+  int64_t step = 0;  // The first that differs.
+  std::vector<std::string> tensors;
+  bool provoked = false;  // The second run was made to take another order.
+  std::vector<GapPoint> growth;
+};
+
+struct Coverage {
+  int runs = 0;  // With those made to search and verify.
+  int streams = 1;
+  int64_t ops = 0;  // In the run that had most of its ops probed.
+  int64_t replays = 0;
+  int64_t probes = 0;
+  int64_t skipped_steps = 0;
+  std::set<std::string> not_seen;
+};
+
+struct EnvironmentDifference {
+  std::string name;
+  std::string first;
+  std::string second;
+};
+
+struct Report {
+  std::string command;
+  std::string target;
+  std::vector<RunSummary> runs;
+  std::vector<Finding> findings;
+  std::optional<Divergence> divergence;
+  std::vector<EnvironmentDifference> environment;
+  Coverage coverage;
+  std::string fixed_model;
+  std::string inconclusive;  // Why no pass can be given.
+  std::string last_output;
+
+  // Fails on a finding that is at least as grave as `least`.
+  Verdict verdict(Severity least = Severity::Error) const;
+};
+
+}  // namespace detcheck

@@ -1,0 +1,266 @@
+#include "core/runtime/executor.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <random>
+#include <set>
+
+#include "core/hash.h"
+#include "core/runtime/replay.h"
+
+namespace detcheck {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Kind = Instruction::Kind;
+
+uint64_t fresh_entropy() {
+  std::random_device device;
+  return (uint64_t{device()} << 32U) | device();
+}
+
+uint64_t hash_of(const Attribute& attribute) {
+  if (const auto* whole = std::get_if<int64_t>(&attribute)) return *whole;
+  if (const auto* number = std::get_if<double>(&attribute)) return std::bit_cast<uint64_t>(*number);
+  if (const auto* text = std::get_if<std::string>(&attribute)) return hash_text(*text);
+  const auto* list = std::get_if<Shape>(&attribute);
+  return list != nullptr ? hash_text(to_string(*list)) : 0;
+}
+
+class Executor : public Run, public Inspector {
+ public:
+  Executor(std::shared_ptr<const LoweredModel> lowered, const RunSettings& settings, Device device,
+           std::optional<Device> other_side)
+      : lowered_(std::move(lowered)),
+        program_(lowered_->program),
+        settings_(settings),
+        steps_(settings.steps.value_or(lowered_->model.steps)),
+        entropy_(settings.entropy ? *settings.entropy : fresh_entropy()),
+        machine_(lowered_->model, program_, std::move(device), entropy_),
+        other_side_(std::move(other_side)),
+        updates_parameters_(std::ranges::any_of(program_.step, &Instruction::writes_parameter)) {
+    machine_.begin_step(0);
+  }
+
+  const Event* next() override {
+    const Clock::time_point start = Clock::now();
+    const bool more = advance();
+    step_time_ += Clock::now() - start;
+    if (more && event_.kind == Event::Kind::StepEnd) {
+      event_.seconds = std::chrono::duration<double>(std::exchange(step_time_, {})).count();
+    }
+    return more ? &event_ : nullptr;
+  }
+
+  Inspector* inspector() override { return current_ != nullptr ? this : nullptr; }
+
+  Outcome outcome() const override {
+    const Backend::Description backend = machine_.device().backend->describe();
+    return {.device = backend.device,
+            .kernels = machine_.device().kernels == KernelFamily::Reference ? "reference" : "native",
+            .isa = backend.isa,
+            .threads = backend.threads,
+            .entropy = entropy_};
+  }
+
+  Tensor operand(size_t read) override {
+    return machine_.on_host(machine_[static_cast<Slot>(event_.reads[read].storage)]);
+  }
+  Tensor result(size_t /*write*/) override { return machine_.on_host(result_); }
+
+  std::vector<Tensor> replay(const std::vector<Tensor>& substitutes, Mode mode) override {
+    Machine::Trial trial{.device = mode == Mode::OtherSide && other_side_ ? &*other_side_ : nullptr,
+                         .in_float64 = mode == Mode::Float64};
+    size_t read = 0;
+    for (size_t i = 0; i < current_->inputs.size(); ++i) {
+      const bool given = current_->reads(i) && read < substitutes.size();
+      trial.substitutes.push_back(given ? substitutes[read++] : Tensor());
+    }
+    try {
+      const Device& device = trial.device != nullptr ? *trial.device : machine_.device();
+      return {device.backend->to_host(machine_.compute(*current_, trial))};
+    } catch (const Error&) {
+      return {};
+    }
+  }
+
+ private:
+  // Runs up to the next event.
+  bool advance() {
+    while (step_ < steps_) {
+      commit();
+      const std::vector<Instruction>& list = initialized_ ? program_.step : program_.init;
+      if (position_ < list.size()) {
+        if (attempt(list[position_++])) return true;
+        continue;
+      }
+      position_ = 0;
+      if (!std::exchange(initialized_, true)) continue;
+      begin_event(Event::Kind::StepEnd, Phase::Update);
+      event_.skipped = updates_parameters_ && !std::exchange(updated_, false);
+      machine_.begin_step(++step_);
+      return true;
+    }
+    return false;
+  }
+
+  // A result is kept back until its event has been seen, so that a store's old operands can be inspected.
+  void commit() {
+    if (current_ == nullptr) return;
+    if (result_.has_storage()) machine_.set(current_->output, std::move(result_), result_digest_);
+    result_ = {};
+    for (const Slot slot : current_->last_reads) machine_.release(slot);
+    current_ = nullptr;
+  }
+
+  bool attempt(const Instruction& instruction) {
+    try {
+      return run(instruction);
+    } catch (const InvalidValue& invalid) {
+      report_invalid(instruction, invalid);
+    } catch (const Misfit& misfit) {
+      if (!has_computed_size(instruction)) {
+        throw Error(fmt::format("{}: {}{}", place_of(lowered_->model, *instruction.site, instruction.line),
+                                misfit.what(), step_ > 0 ? fmt::format(", in step {}", step_) : ""));
+      }
+      report_invalid(instruction, misfit);
+    }
+    return true;
+  }
+
+  // A size that comes from the data is a finding about the data, and not a mistake in the file.
+  bool has_computed_size(const Instruction& instruction) const {
+    for (size_t i = 0; i < instruction.inputs.size() && instruction.op != nullptr; ++i) {
+      if (instruction.reads(i) && instruction.op->input(i).role == Role::Size &&
+          !is_literal(instruction.inputs[i])) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  bool is_literal(Slot slot) const { return program_.constants[slot].has_storage(); }
+
+  void report_invalid(const Instruction& instruction, const Error& cause) {
+    begin_event(Event::Kind::Invalid, instruction.site->phase);
+    event_.site = instruction.site;
+    event_.text = cause.what();
+    current_ = nullptr;
+    steps_ = 0;
+  }
+
+  // Returns whether it made an event.
+  bool run(const Instruction& instruction) {
+    current_ = &instruction;
+    if (instruction.kind == Kind::Probe) return probe(instruction);
+    if (instruction.gate != kNoSlot && machine_.only_value(instruction.gate, "`when`") == 0) return false;
+    Machine::Trial trial;
+    if (settings_.reorder) trial.order_seed = hash_combine(entropy_, step_);
+    result_ = machine_.compute(instruction, trial);
+    result_digest_.reset();
+    updated_ = updated_ || instruction.writes_parameter;
+    // Initial values are reported whatever the window, since they explain the masks of any step.
+    if (settings_.probes != ProbeLevel::Ops || (initialized_ && step_ < settings_.ops_from_step))
+      return false;
+    report_op(instruction);
+    return true;
+  }
+
+  bool probe(const Instruction& instruction) {
+    const bool is_loss = instruction.part == Part::Loss;
+    const bool is_final = initialized_ && step_ == steps_ - 1 && instruction.part != Part::Gradient;
+    if (settings_.probes == ProbeLevel::None && !is_loss && !is_final && initialized_) return false;
+    begin_event(Event::Kind::Probe, instruction.site->phase);
+    if (is_loss)
+      event_.value = machine_.only_value(instruction.inputs[0], fmt::format("`{}`", instruction.name));
+    event_.text = instruction.name;
+    event_.part = instruction.part;
+    add_read(instruction.inputs[0]);
+    return true;
+  }
+
+  void report_op(const Instruction& instruction) {
+    begin_event(Event::Kind::Op, instruction.site->phase);
+    event_.site = instruction.site;
+    for (const auto& [name, attribute] : instruction.attributes) {
+      event_.arguments = hash_combine(event_.arguments, hash_of(attribute));
+    }
+    for (size_t i = 0; i < instruction.inputs.size(); ++i) {
+      const Slot slot = instruction.inputs[i];
+      if (instruction.reads(i)) {
+        add_read(slot);
+        if (shares_elements(machine_[slot], result_)) result_digest_ = event_.reads.back().digest;
+      } else if (slot != kNoSlot) {
+        for (const int64_t size : machine_[slot].shape())
+          event_.arguments = hash_combine(event_.arguments, size);
+      }
+    }
+    if (instruction.gate != kNoSlot) add_read(instruction.gate);
+    const Digest digest = result_digest_ ? *result_digest_ : machine_.device().backend->digest(result_);
+    result_digest_ = digest;
+    event_.writes.push_back({.storage = static_cast<uint64_t>(instruction.output),
+                             .dtype = result_.dtype(),
+                             .shape = result_.shape(),
+                             .digest = digest});
+
+    if (settings_.replay && may_reorder(instruction) && !varied_.contains(&instruction)) {
+      replay_for_variation(machine_, instruction, result_, settings_.provoke, event_);
+      if (event_.variation) varied_.insert(&instruction);
+    }
+    if (other_side_) {
+      event_.other_side_differs =
+          other_side_->backend->digest(machine_.compute(instruction, {.device = &*other_side_})) != digest;
+    }
+  }
+
+  static bool shares_elements(const Tensor& a, const Tensor& b) {
+    return a.bytes() == b.bytes() && a.size() == b.size() && a.dtype() == b.dtype();
+  }
+
+  bool may_reorder(const Instruction& instruction) const {
+    return instruction.op != nullptr && instruction.op->freedom == Freedom::Order &&
+           instruction.kernel.value_or(machine_.device().kernels) == KernelFamily::Native;
+  }
+
+  void begin_event(Event::Kind kind, Phase phase) { event_ = {.kind = kind, .step = step_, .phase = phase}; }
+
+  void add_read(Slot slot) {
+    event_.reads.push_back({.storage = static_cast<uint64_t>(slot),
+                            .dtype = machine_[slot].dtype(),
+                            .shape = machine_[slot].shape(),
+                            .literal = is_literal(slot),
+                            .digest = machine_.digest(slot)});
+  }
+
+  std::shared_ptr<const LoweredModel> lowered_;
+  const Program& program_;
+  RunSettings settings_;
+  int64_t steps_;
+  uint64_t entropy_;
+  Machine machine_;
+  std::optional<Device> other_side_;
+  bool updates_parameters_;
+
+  int64_t step_ = 0;
+  bool initialized_ = false;
+  size_t position_ = 0;
+  bool updated_ = false;
+  Clock::duration step_time_{};
+  std::set<const Instruction*> varied_;
+
+  const Instruction* current_ = nullptr;
+  Tensor result_;
+  std::optional<Digest> result_digest_;
+  Event event_;
+};
+
+}  // namespace
+
+std::unique_ptr<Run> execute(std::shared_ptr<const LoweredModel> lowered, const RunSettings& settings,
+                             Device device, std::optional<Device> other_side) {
+  return std::make_unique<Executor>(std::move(lowered), settings, std::move(device), std::move(other_side));
+}
+
+}  // namespace detcheck

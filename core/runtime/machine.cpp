@@ -1,0 +1,87 @@
+#include "core/runtime/machine.h"
+
+#include <fmt/format.h>
+
+#include "core/hash.h"
+
+namespace detcheck {
+
+Machine::Machine(const Model& model, const Program& program, Device device, uint64_t entropy)
+    : model_(&model),
+      device_(std::move(device)),
+      entropy_(entropy),
+      step_number_(program.step_number),
+      slots_(program.constants),
+      digests_(slots_.size()) {
+  for (Tensor& constant : slots_) {
+    if (constant.has_storage()) constant = device_.backend->from_host(constant);
+  }
+}
+
+void Machine::begin_step(int64_t step) {
+  step_ = step;
+  set(step_number_, device_.backend->from_host(Tensor::from_integers({}, Shape{step})));
+}
+
+Tensor Machine::compute(const Instruction& instruction, const Trial& trial) {
+  const Device& device = trial.device != nullptr ? *trial.device : device_;
+  Backend& backend = *device.backend;
+  if (instruction.kind == Instruction::Kind::Load) {
+    return sources_.try_emplace(instruction.tensor, *model_, *instruction.tensor, entropy_)
+        .first->second.value(step_, backend);
+  }
+
+  const size_t count = instruction.inputs.size();
+  const bool as_they_are = trial.device == nullptr && trial.substitutes.empty() && !trial.in_float64;
+  std::vector<Tensor> changed(as_they_are ? 0 : count);
+  std::vector<const Tensor*> operands(count);
+  for (size_t i = 0; i < count; ++i) {
+    if (instruction.inputs[i] == kNoSlot) continue;
+    operands[i] = &slots_[instruction.inputs[i]];
+    if (as_they_are) continue;
+    const DType dtype =
+        trial.in_float64 && is_float(operands[i]->dtype()) ? DType::Float64 : operands[i]->dtype();
+    if (instruction.reads(i)) {
+      const bool substituted = i < trial.substitutes.size() && trial.substitutes[i].has_storage();
+      changed[i] = backend.from_host(substituted ? trial.substitutes[i] : on_host(*operands[i]));
+      if (changed[i].dtype() != dtype) changed[i] = backend.cast(changed[i], dtype);
+    } else {
+      changed[i] = Tensor(dtype, operands[i]->shape(), nullptr);
+    }
+    operands[i] = &changed[i];
+  }
+  if (instruction.kind == Instruction::Kind::Store) return *operands[0];
+
+  OpCall call{AttributeReader(instruction.attributes),
+              operands,
+              backend,
+              {instruction.kernel.value_or(device.kernels), trial.order_seed}};
+  if (instruction.op->freedom == Freedom::Draw) {
+    const uint64_t stream =
+        hash_combine(instruction.seed.value_or(entropy_), hash_text(instruction.site->node));
+    constexpr uint64_t kWorker = 0;
+    call.draw_key = hash_combine(hash_combine(stream, step_), kWorker);
+  }
+  return evaluate(*instruction.op, call, instruction.dtype);
+}
+
+double Machine::only_value(Slot slot, std::string_view what) {
+  const Tensor& tensor = slots_[slot];
+  if (tensor.size() != 1) {
+    throw Misfit(fmt::format("{} must have one element, but has shape {}", what, to_string(tensor.shape())));
+  }
+  return on_host(tensor).at(0);
+}
+
+void Machine::set(Slot slot, Tensor value, std::optional<Digest> digest) {
+  slots_[slot] = std::move(value);
+  digests_[slot] = digest;
+}
+
+const Digest& Machine::digest(Slot slot) {
+  std::optional<Digest>& digest = digests_[slot];
+  if (!digest) digest = device_.backend->digest(slots_[slot]);
+  return *digest;
+}
+
+}  // namespace detcheck

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace detcheck {
+
+enum class Phase : uint8_t { Init, Input, Forward, Backward, Reduce, Update };
+
+constexpr std::string_view name_of(Phase phase) {
+  constexpr std::array<std::string_view, 6> kNames = {"init",     "input",  "forward",
+                                                      "backward", "reduce", "update"};
+  return kNames[static_cast<size_t>(phase)];
+}
+
+// Where an op's results come from, besides its operands.
+enum class Origin : uint8_t {
+  Computed,
+  Constant,    // Written out in the model or the program.
+  Data,        // Read from a file, or made outside any op.
+  Draw,        // A random generator.
+  Allocation,  // Whatever the memory held.
+  Received,    // Another process, through a collective.
+};
+
+// The place of an op in the user's model or program: all that is the same each time it runs.
+struct Site {
+  std::string node;    // A backward op has its forward op's node, op and source.
+  std::string op;      // As the user knows it.
+  std::string kernel;  // What really runs, which may be one part of `op` or of its gradient.
+  Phase phase = Phase::Forward;
+  Origin origin = Origin::Computed;
+  std::string source;              // "file:line"
+  std::string unit;  // What the user would mend. NaNs that are born in one unit have one cause.
+  std::string identity;  // Names it without a line number, where `node` alone does not.
+  std::string module;              // The path of the enclosing module in a live program.
+  std::vector<std::string> stack;  // The user's frames, innermost first.
+  std::string pin;                 // What RunSettings::pins must hold to make it repeat; "" if nothing can.
+  std::string note;                // Where frameworks document that it varies, and the remedy there.
+  bool allow_nonfinite = false;
+
+  auto operator<=>(const Site&) const = default;
+};
+
+// The one lasting copy of a site, so that the sites of different runs compare by address.
+const Site* intern(Site site);
+
+}  // namespace detcheck

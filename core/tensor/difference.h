@@ -1,0 +1,21 @@
+#pragma once
+
+#include "core/tensor/tensor.h"
+
+namespace detcheck {
+
+// How far apart two tensors of one type and shape are. All NaNs count as one value; 0 and -0 differ.
+struct Difference {
+  int64_t differing = 0;
+  int64_t total = 0;
+  DType dtype = DType::Float32;
+  Shape worst;  // The coordinates of the widest gap, where the values are:
+  double first = 0;
+  double second = 0;
+  int64_t ulps = 0;  // The representable values from one to the other; 0 if either is NaN.
+};
+
+// Both are in host memory.
+Difference difference_of(const Tensor& first, const Tensor& second);
+
+}  // namespace detcheck
