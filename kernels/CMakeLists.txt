@@ -1,0 +1,14 @@
+# The loops rely on the compiler's vectoriser, which -O2 holds back.
+add_compile_options($<$<NOT:$<CONFIG:Debug>>:-O3>)
+
+add_library(detcheck_digest STATIC digest/host_digest.cpp)
+
+# Only the headers of these two are used at build time. Loading libhwy costs milliseconds in every
+# process, and OpenBLAS is opened when a native product first needs it.
+pkg_check_modules(HIGHWAY REQUIRED libhwy)
+pkg_check_modules(OPENBLAS REQUIRED openblas)
+
+file(GLOB sources CONFIGURE_DEPENDS cpu/*.cpp)
+add_library(detcheck_cpu STATIC ${sources})
+target_include_directories(detcheck_cpu SYSTEM PRIVATE ${HIGHWAY_INCLUDE_DIRS} ${OPENBLAS_INCLUDE_DIRS})
+target_link_libraries(detcheck_cpu PUBLIC detcheck_core PRIVATE detcheck_digest Threads::Threads ${CMAKE_DL_LIBS})

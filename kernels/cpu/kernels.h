@@ -1,0 +1,56 @@
+#pragma once
+
+#include <algorithm>
+#include <type_traits>
+
+#include "core/error.h"
+#include "core/runtime/backend.h"
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/isa.h"
+
+// The CPU's kernels, one source file for each family. Backend documents what they compute.
+namespace detcheck::cpu {
+
+struct Machine {
+  Isa isa;
+  ThreadPool pool;
+};
+
+// The elements of a cheap loop that are worth handing to another thread.
+constexpr int64_t kGrain = 16384;
+
+// How many items of this many elements make up a grain.
+constexpr int64_t grain_of(int64_t elements) {
+  return std::max<int64_t>(1, kGrain / std::max<int64_t>(1, elements));
+}
+
+Tensor map(Machine& machine, Fn fn, std::span<const Tensor> operands, const Shape& shape);
+Tensor cast(Machine& machine, const Tensor& tensor, DType dtype);
+void copy(Machine& machine, const Tensor& source, const Layout& from, const Tensor& target, const Layout& to,
+          const Shape& extent);
+Tensor gather(Machine& machine, const Tensor& tensor, const Tensor& rows);
+Tensor matmul(Machine& machine, const Product& product, const KernelChoice& kernel);
+Tensor reduce(Machine& machine, Combine combine, const Tensor& tensor, const KernelChoice& kernel);
+Tensor softmax(Machine& machine, const Tensor& tensor, bool logarithm);
+Tensor scatter(Machine& machine, const Scatter& scatter, const KernelChoice& kernel);
+Tensor draw(Machine& machine, const Draw& draw, uint64_t key, DType dtype, const Shape& shape);
+Tensor draw_integers(Machine& machine, int64_t low, int64_t high, uint64_t key, const Shape& shape);
+
+[[noreturn]] void refuse(const char* kernel, DType dtype);
+
+// As visit_dtype, for the types that kernels compute in.
+template <class Visitor>
+decltype(auto) visit_float(const char* kernel, DType dtype, Visitor&& visitor) {
+  if (dtype == DType::Float32) return visitor(std::type_identity<float>{});
+  if (dtype == DType::Float64) return visitor(std::type_identity<double>{});
+  refuse(kernel, dtype);
+}
+
+template <class Visitor>
+decltype(auto) visit_number(const char* kernel, DType dtype, Visitor&& visitor) {
+  if (dtype == DType::Int32) return visitor(std::type_identity<int32_t>{});
+  if (dtype == DType::Int64) return visitor(std::type_identity<int64_t>{});
+  return visit_float(kernel, dtype, visitor);
+}
+
+}  // namespace detcheck::cpu

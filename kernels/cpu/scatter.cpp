@@ -1,0 +1,161 @@
+#include <cstring>
+#include <vector>
+
+#include "kernels/cpu/fold.h"
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/row_groups.h"
+#include "kernels/walk.h"
+
+namespace detcheck::cpu {
+namespace {
+
+constexpr int64_t kOneChain = std::numeric_limits<int64_t>::max();
+
+// One [n, inner] slice of the outer axis.
+template <class T>
+struct Slice {
+  const T* base;  // Null for zeros.
+  const T* updates;
+  T* results;
+  int64_t inner;
+};
+
+// Combines a row's updates one after another. The first chunk starts from the base, and each later
+// one from its own first update; the chunks then join pairwise.
+template <Combine How, class T>
+DETCHECK_INLINE void combine_rows(Slice<T> slice, const RowGroups& groups, int64_t chunk_length,
+                                  int64_t begin, int64_t end) {
+  const int64_t inner = slice.inner;
+  std::vector<T> chunk_totals;
+  for (int64_t row = begin; row < end; ++row) {
+    std::span<const int64_t> updates = groups.updates_of(row);
+    if (How == Combine::Replace && !updates.empty()) updates = updates.last(1);
+    const int64_t count = std::ssize(updates);
+    const int64_t chunks = count > chunk_length ? divide_up(count, chunk_length) : 1;
+    if (chunks > 1) chunk_totals.resize(chunks * inner);
+    T* result = slice.results + row * inner;
+    T* totals = chunks > 1 ? chunk_totals.data() : result;
+
+    for (int64_t chunk = 0, next = 0; chunk < chunks; ++chunk) {
+      T* total = totals + chunk * inner;
+      const int64_t stop = next + std::min(chunk_length, count - next);
+      if (chunk > 0) {
+        std::copy_n(slice.updates + updates[next++] * inner, inner, total);
+      } else if (slice.base != nullptr) {
+        std::copy_n(slice.base + row * inner, inner, total);
+      } else {
+        std::fill_n(total, inner, T{});
+      }
+      for (; next < stop; ++next) combine_into<How>(total, slice.updates + updates[next] * inner, inner);
+    }
+    if constexpr (How != Combine::Replace) {
+      join_pairwise<How>(totals, chunks, inner);
+      for (int64_t i = 0; i < inner; ++i) result[i] = math::canonical(totals[i]);
+    }
+  }
+}
+
+// Each result row belongs to one thread, so the order is that of `groups` on any number of them.
+template <Combine How, class T>
+void scatter_sorted(Machine& machine, const Scatter& scatter, const RowGroups& groups, int64_t chunk_length,
+                    const Tensor& result) {
+  const int64_t n = result.shape()[1];
+  const int64_t m = scatter.rows.size();
+  const int64_t inner = result.shape()[2];
+  const int64_t work = n + m;
+  const auto loop = compiled_for<combine_rows<How, T>>(machine.isa);
+  machine.pool.run_ranges(result.shape()[0] * work, grain_of(inner), [&](int64_t begin, int64_t end) {
+    for (int64_t outer = begin / work; outer * work < end; ++outer) {
+      const T* base = scatter.base.has_storage() ? scatter.base.data<T>() + outer * n * inner : nullptr;
+      loop({base, scatter.updates.data<T>() + outer * m * inner, result.data<T>() + outer * n * inner, inner},
+           groups, chunk_length, groups.row_after_work(begin - outer * work),
+           groups.row_after_work(end - outer * work));
+    }
+  });
+}
+
+template <Combine How, class T>
+void combine_atomically(T* target, T update) {
+  T seen;
+  __atomic_load(target, &seen, __ATOMIC_RELAXED);
+  T wanted;
+  do {
+    wanted = math::canonical(combined<How>(seen, update));
+  } while (!__atomic_compare_exchange(target, &seen, &wanted, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+}
+
+// Threads share out the updates and commit each element as they reach it, as a GPU does.
+template <Combine How, class T>
+void scatter_racing(Machine& machine, const Scatter& scatter, const Tensor& result) {
+  const int64_t n = result.shape()[1];
+  const int64_t m = scatter.rows.size();
+  const int64_t inner = result.shape()[2];
+  T* results = result.data<T>();
+  const T* base = scatter.base.data<T>();
+  machine.pool.run_ranges(result.size(), kGrain, [=](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) results[i] = base != nullptr ? math::canonical(base[i]) : T{};
+  });
+  const int64_t* rows = scatter.rows.data<int64_t>();
+  const T* updates = scatter.updates.data<T>();
+  machine.pool.run_ranges(result.shape()[0] * m, grain_of(4 * inner), [=](int64_t begin, int64_t end) {
+    for (int64_t update = begin; update < end; ++update) {
+      T* target = results + (update / m * n + rows[update % m]) * inner;
+      for (int64_t i = 0; i < inner; ++i) combine_atomically<How>(target + i, updates[update * inner + i]);
+    }
+  });
+}
+
+template <Combine How, class T>
+void scatter_by(Machine& machine, const Scatter& scatter, const KernelChoice& kernel, const Tensor& result) {
+  const bool native = kernel.family == KernelFamily::Native;
+  const bool alone = machine.pool.threads() == 1 || scatter.updates.size() <= kGrain / 4;
+  if (native && !kernel.order_seed && !alone) return scatter_racing<How, T>(machine, scatter, result);
+  // One thread's atomics would land in source order, so a plain chain gives their bits.
+  const RowGroups groups({scatter.rows.data<int64_t>(), static_cast<size_t>(scatter.rows.size())},
+                         result.shape()[1], native ? kernel.order_seed : std::nullopt);
+  scatter_sorted<How, T>(machine, scatter, groups, native ? kOneChain : order::kScatterChunk, result);
+}
+
+Tensor scatter_widened(Machine& machine, Scatter widened) {
+  const DType dtype = widened.updates.dtype();
+  widened.updates = cast(machine, widened.updates, DType::Float32);
+  widened.base = widened.base.has_storage() ? cast(machine, widened.base, DType::Float32)
+                                            : Tensor(DType::Float32, widened.base.shape(), nullptr);
+  return cast(machine, scatter(machine, widened, {KernelFamily::Reference}), dtype);
+}
+
+}  // namespace
+
+Tensor scatter(Machine& machine, const Scatter& scatter, const KernelChoice& kernel) {
+  const DType dtype = scatter.updates.dtype();
+  const Combine how = scatter.combine;
+  const bool rounds = is_float(dtype) && (how == Combine::Add || how == Combine::Mul);
+  const bool reference = kernel.family == KernelFamily::Reference || !rounds;
+  if (how != Combine::Replace && is_half(dtype) && reference) return scatter_widened(machine, scatter);
+
+  Tensor result = Tensor::uninitialized(dtype, scatter.base.shape());
+  if (result.size() == 0) return result;
+  if (how == Combine::Replace) {
+    visit_width(size_of(dtype), [&]<class Bits>(std::type_identity<Bits>) {
+      scatter_by<Combine::Replace, Bits>(machine, scatter, kernel, result);
+    });
+    return result;
+  }
+  // Where nothing rounds, every order gives the reference kernel's result.
+  const KernelChoice chosen = reference ? KernelChoice{KernelFamily::Reference} : kernel;
+  visit_dtype(dtype, [&]<class T>(std::type_identity<T>) {
+    if constexpr (std::is_same_v<T, bool>) {
+      refuse("scatter", dtype);
+    } else {
+      if (how == Combine::Add) scatter_by<Combine::Add, T>(machine, scatter, chosen, result);
+      if (how == Combine::Mul) scatter_by<Combine::Mul, T>(machine, scatter, chosen, result);
+      if constexpr (!kIsHalf<T>) {
+        if (how == Combine::Min) scatter_by<Combine::Min, T>(machine, scatter, chosen, result);
+        if (how == Combine::Max) scatter_by<Combine::Max, T>(machine, scatter, chosen, result);
+      }
+    }
+  });
+  return result;
+}
+
+}  // namespace detcheck::cpu

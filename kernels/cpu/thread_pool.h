@@ -1,0 +1,68 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <exception>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace detcheck::cpu {
+
+constexpr int64_t divide_up(int64_t count, int64_t unit) { return (count + unit - 1) / unit; }
+
+// Runs numbered tasks on the calling thread and on workers, which start when first needed. Tasks go
+// to whichever thread is free, and the caller never waits for a worker that has not taken one, so a
+// machine with fewer cores than threads loses little. Every task runs in the default floating-point mode.
+class ThreadPool {
+ public:
+  explicit ThreadPool(int threads) : threads_(threads) {}
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  int threads() const { return threads_; }
+
+  // Calls `task(0)` to `task(count - 1)`, and rethrows an exception of one of them. One caller at a
+  // time, and never from a task.
+  template <class Task>
+  void run(int64_t count, const Task& task) {
+    run_job({count, &task, [](const void* erased, int64_t i) { (*static_cast<const Task*>(erased))(i); }});
+  }
+
+  // Calls `task(begin, end)` for the ranges of `grain` items that cover `count` items.
+  template <class Task>
+  void run_ranges(int64_t count, int64_t grain, const Task& task) {
+    run(divide_up(count, grain), [&](int64_t i) {
+      const int64_t begin = i * grain;
+      task(begin, count - begin < grain ? count : begin + grain);
+    });
+  }
+
+ private:
+  struct Job {
+    int64_t count;
+    const void* task;
+    void (*call)(const void* task, int64_t number);
+  };
+
+  void run_job(const Job& job);
+  void take_tasks();
+  void work();
+  template <class Condition>
+  void await(std::condition_variable& signal, Condition condition);
+
+  const int threads_;
+  std::vector<std::thread> workers_;
+  Job job_{};
+  std::exception_ptr failure_;
+  std::mutex mutex_;
+  std::condition_variable posted_;
+  std::condition_variable finished_;
+  alignas(64) std::atomic<int64_t> unclaimed_ = 0;
+  std::atomic<bool> stopping_ = false;
+  alignas(64) std::atomic<int64_t> unfinished_ = 0;
+};
+
+}  // namespace detcheck::cpu

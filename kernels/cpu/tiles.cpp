@@ -1,0 +1,173 @@
+// Highway compiles this file once for each instruction set.
+#include "kernels/cpu/tiles.h"
+
+#include <algorithm>
+
+#include "core/math/ieee.h"
+
+#define HWY_COMPILE_ALL_ATTAINABLE
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/tiles.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace detcheck::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr bool kPortable = HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128;
+
+template <class T>
+using Tag = std::conditional_t<kPortable, hn::CappedTag<T, 1>, hn::ScalableTag<T>>;
+template <class T>
+using Vector = hn::Vec<Tag<T>>;
+template <class T>
+constexpr int64_t kLanes = hn::MaxLanes(Tag<T>{});
+
+// With kTileRows, as many sums as the registers hold beside one row of the right operand.
+constexpr int kTileVectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
+template <class T>
+constexpr int64_t kWidth = int64_t{kTileVectors} * kLanes<T>;
+
+template <class T>
+HWY_INLINE Vector<T> fused(Vector<T> a, Vector<T> b, Vector<T> c) {
+  if constexpr (kPortable) {  // There, MulAdd rounds twice.
+    return hn::Set(Tag<T>{}, math::fma(hn::GetLane(a), hn::GetLane(b), hn::GetLane(c)));
+  } else {
+    return hn::MulAdd(a, b, c);
+  }
+}
+
+// Each result has one lane of one register, where it is an ascending chain of fused multiply-adds
+// from +0. So neither the shape of a tile nor the width of a vector changes a bit.
+template <class T, int Rows, int Vectors>
+HWY_INLINE void multiply_tile(const TileRow<T>& job, const T* panel, T* results, int64_t stride,
+                              const T* bias) {
+  const Tag<T> tag;
+  Vector<T> sums[Rows][Vectors];
+  HWY_UNROLL(8)
+  for (int r = 0; r < Rows; ++r) {
+    HWY_UNROLL(8)
+    for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::Zero(tag);
+  }
+  const T* left = job.left;
+  const int64_t row_stride = job.left_row_stride;
+  const int64_t depth_stride = job.left_depth_stride;
+  const T* const end = panel + job.depth * kWidth<T>;
+  do {
+    Vector<T> right[Vectors];
+    HWY_UNROLL(8)
+    for (int v = 0; v < Vectors; ++v) right[v] = hn::Load(tag, panel + v * kLanes<T>);
+    HWY_UNROLL(8)
+    for (int r = 0; r < Rows; ++r) {
+      const Vector<T> factor = hn::Set(tag, left[r * row_stride]);
+      HWY_UNROLL(8)
+      for (int v = 0; v < Vectors; ++v) sums[r][v] = fused<T>(factor, right[v], sums[r][v]);
+    }
+    left += depth_stride;
+    panel += kWidth<T>;
+  } while (panel != end);
+
+  const bool accumulate = job.accumulate;
+  HWY_UNROLL(8)
+  for (int r = 0; r < Rows; ++r) {
+    HWY_UNROLL(8)
+    for (int v = 0; v < Vectors; ++v) {
+      T* target = results + r * stride + v * kLanes<T>;
+      Vector<T> sum = sums[r][v];
+      if (accumulate) sum = hn::Add(hn::LoadU(tag, target), sum);
+      if (bias != nullptr) sum = hn::Add(sum, hn::LoadU(tag, bias + v * kLanes<T>));
+      hn::StoreU(hn::IfThenElse(hn::Eq(sum, sum), sum, hn::Set(tag, math::nan<T>())), tag, target);
+    }
+  }
+}
+
+// The last columns go through a whole tile on the stack, whose padding is then dropped.
+template <class T, int Rows>
+HWY_NOINLINE void multiply_edge(const TileRow<T>& job, int64_t first) {
+  const int64_t columns = job.columns - first;
+  T tile[Rows][kWidth<T>] = {};
+  T bias[kWidth<T>] = {};
+  if (job.bias != nullptr) std::copy_n(job.bias + first, columns, bias);
+  for (int r = 0; r < Rows && job.accumulate; ++r) {
+    std::copy_n(job.results + r * job.result_stride + first, columns, tile[r]);
+  }
+  const T* panel = job.panels + first * job.depth;
+  const T* padded_bias = job.bias != nullptr ? bias : nullptr;
+  if (columns <= kWidth<T> / 2) {
+    multiply_tile<T, Rows, kTileVectors / 2>(job, panel, &tile[0][0], kWidth<T>, padded_bias);
+  } else {
+    multiply_tile<T, Rows, kTileVectors>(job, panel, &tile[0][0], kWidth<T>, padded_bias);
+  }
+  for (int r = 0; r < Rows; ++r) std::copy_n(tile[r], columns, job.results + r * job.result_stride + first);
+}
+
+template <class T, int Rows = kTileRows>
+HWY_NOINLINE void multiply_row(const TileRow<T>& job) {
+  if constexpr (Rows > 1) {
+    if (job.rows < Rows) return multiply_row<T, Rows - 1>(job);
+  }
+  int64_t first = 0;
+  for (; first + kWidth<T> <= job.columns; first += kWidth<T>) {
+    multiply_tile<T, Rows, kTileVectors>(job, job.panels + first * job.depth, job.results + first,
+                                         job.result_stride, job.bias != nullptr ? job.bias + first : nullptr);
+  }
+  if (first < job.columns) multiply_edge<T, Rows>(job, first);
+}
+
+template <class T>
+void pack_right(const T* source, int64_t depth_stride, int64_t column_stride, int64_t depth, int64_t columns,
+                T* panels) {
+  const Tag<T> tag;
+  const int64_t whole = column_stride == 1 ? columns / kWidth<T> * kWidth<T> : 0;
+  for (int64_t k = 0; k < depth; ++k) {
+    for (int64_t first = 0; first < whole; first += kWidth<T>) {
+      for (int64_t j = 0; j < kWidth<T>; j += kLanes<T>) {
+        hn::Store(hn::LoadU(tag, source + k * depth_stride + first + j), tag,
+                  panels + first * depth + k * kWidth<T> + j);
+      }
+    }
+  }
+  for (int64_t first = whole; first < columns; first += kWidth<T>) {
+    const int64_t count = std::min(kWidth<T>, columns - first);
+    T* panel = panels + first * depth;
+    if (count < kWidth<T>) std::fill_n(panel, depth * kWidth<T>, T(0));
+    for (int64_t j = 0; j < count; ++j) {
+      const T* column = source + (first + j) * column_stride;
+      for (int64_t k = 0; k < depth; ++k) panel[k * kWidth<T> + j] = column[k * depth_stride];
+    }
+  }
+}
+
+template <class T>
+constexpr TileKernels<T> kKernels = {kWidth<T>, pack_right<T>, multiply_row<T>};
+
+}  // namespace
+}  // namespace detcheck::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace detcheck::cpu {
+
+template <class T>
+TileKernels<T> tile_kernels([[maybe_unused]] Isa isa) {
+#if HWY_TARGETS & HWY_AVX3
+  if (isa == Isa::Avx512) return N_AVX3::kKernels<T>;
+#endif
+#if HWY_TARGETS & HWY_AVX2
+  if (isa == Isa::Avx2) return N_AVX2::kKernels<T>;
+#endif
+#if HWY_TARGETS & HWY_NEON
+  if (isa == Isa::Neon) return N_NEON::kKernels<T>;
+#endif
+  return *HWY_CHOOSE_FALLBACK(kKernels<T>);
+}
+
+template TileKernels<float> tile_kernels(Isa);
+template TileKernels<double> tile_kernels(Isa);
+
+}  // namespace detcheck::cpu
+#endif

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/isa.h"
+
+namespace detcheck::cpu {
+
+constexpr int64_t kTileRows = 6;
+
+// Up to kTileRows rows of a product, over one block of k.
+template <class T>
+struct TileRow {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  const T* left;
+  int64_t left_row_stride;
+  int64_t left_depth_stride;
+  const T* panels;  // As `pack_right` leaves them.
+  T* results;
+  int64_t result_stride;
+  bool accumulate;  // Adds to the results of earlier blocks.
+  const T* bias;    // Added last, unless it is null.
+};
+
+// The part of the reference product that is written in vector instructions.
+template <class T>
+struct TileKernels {
+  int64_t width;  // The columns of a tile.
+  // Rearranges [depth, columns] as panels of [depth, width], and pads the last with zeros.
+  void (*pack_right)(const T* source, int64_t depth_stride, int64_t column_stride, int64_t depth,
+                     int64_t columns, T* panels);
+  void (*multiply)(const TileRow<T>& row);
+};
+
+// Defined for float and double.
+template <class T>
+TileKernels<T> tile_kernels(Isa isa);
+
+}  // namespace detcheck::cpu

@@ -1,0 +1,135 @@
+#include "kernels/digest/host_digest.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/math/fingerprint.h"
+#include "kernels/walk.h"
+
+namespace detcheck {
+namespace {
+
+using math::kFingerprintBlock;
+
+// Halves, because vector units multiply 32-bit numbers far faster than 64-bit ones.
+struct PlaceWeights {
+  alignas(64) uint32_t low[kFingerprintBlock];
+  alignas(64) uint32_t high[kFingerprintBlock];
+};
+
+constexpr PlaceWeights kWeights = [] {
+  PlaceWeights weights{};
+  for (int64_t place = 0; place < kFingerprintBlock; ++place) {
+    weights.low[place] = static_cast<uint32_t>(math::place_weight(place));
+    weights.high[place] = static_cast<uint32_t>(math::place_weight(place) >> 32);
+  }
+  return weights;
+}();
+
+// Integers have an `Infinity` of 0.
+template <class Bits, Bits Infinity = 0, Bits Nan = 0>
+struct Encoding {
+  using Element __attribute__((may_alias)) = Bits;
+  using Wide = std::conditional_t<sizeof(Bits) == 8, uint64_t, uint32_t>;
+  using Signed = std::make_signed_t<Wide>;
+  static constexpr int64_t kWords = sizeof(Wide) / 4;
+  static constexpr auto kInfinity = static_cast<Signed>(Infinity);
+  static constexpr Wide kNan = Nan;
+  static constexpr Wide kMagnitude = static_cast<Bits>(~Bits{0}) >> 1;
+};
+
+// Without `Thorough`, a NaN keeps its bits and `infs` only says whether any element is not finite.
+template <class E, bool Thorough>
+DETCHECK_INLINE Digest digest_block(const typename E::Element* elements, int64_t count, int64_t place) {
+  uint64_t low_sum = 0;
+  uint32_t high_sum = 0;
+  typename E::Signed nans = 0;
+  typename E::Signed infs = 0;
+  typename E::Signed largest = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    typename E::Wide bits = elements[i];
+    const auto magnitude = static_cast<typename E::Signed>(bits & E::kMagnitude);
+    if constexpr (Thorough) {
+      nans += magnitude > E::kInfinity ? 1 : 0;
+      infs += magnitude == E::kInfinity ? 1 : 0;
+      bits = magnitude > E::kInfinity ? E::kNan : bits;
+    } else if constexpr (E::kInfinity != 0) {
+      largest = std::max(largest, magnitude);
+    }
+    for (int64_t part = 0; part < E::kWords; ++part) {
+      const uint32_t word = math::scramble(static_cast<uint32_t>(bits >> (32 * part)));
+      low_sum += uint64_t{word} * kWeights.low[place + i * E::kWords + part];
+      high_sum += word * kWeights.high[place + i * E::kWords + part];
+    }
+  }
+  if constexpr (!Thorough && E::kInfinity != 0) infs = largest >= E::kInfinity ? 1 : 0;
+  return {low_sum + (uint64_t{high_sum} << 32), nans, infs};
+}
+
+template <class E>
+DETCHECK_INLINE Digest digest_loop(const void* start, int64_t count, int64_t first) {
+  constexpr int64_t kPerBlock = kFingerprintBlock / E::kWords;
+  const auto* elements = static_cast<const typename E::Element*>(start);
+  Digest total;
+  for (int64_t done = 0; done < count;) {
+    const int64_t skipped = (first + done) % kPerBlock;
+    const int64_t length = std::min(count - done, kPerBlock - skipped);
+    Digest block = digest_block<E, false>(elements + done, length, skipped * E::kWords);
+    if (!block.finite()) block = digest_block<E, true>(elements + done, length, skipped * E::kWords);
+    block.fingerprint *= math::block_weight((first + done) / kPerBlock);
+    total += block;
+    done += length;
+  }
+  return total;
+}
+
+auto loop_for(DType dtype, Isa isa) {
+  switch (dtype) {
+    case DType::Float32:
+      return compiled_for<digest_loop<Encoding<uint32_t, 0x7f800000, 0x7fc00000>>>(isa);
+    case DType::Float64:
+      return compiled_for<digest_loop<Encoding<uint64_t, 0x7ff0000000000000, 0x7ff8000000000000>>>(isa);
+    case DType::Float16:
+      return compiled_for<digest_loop<Encoding<uint16_t, 0x7c00, 0x7e00>>>(isa);
+    case DType::BFloat16:
+      return compiled_for<digest_loop<Encoding<uint16_t, 0x7f80, 0x7fc0>>>(isa);
+    case DType::Int32:
+      return compiled_for<digest_loop<Encoding<uint32_t>>>(isa);
+    case DType::Int64:
+      return compiled_for<digest_loop<Encoding<uint64_t>>>(isa);
+    case DType::Bool:
+      break;
+  }
+  return compiled_for<digest_loop<Encoding<uint8_t>>>(isa);
+}
+
+}  // namespace
+
+Isa best_isa() { return *std::ranges::find_if(kIsasBestFirst, runs_here); }
+
+Digest digest_elements(const void* elements, DType dtype, int64_t count, int64_t first, Isa isa) {
+  return loop_for(dtype, isa)(elements, count, first);
+}
+
+Digest digest_view(const void* origin, DType dtype, std::span<const int64_t> sizes,
+                   std::span<const int64_t> strides) {
+  int64_t count = 1;
+  for (const int64_t size : sizes) count *= size;
+  if (count == 0) return {};
+  const Walk walk(sizes, strides);
+  const auto loop = loop_for(dtype, best_isa());
+  if (walk.source_is_dense()) return loop(origin, count, 0);
+
+  return visit_width(size_of(dtype), [&]<class Bits>(std::type_identity<Bits>) {
+    std::array<Bits, 2 * kFingerprintBlock> buffer;
+    Digest total;
+    for (int64_t first = 0; first < count; first += std::ssize(buffer)) {
+      const int64_t length = std::min<int64_t>(std::ssize(buffer), count - first);
+      walk.read(static_cast<const Bits*>(origin), first, length, buffer.data());
+      total += loop(buffer.data(), length, first);
+    }
+    return total;
+  });
+}
+
+}  // namespace detcheck
