@@ -64,6 +64,7 @@ struct Event {
   std::optional<Variation> variation;
   bool varies_elsewhere = false;    // Its order is free on another device, and this data makes order matter.
   bool other_side_differs = false;  // See RunSettings::other_side.
+  bool same_bits_promised = false;  // Both sides ran a reference kernel.
 
   // Probe
   Part part = Part::Parameter;

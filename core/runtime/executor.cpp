@@ -212,6 +212,7 @@ class Executor : public Run, public Inspector {
     if (other_side_) {
       event_.other_side_differs =
           other_side_->backend->digest(machine_.compute(instruction, {.device = &*other_side_})) != digest;
+      event_.same_bits_promised = !is_native(instruction, machine_.device()) && !is_native(instruction, *other_side_);
     }
   }
 
@@ -220,8 +221,14 @@ class Executor : public Run, public Inspector {
   }
 
   bool may_reorder(const Instruction& instruction) const {
-    return instruction.op != nullptr && instruction.op->freedom == Freedom::Order &&
-           instruction.kernel.value_or(machine_.device().kernels) == KernelFamily::Native;
+    return is_native(instruction, machine_.device()) && instruction.op->freedom == Freedom::Order;
+  }
+
+  // Where frameworks have no freedom, the native kernel is the reference one.
+  static bool is_native(const Instruction& instruction, const Device& device) {
+    const Freedom freedom = instruction.op != nullptr ? instruction.op->freedom : Freedom::None;
+    return (freedom == Freedom::Split || freedom == Freedom::Order) &&
+           instruction.kernel.value_or(device.kernels) == KernelFamily::Native;
   }
 
   void begin_event(Event::Kind kind, Phase phase) { event_ = {.kind = kind, .step = step_, .phase = phase}; }
