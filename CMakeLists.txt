@@ -34,6 +34,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 add_subdirectory(core)
+add_subdirectory(probes/trace)
 add_subdirectory(kernels)
 
 if(DETCHECK_TESTS)

@@ -16,3 +16,4 @@ endfunction()
 
 detcheck_test_folder(core/tensor detcheck_core)
 detcheck_test_folder(core/model detcheck_core)
+detcheck_test_folder(probes/trace detcheck_trace)

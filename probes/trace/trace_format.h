@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "core/hash.h"
+
+// A trace is its magic, its version and a list of chunks. A chunk is a header and one zstd frame of
+// records, each of which starts with its tag.
+namespace detcheck::trace_format {
+
+constexpr std::string_view kMagic = "detcheck trace\n";
+constexpr uint32_t kVersion = 1;
+
+enum class Tag : uint8_t { Site, Event, Outcome };
+
+// What the chunks up to and including this one amount to.
+enum class Extent : uint32_t { PartOfStep, WholeSteps, WholeRun };
+
+struct ChunkHeader {
+  uint32_t stored_size = 0;
+  uint32_t size = 0;
+  Extent extent = Extent::PartOfStep;
+  uint32_t check = 0;  // Without it, a damaged size would look like a file that was cut short.
+
+  uint32_t expected_check() const {
+    return hash_combine(hash_combine(stored_size, size), static_cast<uint32_t>(extent));
+  }
+};
+
+}  // namespace detcheck::trace_format
