@@ -62,7 +62,12 @@ DETCHECK_INLINE T erf(T x) {
 template <class T>
 DETCHECK_INLINE T sigmoid(T x) {
   const T decay = exp(-abs(x));
-  return (x < 0 ? decay : T(1)) / (1 + decay);
+  const T numerator = x < 0 ? decay : T(1);
+  const T sum = 1 + decay;
+  const T quotient = numerator / sum;
+  // Undoes the roundings of the sum and the quotient, which with exp's would pass 2 ulp.
+  const T residual = fma(-quotient, decay - (sum - 1), fma(-quotient, sum, numerator));
+  return fma(residual, x < 0 ? 1 - quotient : quotient, quotient);
 }
 
 template <class T>
