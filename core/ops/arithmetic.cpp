@@ -44,6 +44,12 @@ Value divide_gradient(const Backward& b, size_t input) {
   return sum_like(input == 0 ? b.gradient / b[1] : -(b.gradient * (b.result / b[1])), b[input]);
 }
 
+// PyTorch's sign of NaN is 0, where ONNX's is NaN.
+Value abs_gradient(const Backward& b, size_t /*input*/) {
+  const Value is_number = emit("Equal", {b[0], b[0]});
+  return b.gradient * emit("Sign", {only_where(is_number, b[0])});
+}
+
 Value power_gradient(const Backward& b, size_t input) {
   const Value base = b[0];
   const Value exponent = b[1];
@@ -87,8 +93,7 @@ std::vector<OpDef> arithmetic_ops() {
        .widens = true},
       power(),
       unary<Fn::Neg>("Neg", Types::Numbers, [](const Backward& b, size_t) { return -b.gradient; }),
-      unary<Fn::Abs>("Abs", Types::Numbers,
-                     [](const Backward& b, size_t) { return b.gradient * emit("Sign", {b[0]}); }),
+      unary<Fn::Abs>("Abs", Types::Numbers, abs_gradient),
       unary<Fn::Sign>("Sign", Types::Numbers,
                       [](const Backward& b, size_t) { return emit("ZerosLike", {b[0]}); }),
       unary<Fn::Sqrt>("Sqrt", Types::Floats,

@@ -38,11 +38,9 @@ Value transpose_gradient(const Backward& b, size_t /*input*/) {
 }
 
 Tensor expand(const OpCall& call) {
-  const Shape shape = integers_of(call, 1);
-  if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
-    throw InvalidValue(fmt::format("the shape {} has a negative size", to_string(shape)));
-  }
-  return expanded(call.backend, call[0], broadcast_or_throw(call[0].shape(), shape));
+  const Shape shape = broadcast_or_throw(call[0].shape(), integers_of(call, 1));
+  check_possible(shape);
+  return expanded(call.backend, call[0], shape);
 }
 
 Tensor broadcast_like(const OpCall& call) {

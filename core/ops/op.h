@@ -71,7 +71,7 @@ enum class Role : uint8_t {
   Data,    // Has the op's type, like every other Data input.
   Flag,    // bool
   Index,   // int32 or int64
-  Size,    // int32 or int64 that decides the result's shape.
+  Size,    // int32 or int64 that a shape must fit, so that a misfit may be the data's fault.
   Number,  // Has a numeric type of its own.
   Like,    // Only its shape is read, so its storage need not be kept.
 };

@@ -129,23 +129,24 @@ Value linear_gradient(const Backward& b, size_t input) {
   return sum_like(b.gradient, b[2]);
 }
 
-// Integers are scaled in float64, so that a fractional factor is not truncated first.
+// Integers are scaled and summed in float64, so that they are truncated only once.
 Value scaled(Value x, double factor) {
-  if (factor == 1) return x;
-  return cast(cast(x, is_float(x.dtype) ? x.dtype : DType::Float64) * factor, x.dtype);
+  const Value wide = cast(x, is_float(x.dtype) ? x.dtype : DType::Float64);
+  return factor == 1 ? wide : wide * factor;
 }
 
 std::vector<Value> expand_gemm(const OpUse& use) {
   const double alpha = use.number("alpha");
   const double beta = use.number("beta");
   // As in BLAS, a beta of 0 drops C with any NaN in it.
-  const Value bias = use[2] && beta != 0 ? scaled(use[2], beta) : Value{};
+  const Value bias = beta != 0 ? use[2] : Value{};
   const auto product = [&](Value added) {
     return emit_linear(use[0], use.flag("transA"), use[1], use.flag("transB"), added);
   };
-  if (alpha == 1) return {product(bias)};
-  const Value result = scaled(product({}), alpha);
-  return {bias ? result + emit("BroadcastLike", {bias, result}) : result};
+  if (alpha == 1 && (!bias || beta == 1)) return {product(bias)};
+  Value result = scaled(product({}), alpha);
+  if (bias) result = result + emit("FitInside", {scaled(bias, beta), result});
+  return {cast(result, use[0].dtype)};
 }
 
 OpDef matmul_gradient(std::string_view name, std::vector<InputDef> inputs,

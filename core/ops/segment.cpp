@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "core/ops/families.h"
 #include "core/ops/support.h"
@@ -31,6 +32,7 @@ Tensor sum_segments(const OpCall& call, Shape ids, int64_t count) {
   const Tensor& data = call[0];
   Shape shape = {count};
   shape.insert(shape.end(), data.shape().begin() + call[1].rank(), data.shape().end());
+  check_possible(shape);
   const int64_t inner = span_of(shape, 1, std::ssize(shape));
   const bool drops = redirect_dropped(ids, count);
   const Scatter scatter{Tensor(data.dtype(), {1, count + (drops ? 1 : 0), inner}, nullptr),
@@ -39,16 +41,13 @@ Tensor sum_segments(const OpCall& call, Shape ids, int64_t count) {
   return drops ? window(call.backend, sums, {0, strides_of(shape)}, shape) : sums.reshaped(shape);
 }
 
-// Far more segments than any memory holds: the number is garbage, not a large model.
-constexpr int64_t kMostSegments = int64_t{1} << 36;
-
 Tensor segment_sum(const OpCall& call) {
   if (call[1].rank() != 1) {
     throw Misfit(fmt::format("ids must be a vector, but have shape {}", to_string(call[1].shape())));
   }
   check_ids_fit(call);
   Shape ids = integers_of(call, 1);
-  resolve_indices(ids, call[1].shape(), 0, kMostSegments);
+  resolve_indices(ids, call[1].shape(), 0, std::numeric_limits<int64_t>::max());
   if (const auto fall = std::ranges::is_sorted_until(ids); fall != ids.end()) {
     throw InvalidValue(
         fmt::format("the ids are not sorted: {} at [{}] follows {}", *fall, fall - ids.begin(), *(fall - 1)));
@@ -61,8 +60,7 @@ Tensor unsorted_segment_sum(const OpCall& call) {
   check_ids_fit(call);
   only_value_of(call, 2, "count");
   const int64_t count = integers_of(call, 2).front();
-  if (count < 0 || count > kMostSegments)
-    throw InvalidValue(fmt::format("there cannot be {} segments", count));
+  if (count < 0) throw InvalidValue(fmt::format("there cannot be {} segments", count));
   Shape ids = integers_of(call, 1);
   if (const auto past = std::ranges::find_if(ids, [&](int64_t id) { return id >= count; });
       past != ids.end()) {
@@ -103,7 +101,8 @@ OpDef segment_op(std::string_view name, std::vector<InputDef> inputs, Tensor (*e
 std::vector<OpDef> segment_ops() {
   return {
       segment_op("SegmentSum", {{"data"}, {"sorted_ids", Role::Index}}, segment_sum),
-      segment_op("UnsortedSegmentSum", {{"data"}, {"ids", Role::Index}, {"count", Role::Size}},
+      // Not a Size, since no value of `count` explains ids that do not fit the data.
+      segment_op("UnsortedSegmentSum", {{"data"}, {"ids", Role::Index}, {"count", Role::Index}},
                  unsorted_segment_sum),
       {.name = "SegmentSumGrad",
        .inputs = {{"gradient"}, {"ids", Role::Index}, like("data")},

@@ -86,6 +86,18 @@ Tensor summed_to(const OpCall& call, const Tensor& x, const Shape& shape) {
   return reduced_over(call, Combine::Add, x, reduced).reshaped(shape);
 }
 
+void check_possible(const Shape& shape) {
+  // Fixed, so that the verdict does not depend on the machine's memory.
+  constexpr double kMostElements = 0x1p40;
+  double count = 1;
+  for (const int64_t size : shape) {
+    count *= static_cast<double>(std::max<int64_t>(size, 1));
+    if (size < 0 || count > kMostElements) {
+      throw InvalidValue(fmt::format("no tensor can have the shape {}", to_string(shape)));
+    }
+  }
+}
+
 int64_t span_of(const Shape& shape, int64_t first, int64_t last) {
   return element_count(std::span(shape).subspan(first, last - first));
 }

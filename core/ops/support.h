@@ -51,6 +51,8 @@ Tensor reduced_over(const OpCall& call, Combine combine, const Tensor& x, const 
 // Sums `x` down to a shape that broadcasts to its own.
 Tensor summed_to(const OpCall& call, const Tensor& x, const Shape& shape);
 
+// Throws InvalidValue for a negative size, or for so many elements that a size must be garbage.
+void check_possible(const Shape& shape);
 // The product of the sizes of axes [first, last).
 int64_t span_of(const Shape& shape, int64_t first, int64_t last);
 // Counts a negative axis from the end. Throws Misfit if it is out of range.

@@ -87,7 +87,7 @@ class Lowering {
                     .op = std::string(op),
                     .phase = phase,
                     .source = location(model_.path.filename(), line),
-.unit = phase == Phase::Update ? std::string(op) : name,
+                    .unit = phase == Phase::Update ? std::string(op) : name,
                     .pin = kernel_pin(name)};
     builder_.enter({site, line});
   }
@@ -98,7 +98,7 @@ class Lowering {
                     .op = node.op,
                     .phase = phase,
                     .source = node.source,
-.unit = node.name,
+                    .unit = node.name,
                     .pin = kernel_pin(node.name),
                     .note = std::string(op != nullptr ? op->framework_note : ""),
                     .allow_nonfinite = node.allow_nonfinite};

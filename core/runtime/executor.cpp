@@ -121,13 +121,18 @@ class Executor : public Run, public Inspector {
     } catch (const InvalidValue& invalid) {
       report_invalid(instruction, invalid);
     } catch (const Misfit& misfit) {
-      if (!has_computed_size(instruction)) {
-        throw Error(fmt::format("{}: {}{}", place_of(lowered_->model, *instruction.site, instruction.line),
-                                misfit.what(), step_ > 0 ? fmt::format(", in step {}", step_) : ""));
-      }
+      if (!has_computed_size(instruction)) fail(instruction, misfit);
       report_invalid(instruction, misfit);
+    } catch (const Error& error) {
+      if (instruction.kind == Kind::Load) throw;  // It names its own place.
+      fail(instruction, error);
     }
     return true;
+  }
+
+  [[noreturn]] void fail(const Instruction& instruction, const Error& cause) const {
+    throw Error(fmt::format("{}: {}{}", place_of(lowered_->model, *instruction.site, instruction.line),
+                            cause.what(), step_ > 0 ? fmt::format(", in step {}", step_) : ""));
   }
 
   // A size that comes from the data is a finding about the data, and not a mistake in the file.
@@ -212,7 +217,8 @@ class Executor : public Run, public Inspector {
     if (other_side_) {
       event_.other_side_differs =
           other_side_->backend->digest(machine_.compute(instruction, {.device = &*other_side_})) != digest;
-      event_.same_bits_promised = !is_native(instruction, machine_.device()) && !is_native(instruction, *other_side_);
+      event_.same_bits_promised =
+          !is_native(instruction, machine_.device()) && !is_native(instruction, *other_side_);
     }
   }
 

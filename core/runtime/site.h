@@ -35,8 +35,8 @@ struct Site {
   Phase phase = Phase::Forward;
   Origin origin = Origin::Computed;
   std::string source;              // "file:line"
-  std::string unit;  // What the user would mend. NaNs that are born in one unit have one cause.
-  std::string identity;  // Names it without a line number, where `node` alone does not.
+  std::string unit;                // What the user would mend. NaNs that are born in one unit have one cause.
+  std::string identity;            // Names it without a line number, where `node` alone does not.
   std::string module;              // The path of the enclosing module in a live program.
   std::vector<std::string> stack;  // The user's frames, innermost first.
   std::string pin;                 // What RunSettings::pins must hold to make it repeat; "" if nothing can.
