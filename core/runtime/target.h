@@ -104,6 +104,8 @@ class Target {
   virtual std::string advice(const std::string& pin) const = 0;
   // Pins that may remove a difference which enters from outside any op, beyond Outcome::unseeded.
   virtual Pins outside_pins() const { return {}; }
+  // The dropouts that will do nothing, as far as that is known without a run.
+  virtual std::vector<const Site*> idle_ops() const { return {}; }
   // Saves the target with these pins in `folder`, if it is a file that can be rewritten.
   virtual std::optional<std::filesystem::path> save_fixed(const Pins& /*pins*/,
                                                           const std::filesystem::path& /*folder*/) const {

@@ -3,11 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "core/error.h"
 #include "core/json_tree.h"
 #include "core/tensor/file_readers.h"
 #include "core/tensor/stored_type.h"
+#include "core/tensor/tensor_file.h"
+#include "core/write_file.h"
 
 namespace detcheck {
 namespace {
@@ -104,6 +107,26 @@ Tensor read_safetensors(const std::filesystem::path& path, const std::string& ke
   }
   file.skip(entry.begin);
   return read_elements(file, *type, entry.shape, /*big_endian=*/false);
+}
+
+void write_safetensors(const std::filesystem::path& path, const std::map<std::string, Tensor>& tensors) {
+  constexpr std::array<std::string_view, 7> kTypeNames = {"F32", "F64", "F16", "BF16", "I32", "I64", "BOOL"};
+  std::vector<std::string> entries;
+  std::vector<std::string_view> parts(2);
+  size_t offset = 0;
+  for (const auto& [name, tensor] : tensors) {
+    entries.push_back(fmt::format(R"({}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", to_json({name}),
+                                  kTypeNames[static_cast<size_t>(tensor.dtype())], to_string(tensor.shape()),
+                                  offset, offset + tensor.byte_size()));
+    parts.emplace_back(tensor.data<char>(), tensor.byte_size());
+    offset += tensor.byte_size();
+  }
+  std::string header = fmt::format("{{{}}}", fmt::join(entries, ","));
+  header.resize((header.size() + 7) / 8 * 8, ' ');
+  const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{header.size()});
+  parts[0] = {length.data(), length.size()};
+  parts[1] = header;
+  write_file(path, parts);
 }
 
 }  // namespace detcheck

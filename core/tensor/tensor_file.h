@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,5 +31,8 @@ struct TensorRequest {
 
 // Reads into host memory. Throws Error as "path: the cause".
 Tensor read_tensor_file(const TensorRequest& request);
+
+// Of tensors in host memory. Throws Error as "path: the cause".
+void write_safetensors(const std::filesystem::path& path, const std::map<std::string, Tensor>& tensors);
 
 }  // namespace detcheck

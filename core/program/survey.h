@@ -1,0 +1,18 @@
+#pragma once
+
+#include <set>
+
+#include "core/ops/op.h"
+
+namespace detcheck {
+
+// What can change the bits of an op and of its gradient, found by lowering it with every input given.
+struct OpSurvey {
+  std::set<Freedom> forward;
+  std::set<Freedom> backward;
+  bool has_gradient = false;
+};
+
+OpSurvey survey(const OpDef& op);
+
+}  // namespace detcheck

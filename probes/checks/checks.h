@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+
+#include "probes/checks/runner.h"
+
+// The checks that the commands offer. Each throws Error if it cannot run.
+namespace detcheck {
+
+// What `run` compares with besides a second run.
+struct Comparison {
+  std::optional<Side> side;
+  Target* variant = nullptr;  // The model with other values for some keys.
+  std::filesystem::path baseline;
+};
+
+// Does the target repeat, does it stay finite, and does it match what it is compared with?
+Report check_run(Target& target, const CheckOptions& options, const Comparison& comparison);
+
+// One run, for NaN and Inf alone.
+Report check_nonfinite(Target& target, const CheckOptions& options);
+
+struct Recording {
+  ProbeLevel probes = ProbeLevel::Gradients;
+  std::filesystem::path trace;
+  std::filesystem::path save;  // For the final parameters, state and results.
+};
+
+Report record_run(Target& target, const CheckOptions& options, const Recording& recording);
+
+Report diff_traces(const std::filesystem::path& first, const std::filesystem::path& second);
+
+}  // namespace detcheck

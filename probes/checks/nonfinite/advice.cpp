@@ -1,0 +1,87 @@
+#include "probes/checks/nonfinite/advice.h"
+
+#include <algorithm>
+#include <cctype>
+
+namespace detcheck {
+namespace {
+
+using Kind = Link::Kind;
+
+struct Remedy {
+  std::string_view op;  // Without case or underscores.
+  std::string_view advice;
+};
+
+constexpr std::string_view kAllMasked = "leave at least one position unmasked in each row, or zero such rows";
+constexpr std::string_view kRoot =
+    "add a small number under the root, which is infinitely steep at 0 and has no value below";
+constexpr std::string_view kLogarithm = "clamp its argument above 0, or use a fused form such as log-softmax";
+constexpr std::string_view kDivisor = "keep the divisor away from 0";
+
+constexpr auto kForInfToNan = std::to_array<Remedy>({
+    {"softmax", kAllMasked},
+    {"logsoftmax", kAllMasked},
+    {"softmaxcrossentropyloss", kAllMasked},
+    {"mul", "select with `where` instead of multiplying, because 0 times Inf is NaN"},
+    {"add", "overwrite the value instead of cancelling it, because Inf minus Inf is NaN"},
+    {"sub", "overwrite the value instead of cancelling it, because Inf minus Inf is NaN"},
+});
+
+constexpr auto kForBirth = std::to_array<Remedy>({
+    {"sqrt", kRoot},
+    {"rsqrt", kRoot},
+    {"log", kLogarithm},
+    {"log2", kLogarithm},
+    {"log10", kLogarithm},
+    {"div", kDivisor},
+    {"reciprocal", kDivisor},
+    {"exp", "clamp its argument first; a branch that `where` does not select still has a gradient"},
+    {"pow", "keep the base above 0, and the result within the type's range"},
+    {"cast", "scale the value down first, or keep a wider type"},
+    {"ctcloss", "drop samples with fewer frames than their labels need, or pass zero_infinity=True"},
+});
+
+std::string plain_name(std::string_view op) {
+  std::string name;
+  for (const unsigned char letter : op) {
+    if (letter != '_') name += static_cast<char>(std::tolower(letter));
+  }
+  return name;
+}
+
+template <size_t Size>
+std::string look_up(const std::array<Remedy, Size>& remedies, const Link& link, std::string_view otherwise) {
+  const auto found = std::ranges::find(remedies, plain_name(link.site->op), &Remedy::op);
+  return std::string(found != remedies.end() ? found->advice : otherwise);
+}
+
+}  // namespace
+
+std::string advice_for(const Link& link) {
+  switch (link.kind) {
+    case Kind::Constant:
+      return "use a finite constant, or select it away before anything computes with it";
+    case Kind::Data:
+      return "drop or fill the missing values where the data is read";
+    case Kind::Allocation:
+      return "initialise the tensor before it is read";
+    case Kind::Received:
+      return "check the process that sends it";
+    case Kind::Unknown:
+      return "look at what wrote this op's operands outside the probes";
+    case Kind::InfToNan:
+      return look_up(kForInfToNan, link, "remove the Inf before this op, or mask with a large finite number");
+    case Kind::Born:
+      if (link.site->phase == Phase::Update) {
+        return "check that the optimizer's eps and learning rate fit the parameter's type";
+      }
+      return look_up(kForBirth, link,
+                     "keep its operands within its domain and its result within the type's range");
+    case Kind::Carry:
+      break;
+  }
+  return "replace or discard the value here, before it is used or kept";
+}
+
+}  // namespace detcheck

@@ -1,0 +1,233 @@
+#include "probes/checks/nonfinite/attribution.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <optional>
+
+namespace detcheck {
+namespace {
+
+using Kind = Link::Kind;
+
+enum class Sort : uint8_t { Finite, Inf, Nan };
+using Sorts = std::vector<Sort>;
+
+Sorts sorts_of(const Tensor& tensor) {
+  Sorts sorts(tensor.has_storage() && is_float(tensor.dtype()) ? tensor.size() : 0);
+  for (size_t i = 0; i < sorts.size(); ++i) {
+    const double value = tensor.at(static_cast<int64_t>(i));
+    if (!std::isfinite(value)) sorts[i] = std::isnan(value) ? Sort::Nan : Sort::Inf;
+  }
+  return sorts;
+}
+
+Kind kind_of_birth(const Event& event, bool nan) {
+  switch (event.site->origin) {
+    case Origin::Constant:
+      return Kind::Constant;
+    case Origin::Data:
+      return Kind::Data;
+    case Origin::Allocation:
+      return Kind::Allocation;
+    case Origin::Received:
+      return Kind::Received;
+    case Origin::Computed:
+    case Origin::Draw:
+      break;
+  }
+  return event.nonfinite_argument && !nan ? Kind::Constant : Kind::Born;
+}
+
+std::shared_ptr<Link> make_link(Link link, Kind kind, bool nan, int64_t count, LinkPtr previous = nullptr) {
+  link.kind = kind;
+  link.nan = nan;
+  link.count = count;
+  link.previous = std::move(previous);
+  return std::make_shared<Link>(std::move(link));
+}
+
+LinkPtr untested(const LinkPtr& link) {
+  if (!link->tested) return link;
+  Link copy = *link;
+  copy.tested = false;
+  return std::make_shared<Link>(std::move(copy));
+}
+
+Marks by_counts(const Event& event, const std::vector<LinkPtr>& incoming, const Digest& written, Link here) {
+  Marks marks;
+  if (incoming.empty()) {
+    here.tested = written.nans == 0 || written.infs == 0;
+    if (written.nans > 0)
+      marks.add_everywhere(make_link(here, kind_of_birth(event, true), true, written.nans));
+    if (written.infs > 0)
+      marks.add_everywhere(make_link(here, kind_of_birth(event, false), false, written.infs));
+    return marks;
+  }
+  here.tested = false;
+  const bool read_nan =
+      std::ranges::any_of(event.reads, [](const auto& read) { return read.digest.nans > 0; });
+  for (const LinkPtr& link : incoming) {
+    if (link->nan ? read_nan : written.infs > 0) marks.add_everywhere(untested(link));
+    if (!link->nan && !read_nan && written.nans > 0) {
+      marks.add_everywhere(make_link(here, Kind::InfToNan, true, written.nans, link));
+    }
+  }
+  return marks;
+}
+
+class Experiment {
+ public:
+  Experiment(const Event& event, const std::vector<Marks>& reads, Inspector& inspector)
+      : event_(event), reads_(reads), inspector_(inspector) {
+    for (size_t i = 0; i < reads.size(); ++i) {
+      operands_.push_back(event.reads[i].digest.finite() ? Tensor() : inspector.operand(i));
+      operand_sorts_.push_back(sorts_of(operands_.back()));
+      Marks::Set used = 0;
+      for (int64_t element = 0; element < std::ssize(operand_sorts_[i]); ++element) {
+        used |= links_at(i, element);
+      }
+      for (size_t bit = 0; bit < reads[i].links().size(); ++bit) {
+        const LinkPtr& link = reads[i].links()[bit];
+        if ((used >> bit & 1U) != 0 && std::ranges::count(incoming_, link) == 0) incoming_.push_back(link);
+      }
+      possible_ = possible_ && (event.reads[i].digest.finite() || used != 0);
+    }
+    for (size_t i = 0; i < event.writes.size(); ++i) {
+      results_.push_back(event.writes[i].digest.finite() ? Sorts() : sorts_of(inspector.result(i)));
+      possible_ = possible_ && (event.writes[i].digest.finite() || !results_.back().empty());
+    }
+  }
+
+  std::optional<std::vector<Marks>> run(const Link& here) {
+    std::vector<Sorts> born = results_;
+    // Two stand-ins, since an op may have a pole at either: log(1 - x).
+    for (const double stand_in : {1.0, 0.5}) {
+      if (!possible_ || incoming_.empty() || !any_bad(born)) break;
+      const std::vector<Sorts> repaired = replay(nullptr, stand_in);
+      for (size_t i = 0; i < born.size() && possible_; ++i) {
+        for (size_t at = 0; at < born[i].size(); ++at) {
+          if (born[i][at] != Sort::Finite) born[i][at] = repaired[i][at];
+        }
+      }
+    }
+    std::vector<std::vector<Sorts>> alone;
+    const bool is_plain = incoming_.size() == 1 && !any_bad(born);
+    for (const LinkPtr& link : incoming_) {
+      if (possible_) alone.push_back(is_plain ? results_ : replay(link.get(), 0.75));
+    }
+    if (!possible_) return std::nullopt;
+    std::vector<Marks> marks;
+    for (size_t i = 0; i < results_.size(); ++i) marks.push_back(mark(i, born[i], alone, here));
+    return marks;
+  }
+
+ private:
+  static bool any_bad(const std::vector<Sorts>& tensors) {
+    return std::ranges::any_of(tensors, [](const Sorts& sorts) {
+      return std::ranges::any_of(sorts, [](Sort sort) { return sort != Sort::Finite; });
+    });
+  }
+
+  // A NaN belongs to the chains that ended in one, and an Inf to the others.
+  Marks::Set links_at(size_t read, int64_t element) const {
+    const Sort sort = operand_sorts_[read][element];
+    if (sort == Sort::Finite) return 0;
+    const Marks::Set marked = reads_[read].at(element);
+    Marks::Set fitting = 0;
+    for (size_t bit = 0; bit < reads_[read].links().size(); ++bit) {
+      if (reads_[read].links()[bit]->nan == (sort == Sort::Nan)) fitting |= 1U << bit;
+    }
+    if ((marked & fitting) != 0) return marked & fitting;
+    return fitting != 0 ? fitting : marked;
+  }
+
+  // With every bad operand made finite, but for those of one chain.
+  std::vector<Sorts> replay(const Link* kept, double stand_in) {
+    std::vector<Tensor> substitutes(operands_.size());
+    for (size_t i = 0; i < operands_.size(); ++i) {
+      if (operand_sorts_[i].empty()) continue;
+      Marks::Set keep = 0;
+      for (size_t bit = 0; bit < reads_[i].links().size(); ++bit) {
+        if (reads_[i].links()[bit].get() == kept) keep |= 1U << bit;
+      }
+      const Tensor filler = Tensor::from_doubles(operands_[i].dtype(), {}, std::array{stand_in});
+      substitutes[i] = Tensor::uninitialized(operands_[i].dtype(), operands_[i].shape());
+      std::memcpy(substitutes[i].bytes(), operands_[i].bytes(), operands_[i].byte_size());
+      for (int64_t element = 0; element < operands_[i].size(); ++element) {
+        if (operand_sorts_[i][element] == Sort::Finite || (links_at(i, element) & keep) != 0) continue;
+        std::memcpy(substitutes[i].bytes() + element * filler.byte_size(), filler.bytes(),
+                    filler.byte_size());
+      }
+    }
+    const std::vector<Tensor> results = inspector_.replay(substitutes, Inspector::Mode::Same);
+    std::vector<Sorts> sorts(results_.size());
+    for (size_t i = 0; i < sorts.size(); ++i) {
+      if (i < results.size() && !results_[i].empty()) sorts[i] = sorts_of(results[i]);
+      possible_ = possible_ && sorts[i].size() == results_[i].size();
+    }
+    return sorts;
+  }
+
+  Marks mark(size_t write, const Sorts& born, const std::vector<std::vector<Sorts>>& alone,
+             const Link& here) {
+    Marks marks;
+    // The links that this op adds: a birth of Inf, a birth of NaN, then each chain's Inf turned to NaN.
+    std::vector<std::shared_ptr<Link>> made(2 + incoming_.size());
+    const auto add_made = [&](size_t which) {
+      if (!made[which]) {
+        made[which] = which < 2 ? make_link(here, kind_of_birth(event_, which == 1), which == 1, 0)
+                                : make_link(here, Kind::InfToNan, true, 0, incoming_[which - 2]);
+      }
+      ++made[which]->count;
+      return marks.add(made[which]);
+    };
+    for (size_t at = 0; at < born.size(); ++at) {
+      const Sort result = results_[write][at];
+      if (result == Sort::Finite) continue;
+      Marks::Set links = 0;
+      const auto add_chain = [&](size_t i) {
+        links |= result == Sort::Nan && !incoming_[i]->nan ? add_made(2 + i) : marks.add(incoming_[i]);
+      };
+      // Where the op makes it bad anyway, leaving a chain in proves nothing.
+      if (born[at] != Sort::Finite) links = add_made(result == Sort::Nan ? 1 : 0);
+      // First the chains that alone give this very result; else it takes several, as Inf - Inf does.
+      for (const int pass : {0, 1, 2}) {
+        if (links != 0) break;
+        for (size_t i = 0; i < incoming_.size(); ++i) {
+          const Sort by_itself = alone[i][write][at];
+          if (pass == 2 || by_itself == result || (pass == 1 && by_itself != Sort::Finite)) add_chain(i);
+        }
+      }
+      marks.set(static_cast<int64_t>(at), links);
+    }
+    return marks;
+  }
+
+  const Event& event_;
+  const std::vector<Marks>& reads_;
+  Inspector& inspector_;
+  std::vector<Tensor> operands_;  // Only those with bad elements.
+  std::vector<Sorts> operand_sorts_;
+  std::vector<Sorts> results_;
+  std::vector<LinkPtr> incoming_;
+  bool possible_ = true;
+};
+
+}  // namespace
+
+std::vector<Marks> attribute(const Event& event, const std::vector<Marks>& reads, const Link& here,
+                             Inspector* inspector) {
+  if (inspector != nullptr) {
+    if (auto marks = Experiment(event, reads, *inspector).run(here)) return std::move(*marks);
+  }
+  std::vector<LinkPtr> incoming;
+  for (const Marks& read : reads) incoming.insert(incoming.end(), read.links().begin(), read.links().end());
+  std::vector<Marks> marks;
+  for (const TensorUse& write : event.writes) {
+    marks.push_back(write.digest.finite() ? Marks() : by_counts(event, incoming, write.digest, here));
+  }
+  return marks;
+}
+
+}  // namespace detcheck

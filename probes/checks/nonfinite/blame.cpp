@@ -1,0 +1,119 @@
+#include "probes/checks/nonfinite/blame.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <span>
+
+#include "core/text.h"
+#include "probes/checks/nonfinite/advice.h"
+
+namespace detcheck {
+namespace {
+
+using Kind = Link::Kind;
+using Chain = std::span<const Link* const>;
+
+bool was_skipped(const Link& link) { return link.step_skipped && *link.step_skipped; }
+
+bool is_excused(const Link& link, Chain later, Part part) {
+  if (link.is_mask() || link.kind == Kind::Carry) return true;
+  if (link.site == nullptr) return false;
+  if (link.site->allow_nonfinite) return true;
+  // An Inf that was there before the probes may well be a mask.
+  if (link.kind == Kind::Unknown && !link.nan) {
+    return std::ranges::any_of(later, [](const Link* next) { return next->kind != Kind::Carry; });
+  }
+  if (link.site->phase != Phase::Backward || !was_skipped(link)) return false;
+  // A step that only accumulates is skipped too, and excuses nothing that then simply reaches a parameter.
+  return part != Part::Parameter || std::ranges::any_of(later, [](const Link* next) {
+           return next->kind != Kind::Carry && next->site->phase != Phase::Backward && was_skipped(*next);
+         });
+}
+
+std::string_view name_of_value(const Link& link) { return link.nan ? "NaN" : "Inf"; }
+
+std::string what_happened(const Link& link) {
+  const std::string_view value = name_of_value(link);
+  const std::string elements = counted(link.count, "element");
+  switch (link.kind) {
+    case Kind::Constant:
+      return fmt::format("{} is written as a constant", value);
+    case Kind::Data:
+      return fmt::format("the data holds {} in {}", value, elements);
+    case Kind::Allocation:
+      return fmt::format("uninitialised memory holds {} in {}", value, elements);
+    case Kind::Received:
+      return fmt::format("another process sends {} in {}", value, elements);
+    case Kind::Unknown:
+      return fmt::format("{} is here already; no probed op made it", value);
+    case Kind::Born:
+      return fmt::format("finite values become {} in {}", value, elements);
+    case Kind::InfToNan:
+      return fmt::format("Inf becomes NaN in {}", elements);
+    case Kind::Carry:
+      break;
+  }
+  return fmt::format("the {} is kept for a later step", value);
+}
+
+std::string_view name_of_sink(Part part) {
+  constexpr std::array<std::string_view, 5> kNames = {"the loss", "the result", "the gradient",
+                                                      "the parameter", "the state"};
+  return kNames[static_cast<size_t>(part)];
+}
+
+}  // namespace
+
+const Link& blamed_link(const Arrival& arrival) {
+  const std::vector<const Link*> chain = chain_of(*arrival.link);
+  for (size_t i = 0; i < chain.size(); ++i) {
+    if (!is_excused(*chain[i], Chain(chain).subspan(i + 1), arrival.part)) return *chain[i];
+  }
+  // Nothing is wrong with how it was made, so the fault is that it was kept, or let through.
+  const auto carry = std::ranges::find(chain, Kind::Carry, &Link::kind);
+  if (carry != chain.end() && (*carry)->site->phase != Phase::Init) return **carry;
+  return arrival.writer.site != nullptr ? arrival.writer : *chain.back();
+}
+
+bool is_allowed(const Arrival& arrival) {
+  if (arrival.part != Part::Result && arrival.part != Part::State) return false;
+  const Link& blamed = blamed_link(arrival);
+  const auto allows = [](const Link* link) { return link->site != nullptr && link->site->allow_nonfinite; };
+  return blamed.kind == Kind::Carry &&
+         (allows(&blamed) || std::ranges::any_of(chain_of(*arrival.link), allows));
+}
+
+Finding finding_of(const Arrival& arrival) {
+  const Link& blamed = blamed_link(arrival);
+  const bool by_writer = &blamed == &arrival.writer;
+  Finding finding{.kind = FindingKind::Nonfinite,
+                  .severity = arrival.severity,
+                  .step = blamed.step,
+                  .stream = blamed.stream,
+                  .tensors = {arrival.tensor}};
+  finding.seen = fmt::format("{} in {} `{}` at step {}", name_of_value(*arrival.link),
+                             name_of_sink(arrival.part), arrival.tensor, arrival.step);
+  if (arrival.severity != Severity::Error) finding.seen += ", which did not reach a parameter";
+  if (blamed.site == nullptr) {
+    finding.site = {.node = arrival.tensor,
+                    .phase = arrival.part == Part::Loss ? Phase::Forward : Phase::Update};
+    finding.approximate = true;
+    finding.cause = "no probed op made it";
+    finding.fix.advice = "probe every op from step 0, as `detcheck run --only nonfinite` does";
+    return finding;
+  }
+  finding.site = *blamed.site;
+  finding.site.note.clear();
+  finding.cause = by_writer ? fmt::format("it lets through {} that was meant to be masked or dropped",
+                                          arrival.link->nan ? "a NaN" : "an Inf")
+                            : what_happened(blamed);
+  finding.fix.advice = advice_for(blamed);
+  for (const Link* link : chain_of(*arrival.link)) {
+    if (link->site != nullptr) finding.chain.push_back({*link->site, link->step, what_happened(*link)});
+    finding.approximate = finding.approximate || !link->tested || link->kind == Kind::Unknown;
+  }
+  return finding;
+}
+
+}  // namespace detcheck

@@ -1,0 +1,49 @@
+#include "probes/checks/nonfinite/origins.h"
+
+#include <algorithm>
+
+#include "probes/checks/reproducers.h"
+
+namespace detcheck {
+namespace {
+
+bool is_error(const Finding& finding) { return finding.severity == Severity::Error; }
+
+}  // namespace
+
+void read_until_settled(WatchedRun& run, const NonfiniteWatcher& watcher) {
+  while (!watcher.is_settled() && run.next() != nullptr) {
+  }
+}
+
+std::vector<Finding> find_origins(Runner& runner, NonfiniteWatcher& watcher, const WatchedRun& watched) {
+  std::vector<Finding> first = watcher.finish();
+  const bool wants_reproducer = runner.target().is_live() && std::ranges::any_of(first, is_error);
+  if (!wants_reproducer && std::ranges::none_of(first, &Finding::approximate)) return first;
+
+  RunSettings settings = runner.settings(ProbeLevel::Ops);
+  settings.inspect = true;
+  settings.ops_from_step = 0;
+  settings.entropy = watched.outcome().entropy;
+  if (watcher.steps_needed()) settings.steps = watcher.steps_needed();
+  try {
+    NonfiniteWatcher again;
+    ReproducerWatcher reproducers(runner.options().out, first);
+    WatchedRun run = runner.start(settings, "tracing NaN and Inf");
+    run.add(again);
+    run.add(reproducers);
+    read_until_settled(run, again);
+    runner.count(run);
+    std::vector<Finding> tested = again.finish();
+    reproducers.attach(tested);
+    // A run that does not repeat may not show it again, and that does not clear the first.
+    const bool lost = std::ranges::any_of(first, is_error) && std::ranges::none_of(tested, is_error);
+    const size_t steps = std::min<size_t>(settings.steps.value_or(INT64_MAX), watched.history().size());
+    const bool repeated = std::ranges::equal(std::span(watched.history()).first(steps), run.history());
+    return lost && !repeated ? first : tested;
+  } catch (const OutOfRuns&) {
+    return first;
+  }
+}
+
+}  // namespace detcheck

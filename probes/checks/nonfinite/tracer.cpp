@@ -1,0 +1,115 @@
+#include "probes/checks/nonfinite/tracer.h"
+
+#include <algorithm>
+
+#include "probes/checks/nonfinite/attribution.h"
+
+namespace detcheck {
+
+using Kind = Link::Kind;
+
+void Tracer::on_op(const Event& event, Inspector* inspector) {
+  const auto is_bad = [](const TensorUse& use) { return !use.digest.finite(); };
+  const bool wrote_bad = std::ranges::any_of(event.writes, is_bad);
+  if (!wrote_bad && held_.empty() && touched_.empty()) return;
+
+  Taint::Causes touched;
+  for (const TensorUse& read : event.reads) touched = Taint::joined(touched, touched_.of(read.storage));
+  std::vector<Marks> written(event.writes.size());
+  Link here;
+  if (wrote_bad) {
+    here = link_at(event);
+    here.upstream = touched;
+    std::vector<Marks> reads;
+    reads.reserve(event.reads.size());
+    for (const TensorUse& read : event.reads) reads.push_back(is_bad(read) ? marks_of(read, here) : Marks());
+    written = attribute(event, reads, here, inspector);
+  }
+
+  for (size_t i = 0; i < written.size(); ++i) {
+    const TensorUse& write = event.writes[i];
+    Taint::Causes causes = touched;
+    if (std::ranges::any_of(written[i].links(), [&](const LinkPtr& link) {
+          return link->order == here.order && !link->is_mask();
+        })) {
+      causes = Taint::joined(causes, Taint::only(unit_of(*event.site)));
+    }
+    touched_.write(write.storage, write.whole, causes);
+    if (is_bad(write)) {
+      Held& held = held_[write.storage];
+      held.marks.write_view(write, written[i]);
+      held.writer = here;
+    } else if (write.whole) {
+      held_.erase(write.storage);
+    }
+  }
+}
+
+void Tracer::release(uint64_t storage) {
+  held_.erase(storage);
+  touched_.release(storage);
+}
+
+void Tracer::end_step(const Event& event) {
+  if (const auto flag = step_skipped_.extract(event.stream)) *flag.mapped() = event.skipped;
+}
+
+std::vector<Arrival> Tracer::arrivals(const Event& probe) {
+  const TensorUse& tensor = probe.reads[0];
+  const Marks marks = marks_of(tensor, link_at(probe));
+  const auto held = held_.find(tensor.storage);
+  std::vector<Arrival> arrivals;
+  for (const LinkPtr& link : marks.links()) {
+    if (link->nan && tensor.digest.nans == 0 && marks.links().size() > 1) continue;
+    arrivals.push_back(
+        {link, held != held_.end() ? held->second.writer : Link(), probe.part, probe.text, probe.step});
+  }
+  return arrivals;
+}
+
+int Tracer::unit_of(const Site& site) { return units_.emplace(site.unit, units_.size()).first->second; }
+
+Link Tracer::link_at(const Event& event) {
+  std::shared_ptr<bool>& skipped = step_skipped_[event.stream];
+  if (!skipped) skipped = std::make_shared<bool>(false);
+  return {.kind = Kind::Carry,
+          .site = event.site,
+          .step = event.step,
+          .stream = event.stream,
+          .order = ++events_,
+          .step_skipped = skipped};
+}
+
+Marks Tracer::marks_of(const TensorUse& read, const Link& here) {
+  Marks marks;
+  if (const auto held = held_.find(read.storage); held != held_.end()) {
+    if (held->second.writer.step < here.step) carry(held->second);
+    marks = held->second.marks.of_view(read);
+  }
+  const bool unmarked = marks.links().empty();
+  for (const bool nan : {false, true}) {
+    const int64_t count = nan ? read.digest.nans : read.digest.infs;
+    const bool explained = nan ? std::ranges::any_of(marks.links(), &Link::nan) : !unmarked;
+    if (count == 0 || explained) continue;
+    Link source = here;
+    source.kind = read.literal ? Kind::Constant : Kind::Unknown;
+    source.nan = nan;
+    source.count = count;
+    marks.add_everywhere(std::make_shared<const Link>(std::move(source)));
+  }
+  return marks;
+}
+
+// A value that goes round a loop of steps passes each write once, so chains stay short.
+void Tracer::carry(Held& held) {
+  for (size_t i = 0; i < held.marks.links().size(); ++i) {
+    const LinkPtr last = held.marks.links()[i];
+    if (std::ranges::count(chain_of(*last), held.writer.site, &Link::site) > 0) continue;
+    Link carried = held.writer;
+    carried.nan = last->nan;
+    carried.previous = last;
+    held.marks.replace(i, std::make_shared<const Link>(std::move(carried)));
+  }
+}
+
+}  // namespace detcheck

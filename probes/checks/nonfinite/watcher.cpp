@@ -1,0 +1,127 @@
+#include "probes/checks/nonfinite/watcher.h"
+
+#include <algorithm>
+
+namespace detcheck {
+namespace {
+
+using Kind = Link::Kind;
+
+// Whether a parameter or state merely still holds what it was given.
+bool is_as_given(const Arrival& arrival, bool given_initially) {
+  if (arrival.part == Part::Parameter) return is_only_mask(*arrival.link);
+  return std::ranges::all_of(chain_of(*arrival.link), [&](const Link* link) {
+    return link->kind == Kind::Carry || link->kind == Kind::Constant || link->kind == Kind::Allocation ||
+           (given_initially && (link->kind == Kind::Data || link->kind == Kind::Unknown));
+  });
+}
+
+// Causes that were seen come before those that were only received or met, and then the earliest.
+auto rank_of(const Arrival& arrival) {
+  const Link& link = blamed_link(arrival);
+  const bool hearsay = link.kind == Kind::Received || link.site == nullptr;
+  return std::tuple(arrival.severity, hearsay, link.step, link.kind == Kind::Carry, link.order);
+}
+
+}  // namespace
+
+void NonfiniteWatcher::on(const Event& event, Inspector* inspector) {
+  Stream& stream = streams_[event.stream];
+  if (stream.settled) return;
+  if (event.kind == Event::Kind::Op) {
+    tracer_.on_op(event, inspector);
+  } else if (event.kind == Event::Kind::Release) {
+    tracer_.release(event.reads[0].storage);
+  } else if (event.kind == Event::Kind::Probe) {
+    on_probe(event, stream);
+  } else if (event.kind == Event::Kind::StepEnd) {
+    tracer_.end_step(event);
+    stream.state.clear();
+    judge_step(stream, event.skipped);
+  }
+}
+
+void NonfiniteWatcher::on_probe(const Event& probe, Stream& stream) {
+  const Digest& digest = probe.reads[0].digest;
+  const int64_t bad = digest.nans + digest.infs;
+  const bool lasts = probe.part == Part::Parameter || probe.part == Part::State;
+  const bool initial = probe.phase == Phase::Init;
+  const FirstSight first =
+      lasts ? stream.first_sight.try_emplace(probe.text, FirstSight{bad, initial}).first->second
+            : FirstSight{};
+  if (bad == 0 || initial) return;
+
+  for (Arrival& arrival : tracer_.arrivals(probe)) {
+    if ((lasts && bad <= first.bad && is_as_given(arrival, first.initial)) || is_allowed(arrival)) continue;
+    if (probe.part == Part::Result) {
+      keep(arrival);
+    } else {
+      stream.step.push_back(std::move(arrival));
+    }
+  }
+}
+
+void NonfiniteWatcher::judge_step(Stream& stream, bool skipped) {
+  const bool began_bad = stream.has_bad_parameter;
+  for (Arrival& arrival : stream.step) {
+    if (arrival.part == Part::State) {
+      stream.state.push_back(arrival);
+      continue;
+    }
+    // A skipped overflow is a loss scaler at work.
+    if (arrival.part == Part::Gradient && skipped) continue;
+    if (arrival.part == Part::Gradient || (arrival.part == Part::Loss && skipped)) {
+      arrival.severity = Severity::Warning;
+    }
+    keep(arrival);
+    const Link& origin = *chain_of(*arrival.link).front();
+    const bool is_real = origin.site != nullptr || arrival.link->nan;
+    stream.has_bad_parameter = stream.has_bad_parameter || (arrival.part == Part::Parameter && is_real);
+    stream.settled =
+        stream.settled || (began_bad && arrival.part != Part::Parameter && origin.step < arrival.step);
+  }
+  stream.step.clear();
+  settled_ += stream.settled ? 1 : 0;
+}
+
+void NonfiniteWatcher::keep(const Arrival& arrival) {
+  const Link& blamed = blamed_link(arrival);
+  const auto [entry, is_new] = causes_.try_emplace(
+      {arrival.severity, blamed.site != nullptr ? blamed.site->unit : ""}, Cause{arrival});
+  Cause& cause = entry->second;
+  if (rank_of(arrival) < rank_of(cause.arrival)) cause.arrival = arrival;
+  if (is_new && steps_needed_) steps_needed_ = std::max(*steps_needed_, arrival.step + 1);
+  constexpr size_t kMostNamed = 32;
+  if (cause.tensors.size() < kMostNamed && std::ranges::count(cause.tensors, arrival.tensor) == 0) {
+    cause.tensors.push_back(arrival.tensor);
+  }
+}
+
+std::vector<Finding> NonfiniteWatcher::finish() {
+  for (auto& [rank, stream] : streams_) {
+    // A run that was cut short has a step that never ended.
+    if (!stream.settled) judge_step(stream, false);
+    for (const Arrival& arrival : stream.state) keep(arrival);
+    if (!stream.state.empty() && !stream.has_bad_parameter) steps_needed_.reset();
+  }
+  std::vector<const Cause*> ranked;
+  for (const auto& [key, cause] : causes_) ranked.push_back(&cause);
+  std::ranges::sort(ranked, {}, [](const Cause* cause) { return rank_of(cause->arrival); });
+
+  std::vector<Finding> findings;
+  std::set<int> reported;
+  for (const Cause* cause : ranked) {
+    const Link& blamed = blamed_link(cause->arrival);
+    const auto is_reported = [&](int unit) { return reported.contains(unit); };
+    const bool hearsay = blamed.kind == Kind::Received || blamed.site == nullptr;
+    // What an earlier fault had already touched is its effect, even where the values were finite.
+    const bool follows = blamed.upstream && std::ranges::any_of(*blamed.upstream, is_reported);
+    if (follows || (hearsay && !findings.empty())) continue;
+    if (blamed.site != nullptr && !reported.insert(tracer_.unit_of(*blamed.site)).second) continue;
+    findings.push_back(finding_of(cause->arrival));
+    findings.back().tensors = cause->tensors;
+  }
+  return findings;
+}
+
+}  // namespace detcheck

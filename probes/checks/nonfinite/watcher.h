@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "probes/checks/nonfinite/tracer.h"
+#include "probes/checks/watched_run.h"
+
+namespace detcheck {
+
+// Decides which NaNs and Infs of a run matter, and gives one finding for each cause.
+class NonfiniteWatcher : public Watcher {
+ public:
+  void on(const Event& event, Inspector* inspector) override;
+
+  // Nothing more can be learnt: in every stream the parameters are bad, and so is all that follows them.
+  bool is_settled() const { return !streams_.empty() && settled_ == std::ssize(streams_); }
+  // Call once, when the run has ended or is settled.
+  std::vector<Finding> finish();
+  // The steps that another run needs to show the same; nothing if it takes them all.
+  std::optional<int64_t> steps_needed() const { return steps_needed_; }
+
+ private:
+  struct FirstSight {
+    int64_t bad = 0;
+    bool initial = false;
+  };
+
+  struct Stream {
+    std::vector<Arrival> step;   // Whether these matter depends on how the step ends.
+    std::vector<Arrival> state;  // In the last step that ended.
+    std::map<std::string, FirstSight> first_sight;
+    bool has_bad_parameter = false;
+    bool settled = false;
+  };
+
+  struct Cause {
+    Arrival arrival;
+    std::vector<std::string> tensors;
+  };
+
+  void on_probe(const Event& probe, Stream& stream);
+  void judge_step(Stream& stream, bool skipped);
+  void keep(const Arrival& arrival);
+
+  Tracer tracer_;
+  std::map<int, Stream> streams_;
+  int64_t settled_ = 0;
+  std::map<std::pair<Severity, std::string>, Cause> causes_;  // By the blamed unit.
+  std::optional<int64_t> steps_needed_ = 0;
+};
+
+}  // namespace detcheck

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/runtime/target.h"
+#include "probes/checks/culprit.h"
+
+namespace detcheck {
+
+struct Pairing {
+  std::optional<Divergence> divergence;  // Of the probes; without its growth.
+  // Earliest first: every op that gave different results from the same inputs, and the other ways in
+  // that can be told from the effects of those.
+  std::vector<Culprit> culprits;
+};
+
+struct PairingRules {
+  // In a program a difference can leave through a plain number and come back anywhere, so of those from
+  // outside only the first is blamed.
+  bool live = false;
+  bool common_steps_only = false;
+};
+
+// Compares two runs op by op, in bounded memory. Ops are matched within a step by what they are and what
+// they read, so extra, missing and reordered ones do no harm.
+Pairing pair_ops(Run& first, Run& second, const PairingRules& rules);
+
+}  // namespace detcheck

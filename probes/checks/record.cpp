@@ -1,0 +1,67 @@
+#include <map>
+
+#include "core/error.h"
+#include "core/tensor/tensor_file.h"
+#include "probes/checks/checks.h"
+#include "probes/checks/diff.h"
+#include "probes/checks/nonfinite/origins.h"
+#include "probes/checks/round.h"
+#include "probes/trace/trace_file.h"
+
+namespace detcheck {
+namespace {
+
+class TraceWatcher : public Watcher {
+ public:
+  explicit TraceWatcher(const std::filesystem::path& path) : writer(path) {}
+  void on(const Event& event, Inspector* /*inspector*/) override { writer.write(event); }
+
+  TraceWriter writer;
+};
+
+class LatestValues : public Watcher {
+ public:
+  void on(const Event& event, Inspector* inspector) override {
+    if (event.kind != Event::Kind::Probe || event.part == Part::Loss || event.part == Part::Gradient) return;
+    if (inspector == nullptr) throw Error("--save needs a model file: a program saves its own checkpoints");
+    tensors[event.text] = inspector->operand(0);
+  }
+
+  std::map<std::string, Tensor> tensors;
+};
+
+}  // namespace
+
+Report record_run(Target& target, const CheckOptions& options, const Recording& recording) {
+  Runner runner(target, options);
+  const RunSettings settings = runner.settings(recording.probes);
+  NonfiniteWatcher nonfinite;
+  LatestValues latest;
+  std::optional<TraceWatcher> trace;
+  WatchedRun run = runner.start(settings, "recording");
+  run.add(nonfinite);
+  if (!recording.save.empty()) run.add(latest);
+  if (!recording.trace.empty()) {
+    run.add(trace.emplace(recording.trace));
+    trace->writer.begin(with_settings(run.outcome(), settings, target.is_live()));
+  }
+  run.read_all();
+  runner.count(run);
+  if (trace) trace->writer.finish(with_settings(run.outcome(), settings, target.is_live()));
+
+  // Running a program again has effects that `record` does not promise.
+  Report report{.runs = {run.summary()},
+                .findings = target.is_live() ? nonfinite.finish() : find_origins(runner, nonfinite, run),
+                .inconclusive = flaw_of(run, settings)};
+  report.findings.insert(report.findings.end(), run.invalid().begin(), run.invalid().end());
+  if (!report.inconclusive.empty()) {
+    report.last_output = run.outcome().last_output;
+  } else if (!recording.save.empty()) {
+    write_safetensors(recording.save, latest.tensors);
+  }
+  report.coverage.not_seen.insert("whether the run repeats: `record` runs once");
+  runner.complete(report);
+  return report;
+}
+
+}  // namespace detcheck

@@ -1,0 +1,32 @@
+#include "probes/checks/replicas.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace detcheck {
+
+void ReplicaWatcher::on(const Event& event, Inspector* /*inspector*/) {
+  const bool is_copy = event.kind == Event::Kind::Probe && event.replicated && event.part == Part::Parameter;
+  if (!is_copy || event.phase == Phase::Init || (finding_ && finding_->step != event.step)) return;
+  if (std::exchange(step_, event.step) != event.step) first_copies_.clear();
+  const Copy copy{event.stream, content_of(event.reads[0])};
+  const Copy& first = first_copies_.try_emplace(event.text, copy).first->second;
+  if (first.stream == copy.stream || first.content == copy.content) return;
+
+  if (!finding_) {
+    finding_ = {
+        .kind = FindingKind::Replica,
+        .site = {.node = event.text, .phase = Phase::Update},
+        .step = event.step,
+        .stream = event.stream,
+        .seen = fmt::format("ranks {} and {} hold different values of a replicated parameter", first.stream,
+                            copy.stream),
+        .cause = "the ranks applied different updates, or began from different values",
+        .fix = {"average the gradients over all ranks before each update, and update on all or none"}};
+  }
+  if (std::ranges::count(finding_->tensors, event.text) == 0) finding_->tensors.push_back(event.text);
+}
+
+}  // namespace detcheck

@@ -1,0 +1,42 @@
+#include "probes/checks/reproducers.h"
+
+#include <algorithm>
+
+namespace detcheck {
+
+ReproducerWatcher::ReproducerWatcher(const std::filesystem::path& out, const std::vector<Finding>& suspects) {
+  for (const Finding& finding : suspects) {
+    if (finding.severity == Severity::Error && finding.site.origin == Origin::Computed) {
+      wanted_.push_back({finding, out / id_of(finding)});
+    }
+  }
+}
+
+void ReproducerWatcher::on(const Event& event, Inspector* inspector) {
+  if (event.kind != Event::Kind::Op || inspector == nullptr) return;
+  for (Wanted& wanted : wanted_) {
+    const Finding& finding = wanted.finding;
+    const bool same_site = event.site->source == finding.site.source &&
+                           event.site->kernel == finding.site.kernel &&
+                           event.site->node == finding.site.node && event.site->phase == finding.site.phase;
+    const bool shows_fault = finding.kind == FindingKind::Nondeterministic
+                                 ? event.variation.has_value()
+                                 : event.step == finding.step && event.stream == finding.stream &&
+                                       std::ranges::any_of(event.writes, [](const TensorUse& write) {
+                                         return !write.digest.finite();
+                                       });
+    if (same_site && shows_fault && !wanted.program)
+      wanted.program = inspector->write_reproducer(wanted.folder);
+  }
+}
+
+void ReproducerWatcher::attach(std::vector<Finding>& findings) const {
+  for (Finding& finding : findings) {
+    for (const Wanted& wanted : wanted_) {
+      if (wanted.program && id_of(finding) == id_of(wanted.finding))
+        finding.reproducer = wanted.program->string();
+    }
+  }
+}
+
+}  // namespace detcheck

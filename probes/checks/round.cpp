@@ -1,0 +1,129 @@
+#include "probes/checks/round.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "core/text.h"
+#include "probes/checks/lockstep.h"
+#include "probes/checks/nonfinite/origins.h"
+#include "probes/checks/replicas.h"
+#include "probes/checks/variations.h"
+
+namespace detcheck {
+namespace {
+
+// A cache is written once and then only read; a checkpoint is written again, or shortens the run.
+std::string leftover_flaw(const Round& round) {
+  const std::filesystem::path file = handed_over(round.plain, round.probed);
+  if (file.empty() || !round.divergence) return "";
+  const bool saves_again =
+      std::ranges::any_of(round.probed.files_written, [&](const std::filesystem::path& written) {
+        return written == file || (written.extension() == file.extension() &&
+                                   written.parent_path().parent_path() == file.parent_path().parent_path() &&
+                                   !round.plain.files_written.contains(written));
+      });
+  if (!saves_again && round.runs[0].steps == round.runs[1].steps) return "";
+  return fmt::format(
+      "the second run started from `{}`, which the first run wrote; remove it with --before-each",
+      file.string());
+}
+
+void append(std::vector<Finding>& findings, const std::vector<Finding>& more) {
+  findings.insert(findings.end(), more.begin(), more.end());
+}
+
+}  // namespace
+
+bool is_fault(const Culprit& culprit) {
+  return culprit.kind != Culprit::Kind::Elsewhere && !culprit.reached.empty();
+}
+
+bool Round::passes() const { return flaw.empty() && !divergence && std::ranges::none_of(culprits, is_fault); }
+
+RunSettings replaying(const Runner& runner, const Pins& pins) {
+  RunSettings settings = runner.settings(ProbeLevel::Ops, pins);
+  settings.replay = true;
+  settings.provoke = runner.options().provoke;
+  return settings;
+}
+
+std::string handed_over(const Outcome& first, const Outcome& second) {
+  const auto file = std::ranges::find_if(
+      second.files_read, [&](const std::string& read) { return first.files_written.contains(read); });
+  return file != second.files_read.end() ? *file : "";
+}
+
+std::string flaw_of(const WatchedRun& run, const RunSettings& settings) {
+  if (std::string failure = run.outcome().failure; !failure.empty()) return failure;
+  if (!run.invalid().empty()) return "the run ended at an invalid value";
+  const RunSummary summary = run.summary();
+  if (settings.probes == ProbeLevel::Ops && settings.ops_from_step > 0 &&
+      settings.ops_from_step >= summary.steps) {
+    return fmt::format("no op was probed: the run has {}, and --from-step is {}",
+                       counted(summary.steps, "step"), settings.ops_from_step);
+  }
+  if (settings.probes == ProbeLevel::Ops && run.coverage().ops == 0) return "no op was seen";
+  if (summary.steps == 0 || run.coverage().probes == 0) return "no loss, result, parameter or state was seen";
+  return "";
+}
+
+Round play_round(Runner& runner, const Pins& pins) {
+  const bool is_first = pins.empty();
+  const std::string_view purpose = is_first ? "comparing" : "verifying the fix";
+  const RunSettings plain_settings = runner.settings(ProbeLevel::Gradients, pins);
+  const RunSettings probed_settings = replaying(runner, pins);
+  std::deque<WatchedRun> runs;
+  for (int i = 0; i < runner.options().runs; ++i) {
+    runs.push_back(runner.start(i == 1 ? probed_settings : plain_settings, purpose));
+  }
+  WatchedRun& plain = runs[0];
+  WatchedRun& probed = runs[1];
+
+  VariationWatcher variations;
+  ReplicaWatcher replicas;
+  std::vector<NonfiniteWatcher> nonfinite(runs.size());
+  std::vector<WatchedRun*> all;
+  for (WatchedRun& run : runs) {
+    if (is_first) run.add(nonfinite[all.size()]);
+    all.push_back(&run);
+  }
+  probed.add(variations);
+  plain.add(replicas);
+
+  Round round;
+  round.divergence = read_in_lockstep(all);
+  round.culprits = variations.culprits();
+  round.plain = plain.outcome();
+  round.probed = probed.outcome();
+  round.plain_history = plain.history();
+  round.probed_history = probed.history();
+  for (const WatchedRun& run : runs) {
+    runner.count(run);
+    round.runs.push_back(run.summary());
+  }
+  round.flaw = leftover_flaw(round);
+  for (const WatchedRun* run : {&probed, &plain}) {
+    if (round.flaw.empty()) round.flaw = flaw_of(*run, run == &probed ? probed_settings : plain_settings);
+    if (round.last_output.empty() && !round.flaw.empty()) round.last_output = run->outcome().last_output;
+  }
+  for (const WatchedRun& run : runs) {
+    if (round.flaw.empty()) round.flaw = run.outcome().failure;
+  }
+  if (!is_first) return round;
+
+  round.findings = find_origins(runner, nonfinite[1], probed);
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const bool found = std::ranges::count(round.findings, Severity::Error, &Finding::severity) > 0;
+    if (!found && runs[i].history() != probed.history()) {
+      if (auto own = find_origins(runner, nonfinite[i], runs[i]); !own.empty())
+        round.findings = std::move(own);
+    }
+  }
+  append(round.findings, probed.invalid().empty() ? plain.invalid() : probed.invalid());
+  if (replicas.finding()) round.findings.push_back(*replicas.finding());
+  return round;
+}
+
+}  // namespace detcheck

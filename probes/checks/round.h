@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vector>
+
+#include "probes/checks/culprit.h"
+#include "probes/checks/runner.h"
+
+namespace detcheck {
+
+// The compared runs under one set of pins: the first as it comes, and the second with every op probed and
+// replayed.
+struct Round {
+  std::vector<RunSummary> runs;
+  Outcome plain;
+  Outcome probed;
+  std::vector<uint64_t> plain_history;
+  std::vector<uint64_t> probed_history;
+  std::optional<Divergence> divergence;
+  std::vector<Culprit> culprits;  // From replays.
+  std::vector<Finding> findings;  // Of other kinds; only from the first round.
+  std::string flaw;               // Why the runs cannot be compared.
+  std::string last_output;
+
+  bool passes() const;
+};
+
+// Whether this culprit, left alone, makes the check fail.
+bool is_fault(const Culprit& culprit);
+
+RunSettings replaying(const Runner& runner, const Pins& pins);
+
+// The first round, which has no pins, also watches for NaN, Inf, invalid values and replicas that part.
+Round play_round(Runner& runner, const Pins& pins);
+
+// Why nothing can be concluded from this run, or "".
+std::string flaw_of(const WatchedRun& run, const RunSettings& settings);
+
+// A file that the first run wrote and the second read, or "".
+std::string handed_over(const Outcome& first, const Outcome& second);
+
+}  // namespace detcheck

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+
+#include "core/runtime/target.h"
+
+namespace detcheck {
+
+struct SideGap {
+  Difference difference;
+  bool is_rounding = false;
+};
+
+// How the inspected op's results on the other side differ from its own, and whether another order of the
+// same arithmetic could explain that. Nothing if the op cannot be run there, or gives the same bits.
+std::optional<SideGap> measure_gap(const Event& event, Inspector& inspector);
+
+}  // namespace detcheck

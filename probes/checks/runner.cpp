@@ -1,0 +1,71 @@
+#include "probes/checks/runner.h"
+
+#include <algorithm>
+
+namespace detcheck {
+
+RunSettings Runner::settings(ProbeLevel probes, const Pins& pins) const {
+  RunSettings settings = options_->settings;
+  settings.probes = probes;
+  settings.pins = pins;
+  return settings;
+}
+
+WatchedRun Runner::start(const RunSettings& settings, std::string_view purpose, Target* other) {
+  if (options_->max_runs && coverage_.runs >= *options_->max_runs) throw OutOfRuns{};
+  const auto tell = [progress = options_->progress, number = ++coverage_.runs,
+                     purpose](std::optional<int64_t> step) {
+    if (progress) progress({number, purpose, step});
+  };
+  tell(std::nullopt);
+  if (options_->before_each) options_->before_each();
+  return WatchedRun((other != nullptr ? other : target_)->start(settings), tell);
+}
+
+std::vector<uint64_t> Runner::history_of(const RunSettings& settings, std::string_view purpose) {
+  WatchedRun run = start(settings, purpose);
+  run.read_all();
+  count(run);
+  return run.history();
+}
+
+Pairing Runner::pair(const RunSettings& first, const RunSettings& second, Target* other) {
+  WatchedRun first_run = start(first, "comparing op by op");
+  WatchedRun second_run = start(second, "comparing op by op", other);
+  const bool cut_short = !first_run.outcome().failure.empty() || !second_run.outcome().failure.empty();
+  Pairing pairing =
+      pair_ops(first_run, second_run,
+               {.live = target_->is_live(), .common_steps_only = cut_short || other != nullptr});
+  count(first_run);
+  return pairing;
+}
+
+void Runner::complete(Report& report) const {
+  std::set<std::string> not_seen = std::move(report.coverage.not_seen);
+  report.coverage = coverage_;
+  report.coverage.not_seen.merge(not_seen);
+  if (const int64_t from = options_->settings.ops_from_step; from > 0) {
+    report.coverage.not_seen.insert("ops before step " + std::to_string(from));
+  }
+  for (const Site* site : target_->idle_ops()) {
+    report.findings.push_back(
+        {.kind = FindingKind::IdleOp,
+         .severity = Severity::Warning,
+         .site = *site,
+         .cause = "without a `training_mode` input it passes its data through unchanged",
+         .fix = {"give it `true` as its third input, or remove it"}});
+  }
+  std::ranges::stable_sort(report.findings, {}, &Finding::severity);
+}
+
+void Runner::count(const WatchedRun& run) {
+  const Coverage& seen = run.coverage();
+  coverage_.streams = std::max(coverage_.streams, seen.streams);
+  coverage_.ops = std::max(coverage_.ops, seen.ops);
+  coverage_.replays += seen.replays;
+  coverage_.probes = std::max(coverage_.probes, seen.probes);
+  coverage_.skipped_steps = std::max(coverage_.skipped_steps, seen.skipped_steps);
+  coverage_.not_seen.insert(seen.not_seen.begin(), seen.not_seen.end());
+}
+
+}  // namespace detcheck

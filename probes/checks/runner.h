@@ -1,0 +1,58 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+
+#include "probes/checks/pairing.h"
+#include "probes/checks/watched_run.h"
+
+namespace detcheck {
+
+struct Progress {
+  int run = 0;  // Counted from 1.
+  std::string_view purpose;
+  std::optional<int64_t> step;  // Nothing when the run is about to start.
+};
+
+struct CheckOptions {
+  RunSettings settings;  // The side, steps and window of every run.
+  int runs = 2;
+  bool verify = true;
+  bool provoke = true;
+  bool bitwise = false;
+  std::optional<int> max_runs;
+  std::filesystem::path out;
+  std::function<void(const Progress&)> progress;
+  std::function<void()> before_each;
+};
+
+// Thrown by Runner::start once CheckOptions::max_runs are spent. It ends a search, not the check.
+struct OutOfRuns {};
+
+// Starts the runs of one check, and counts what they cover.
+class Runner {
+ public:
+  Runner(Target& target, const CheckOptions& options) : target_(&target), options_(&options) {}
+
+  Target& target() const { return *target_; }
+  const CheckOptions& options() const { return *options_; }
+  RunSettings settings(ProbeLevel probes, const Pins& pins = {}) const;
+
+  // `other` is another target than the check's own.
+  WatchedRun start(const RunSettings& settings, std::string_view purpose, Target* other = nullptr);
+  // Adds a run that has been read.
+  void count(const WatchedRun& run);
+  // Adds what all the runs covered, and what the target says of itself, and puts errors first.
+  void complete(Report& report) const;
+  // The probes of each step of one more run, for comparing with another's.
+  std::vector<uint64_t> history_of(const RunSettings& settings, std::string_view purpose);
+  // Compares two more runs op by op.
+  Pairing pair(const RunSettings& first, const RunSettings& second, Target* other = nullptr);
+
+ private:
+  Target* target_;
+  const CheckOptions* options_;
+  Coverage coverage_;
+};
+
+}  // namespace detcheck

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <vector>
+
+#include "probes/checks/round.h"
+
+namespace detcheck {
+
+// Names every source of nondeterminism: pins those it has seen, runs again, and goes on until the runs
+// agree. Then it shows that the check still fails without the pins.
+class Search {
+ public:
+  Search(Runner& runner, const Round& first) : runner_(runner), first_(first) {}
+
+  // Adds its findings, and what it learnt of the runs, to the report.
+  void run(Report& report);
+  // Under which the target repeats; nothing if none were found.
+  std::optional<Pins> working_pins() const { return repeats_ ? std::optional(pins_) : std::nullopt; }
+
+ private:
+  struct Source {
+    Culprit culprit;
+    Pins pins;
+  };
+
+  void pin_until_runs_agree();
+  void explain(const Round& round);
+  void explain_by_elimination(const Round& round);
+  void try_remedies(const Round& round, const Pairing& pairing);
+  bool control_fails();
+  Pairing pair(const Round& round, const Pins& pins);
+  void add(const Culprit& culprit, Pins pins);
+  Finding finding_for(const Source& source) const;
+
+  Runner& runner_;
+  const Round& first_;
+  Report* report_ = nullptr;
+  std::vector<Source> sources_;
+  std::vector<Finding> reproduced_;
+  Pins pins_;
+  std::optional<Divergence> unexplained_;  // Of the latest round, until a source is seen.
+  bool repeats_ = false;
+  bool probes_interfere_ = false;
+  bool verified_ = false;
+  std::optional<double> time_ratio_;
+};
+
+}  // namespace detcheck

@@ -1,0 +1,120 @@
+#include "probes/checks/watched_run.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/hash.h"
+
+namespace detcheck {
+
+uint64_t content_of(const TensorUse& tensor) {
+  uint64_t content = tensor.digest.fingerprint;
+  for (const int64_t size : tensor.shape) content = hash_combine(content, size);
+  return hash_combine(content, tensor.dtype ? static_cast<uint64_t>(*tensor.dtype) + 1 : 0);
+}
+
+uint64_t content_of_probe(const Event& probe) {
+  return hash_combine(hash_combine(content_of(probe.reads[0]), static_cast<uint64_t>(probe.part)),
+                      probe.stream);
+}
+
+const Event* WatchedRun::peek() {
+  if (std::exchange(ahead_is_taken_, false)) ahead_ = run_->next();
+  return ahead_;
+}
+
+const Event* WatchedRun::next() {
+  if (peek() == nullptr) return nullptr;
+  if (history_.empty() || ahead_->step > step_) {
+    step_ = ahead_->step;
+    probes_.clear();
+    loss_.reset();
+    history_.push_back(0);
+    if (on_step_) on_step_(step_);
+  }
+  take(*ahead_);
+  ahead_is_taken_ = true;
+  return ahead_;
+}
+
+bool WatchedRun::read_step() {
+  if (next() == nullptr) return false;
+  while (peek() != nullptr && ahead_->step <= step_) next();
+  return true;
+}
+
+void WatchedRun::read_all() {
+  while (next() != nullptr) {
+  }
+}
+
+void WatchedRun::take(const Event& event) {
+  Stream& stream = streams_[event.stream];
+  coverage_.streams = static_cast<int>(streams_.size());
+  switch (event.kind) {
+    case Event::Kind::Op:
+      ++coverage_.ops;
+      coverage_.replays += event.replays;
+      break;
+    case Event::Kind::Probe:
+      take_probe(event);
+      break;
+    case Event::Kind::StepEnd:
+      ++stream.steps;
+      if (stream.kept != 0) stream.final_kept = std::exchange(stream.kept, 0);
+      if (event.stream == streams_.begin()->first) {
+        step_seconds_.push_back(event.seconds);
+        coverage_.skipped_steps += event.skipped ? 1 : 0;
+      }
+      break;
+    case Event::Kind::Invalid:
+      invalid_.push_back({.kind = FindingKind::Invalid,
+                          .site = *event.site,
+                          .step = event.step,
+                          .stream = event.stream,
+                          .cause = event.text,
+                          .fix = {"mend the data or the op that gave it this index or size"}});
+      invalid_.back().site.note.clear();
+      break;
+    case Event::Kind::Unseen:
+      coverage_.not_seen.insert(event.text);
+      break;
+    case Event::Kind::Release:
+      break;
+  }
+  for (Watcher* watcher : watchers_) watcher->on(event, run_->inspector());
+}
+
+void WatchedRun::take_probe(const Event& event) {
+  ++coverage_.probes;
+  ProbedTensor probe{event.text, event.part, event.stream, content_of_probe(event)};
+  // A sum, because threads may report in any order.
+  history_.back() += probe.content;
+  if (event.part == Part::Loss) {
+    if (event.stream == streams_.begin()->first) losses_.push_back(*(loss_ = event.value));
+  } else if (event.part != Part::Gradient && event.phase != Phase::Init) {
+    streams_[event.stream].kept += probe.content;
+    Inspector* inspector = keeps_values_ && event.part == Part::Parameter ? run_->inspector() : nullptr;
+    if (inspector != nullptr) probe.value = inspector->operand(0);
+  }
+  constexpr size_t kMostKept = 1 << 16;  // A program without an optimizer is one endless step.
+  if (probes_.size() < kMostKept) probes_.push_back(std::move(probe));
+}
+
+RunSummary WatchedRun::summary() const {
+  const Outcome ended = outcome();
+  RunSummary summary{ended.device, ended.kernels, ended.isa, ended.threads, 0, losses_};
+  for (const auto& [rank, stream] : streams_) {
+    summary.steps = std::max(summary.steps, stream.steps);
+    if (stream.steps > 0) summary.fingerprint = summary.fingerprint.value_or(0) + stream.final_kept;
+  }
+  if (!step_seconds_.empty()) {
+    std::vector<double> seconds = step_seconds_;
+    const auto middle = seconds.begin() + (std::ssize(seconds) - 1) / 2;
+    std::ranges::nth_element(seconds, middle);
+    summary.step_seconds = *middle;
+  }
+  return summary;
+}
+
+}  // namespace detcheck
