@@ -1,0 +1,136 @@
+#include "cli/arguments.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <limits>
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace detcheck {
+namespace {
+
+CLI::Validator at_least(int64_t least, int64_t most = std::numeric_limits<int>::max()) {
+  return CLI::Range(least, most).description("");
+}
+
+CLI::Option* add_list(CLI::App& command, const std::string& name, std::vector<std::string>& items,
+                      const std::string& help) {
+  return command.add_option(name, items, help)->type_name("KEY=VALUE")->allow_extra_args(false);
+}
+
+void add_target_options(CLI::App& command, Arguments& arguments) {
+  command.add_option("model", arguments.files, "A model file; or give a program after --")
+      ->expected(0, 1)
+      ->type_name("FILE");
+  command.add_option("--device", arguments.device, "Where ops run (default: cpu)")->type_name("DEVICE");
+  command.add_option("--kernels", arguments.kernels, "As frameworks do it (the default), or deterministic")
+      ->check(CLI::IsMember({"native", "reference"}));
+  command.add_option("--threads", arguments.threads, "Threads for each op (default: every core)")
+      ->check(at_least(1, kMostThreads));
+  command.add_option("--isa", arguments.isa, "Instruction set (default: the best here)")
+      ->check(CLI::IsMember({"scalar", "avx2", "avx512", "neon"}));
+  add_list(command, "--set", arguments.set, "Change a key of the model file");
+  command.add_option("--steps", arguments.steps, "Stop after this many steps")->check(at_least(1));
+  command.add_option("--from-step", arguments.from_step, "Start per-op probes at this step")
+      ->check(at_least(0));
+  command.add_option("--max-runs", arguments.max_runs, "Make no more runs than this")->check(at_least(1));
+  command.add_option("--before-each", arguments.before_each, "A shell command to run before each run")
+      ->type_name("COMMAND");
+}
+
+void add_report_options(CLI::App& command, Arguments& arguments) {
+  command.add_option("--json", arguments.json, "Also write the report as JSON")->type_name("FILE");
+  command.add_option("--out", arguments.out, "For fixed models and reproducers (default: detcheck-out)")
+      ->type_name("DIR");
+  command.add_option("--allow", arguments.allow, "A file of finding ids to accept")->type_name("FILE");
+  command.add_option("--fail-on", arguments.fail_on, "The least severity that exits 1 (default: error)")
+      ->check(CLI::IsMember({"error", "warning", "never"}));
+  command.add_flag("--git-bisect")->description("Exit 125, not 2, if the check could not run");
+}
+
+void add_run(CLI::App& app, Arguments& arguments) {
+  CLI::App& run = *app.add_subcommand(
+      "run", "Run twice, name every source of nondeterminism, NaN and Inf, and prove the fix");
+  add_target_options(run, arguments);
+  CLI::Option* runs =
+      run.add_option("--runs", arguments.runs, "Runs to compare (default: 2)")->check(at_least(2, 1000));
+  run.add_flag("--no-verify", arguments.no_verify, "Do not run again to prove the fix");
+  run.add_flag("--no-provoke", arguments.no_provoke, "Count only differences that happen by themselves");
+  CLI::Option* against = add_list(run, "--against", arguments.against,
+                                  "Also compare with other threads, isa, kernels or model keys");
+  run.add_flag("--bitwise", arguments.bitwise, "With --against, make any differing bit an error");
+  CLI::Option* baseline =
+      run.add_option("--baseline", arguments.baseline, "A trace that the run must match bit for bit")
+          ->type_name("TRACE");
+  run.add_option("--only", arguments.only, "Run once, and watch for NaN and Inf alone")
+      ->check(CLI::IsMember({"nonfinite"}))
+      ->excludes(runs, against, baseline);
+  add_report_options(run, arguments);
+}
+
+void add_record(CLI::App& app, Arguments& arguments) {
+  CLI::App& record =
+      *app.add_subcommand("record", "Run once, and keep its losses, a trace or its final tensors");
+  add_target_options(record, arguments);
+  record.add_option("--probe", arguments.probe, "How closely to watch (default: gradients)")
+      ->check(CLI::IsMember({"none", "gradients", "ops"}));
+  record.add_option("--trace", arguments.trace, "Write the run's events, for `diff` and --baseline")
+      ->type_name("FILE");
+  record.add_option("--save", arguments.save, "Write a model's final tensors")->type_name("FILE.safetensors");
+  add_report_options(record, arguments);
+}
+
+void add_diff(CLI::App& app, Arguments& arguments) {
+  CLI::App& diff = *app.add_subcommand("diff", "Compare two traces");
+  diff.add_option("traces", arguments.files, "Two files from `record --trace`")
+      ->required()
+      ->expected(2)
+      ->type_name("FILE");
+  diff.add_flag("--bitwise", arguments.bitwise, "Also fail on a differing op whose result reaches nothing");
+  add_report_options(diff, arguments);
+}
+
+void add_ops(CLI::App& app, Arguments& arguments) {
+  CLI::App& ops = *app.add_subcommand("ops", "List each op's kernels, and what can change its bits");
+  ops.add_option("--json", arguments.json, "Also write the list as JSON")->type_name("FILE");
+}
+
+}  // namespace
+
+std::optional<Arguments> parse_arguments(std::span<const std::string> words) {
+  Arguments arguments;
+  CLI::App app("Finds why a training run does not repeat, or turns to NaN.", "detcheck");
+  app.set_version_flag("--version", "detcheck " DETCHECK_VERSION);
+  app.require_subcommand(1);
+  app.footer(
+      "Examples:\n  detcheck run model.json\n  detcheck run -- python train.py\n"
+      "Exit status: 0 pass, 1 a fault was found, 2 the check could not run or was inconclusive.");
+  add_run(app, arguments);
+  add_record(app, arguments);
+  add_diff(app, arguments);
+  add_ops(app, arguments);
+
+  std::vector<std::string> commands;
+  for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
+  if (!words.empty() && !words[0].starts_with('-') && std::ranges::count(commands, words[0]) == 0) {
+    throw Error("unknown command `" + words[0] + "`" + suggest_nearest(words[0], commands));
+  }
+  const auto dashes = std::ranges::find(words, "--");
+  if (dashes != words.end()) arguments.program.assign(dashes + 1, words.end());
+  try {
+    app.parse(std::vector<std::string>(std::make_reverse_iterator(dashes), words.rend()));
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    throw Error(std::string(error.what()) + "; see `detcheck --help`");
+  }
+  arguments.command = app.get_subcommands().front()->get_name();
+  if (!arguments.program.empty() && (arguments.command == "diff" || arguments.command == "ops")) {
+    throw Error("`" + arguments.command + "` runs no program");
+  }
+  return arguments;
+}
+
+}  // namespace detcheck

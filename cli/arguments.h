@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace detcheck {
+
+// The command line as it was typed, with each value's form checked.
+struct Arguments {
+  std::string command;
+  std::vector<std::string> files;    // A model, or two traces.
+  std::vector<std::string> program;  // What follows "--".
+
+  std::string device;
+  std::string kernels;
+  std::optional<int> threads;
+  std::string isa;
+  int runs = 2;
+  std::vector<std::string> set;
+
+  std::optional<int64_t> steps;
+  int64_t from_step = 0;
+  std::string only;
+  bool no_verify = false;
+  bool no_provoke = false;
+  std::optional<int> max_runs;
+  std::string before_each;
+  std::string allow;
+
+  std::vector<std::string> against;
+  bool bitwise = false;
+  std::string baseline;
+
+  std::string probe = "gradients";
+  std::string trace;
+  std::string save;
+
+  std::string json;
+  std::string out = "detcheck-out";
+  std::string fail_on = "error";
+};
+
+constexpr int kMostThreads = 1024;
+
+// Nothing if help or the version was asked for, and has been printed. Throws Error for a usage error.
+std::optional<Arguments> parse_arguments(std::span<const std::string> words);
+
+}  // namespace detcheck

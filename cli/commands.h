@@ -1,0 +1,17 @@
+#pragma once
+
+#include "cli/arguments.h"
+
+// Each returns the exit status, or throws Error.
+namespace detcheck {
+
+constexpr int kExitPass = 0;
+constexpr int kExitFail = 1;
+constexpr int kExitCannotTell = 2;
+
+int run_command(const Arguments& arguments);
+int record_command(const Arguments& arguments);
+int diff_command(const Arguments& arguments);
+int ops_command(const Arguments& arguments);
+
+}  // namespace detcheck

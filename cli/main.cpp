@@ -1,0 +1,42 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <new>
+
+#include "cli/commands.h"
+#include "reports/printable.h"
+
+namespace detcheck {
+namespace {
+
+constexpr int kExitBisectSkip = 125;
+
+int dispatch(const Arguments& arguments) {
+  if (arguments.command == "run") return run_command(arguments);
+  if (arguments.command == "record") return record_command(arguments);
+  if (arguments.command == "diff") return diff_command(arguments);
+  return ops_command(arguments);
+}
+
+int status_of(const std::vector<std::string>& words) {
+  try {
+    const std::optional<Arguments> arguments = parse_arguments(words);
+    return arguments ? dispatch(*arguments) : kExitPass;
+  } catch (const std::bad_alloc&) {
+    fmt::print(stderr, "detcheck: error: out of memory\n");
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "detcheck: error: {}\n", printable(error.what()));
+  }
+  return kExitCannotTell;
+}
+
+}  // namespace
+}  // namespace detcheck
+
+int main(int argc, char** argv) {
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  const int status = detcheck::status_of(words);
+  // Read here, so that it holds for usage errors too.
+  const bool bisecting = std::ranges::find(words, "--git-bisect") < std::ranges::find(words, "--");
+  return bisecting && status == detcheck::kExitCannotTell ? detcheck::kExitBisectSkip : status;
+}

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "cli/arguments.h"
+#include "core/report.h"
+
+namespace detcheck {
+
+// Where a report goes. It is made before the check, so that a bad option costs no run.
+class Output {
+ public:
+  // Throws Error if the allow file cannot be read, or an output would replace an input.
+  explicit Output(const Arguments& arguments);
+
+  // Prints and saves the report, and returns the exit status.
+  int deliver(Report report) const;
+
+ private:
+  const Arguments& arguments_;
+  std::set<std::string> allowed_;
+};
+
+}  // namespace detcheck

@@ -1,0 +1,41 @@
+#include "cli/progress_line.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <utility>
+
+namespace detcheck {
+
+using namespace std::chrono_literals;
+
+bool is_terminal(int descriptor) {
+  const char* kind = std::getenv("TERM");
+  return isatty(descriptor) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+ProgressLine::ProgressLine(bool live)
+    : live_(live),
+      on_terminal_(is_terminal(STDERR_FILENO)),
+      due_(Clock::now() + (on_terminal_ ? 500ms : 10s)) {}
+
+void ProgressLine::show(const Progress& progress) {
+  const bool urgent = live_ && !progress.step;
+  if (!urgent && Clock::now() < due_) return;
+  if (on_terminal_) {
+    const std::string step = progress.step ? fmt::format(", step {}", *progress.step) : "";
+    fmt::print(stderr, "\r\x1b[Krun {}: {}{}", progress.run, progress.purpose, step);
+    drawn_ = true;
+    due_ = Clock::now() + 100ms;
+  } else if (progress.run > announced_) {
+    announced_ = progress.run;
+    fmt::print(stderr, "detcheck: run {}: {}\n", progress.run, progress.purpose);
+  }
+}
+
+void ProgressLine::clear() {
+  if (std::exchange(drawn_, false)) fmt::print(stderr, "\r\x1b[K");
+}
+
+}  // namespace detcheck

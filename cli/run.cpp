@@ -1,0 +1,54 @@
+#include <fmt/format.h>
+
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/setup.h"
+#include "core/error.h"
+#include "core/text.h"
+#include "probes/checks/checks.h"
+
+namespace detcheck {
+namespace {
+
+void announce_runs(const Arguments& arguments) {
+  const int compared =
+      arguments.runs + (arguments.against.empty() ? 0 : 2) + (arguments.baseline.empty() ? 0 : 1);
+  const std::string more = arguments.max_runs ? fmt::format("at most {} in all", *arguments.max_runs)
+                                              : "usually 1 to 12 more; --max-runs and --steps limit that";
+  fmt::print(stderr,
+             "detcheck: the program will run {}, and again to search and verify if a fault shows ({})\n",
+             counted(compared, "time"), more);
+}
+
+}  // namespace
+
+int run_command(const Arguments& arguments) {
+  const Output output(arguments);
+  const std::unique_ptr<Target> target = open_target(arguments);
+  ProgressLine progress(target->is_live());
+  const CheckOptions options = options_of(arguments, progress);
+
+  Comparison comparison{.baseline = arguments.baseline};
+  std::vector<Assignment> changes;
+  for (const Assignment& assignment : assignments_of("--against", arguments.against)) {
+    Side side = comparison.side.value_or(Side());
+    if (set_on_side(side, assignment)) {
+      comparison.side = side;
+    } else {
+      changes.push_back(assignment);
+    }
+  }
+  const std::unique_ptr<Target> variant = changes.empty() ? nullptr : open_target(arguments, changes);
+  comparison.variant = variant.get();
+
+  const bool compares = arguments.only.empty();
+  if (compares && arguments.max_runs.value_or(arguments.runs) < arguments.runs) {
+    throw Error(fmt::format("--max-runs must allow the {} runs that are compared", arguments.runs));
+  }
+  if (compares && target->is_live()) announce_runs(arguments);
+  Report report = compares ? check_run(*target, options, comparison) : check_nonfinite(*target, options);
+  progress.clear();
+  return output.deliver(std::move(report));
+}
+
+}  // namespace detcheck

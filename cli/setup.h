@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+
+#include "cli/arguments.h"
+#include "cli/assignments.h"
+#include "cli/progress_line.h"
+#include "probes/checks/runner.h"
+
+// From the command line to what the checks take. Each throws Error on bad input.
+namespace detcheck {
+
+// The model file with --set and then `changes` applied, or the program.
+std::unique_ptr<Target> open_target(const Arguments& arguments, const std::vector<Assignment>& changes = {});
+
+// False if the key is not one of a side's.
+bool set_on_side(Side& side, const Assignment& assignment);
+
+CheckOptions options_of(const Arguments& arguments, ProgressLine& progress);
+
+}  // namespace detcheck

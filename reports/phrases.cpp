@@ -1,0 +1,83 @@
+#include "reports/phrases.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <span>
+
+#include "core/text.h"
+
+namespace detcheck {
+namespace {
+
+// The fewest digits that tell it from its neighbours in float32 or float64.
+std::string number_in(DType dtype, double value) {
+  return dtype == DType::Float64 || !is_float(dtype) ? fmt::format("{}", value)
+                                                     : fmt::format("{}", static_cast<float>(value));
+}
+
+}  // namespace
+
+std::string place_in_words(const Site& site) {
+  if (site.op.empty()) return fmt::format("`{}`", site.node);
+  return fmt::format("{}, {} of `{}`", site.op, name_of(site.phase), site.node);
+}
+
+std::string headline(const Finding& finding) {
+  const std::string place = place_in_words(finding.site);
+  switch (finding.kind) {
+    case FindingKind::Nondeterministic:
+      if (finding.evidence == Evidence::Provoked) return "order-sensitive on this data: " + place;
+      return (finding.evidence ? "nondeterministic " : "would vary on a GPU: ") + place;
+    case FindingKind::Nonfinite:
+      return (finding.site.op.empty() ? "NaN or Inf in " : "NaN or Inf from ") + place;
+    case FindingKind::Mismatch:
+      return "mismatch in " + place;
+    case FindingKind::Invalid:
+      return "invalid value in " + place;
+    case FindingKind::Replica:
+      return "replicas differ in " + place;
+    case FindingKind::IdleOp:
+      return fmt::format("{} `{}` does nothing", finding.site.op, finding.site.node);
+    case FindingKind::ProbeEffect:
+      break;
+  }
+  return "probing changed the result";
+}
+
+std::string size_in_words(const Difference& difference) {
+  return fmt::format("{} of {}; worst {}: {} against {}{}", with_commas(difference.differing),
+                     counted(difference.total, "element"), to_string(difference.worst),
+                     number_in(difference.dtype, difference.first),
+                     number_in(difference.dtype, difference.second),
+                     is_float(difference.dtype) && difference.ulps > 0
+                         ? fmt::format(" ({} ulp)", with_commas(difference.ulps))
+                         : "");
+}
+
+std::string names_in_words(const std::vector<std::string>& names) {
+  constexpr size_t kMostShown = 4;
+  const std::span shown = std::span(names).first(std::min(names.size(), kMostShown));
+  return fmt::format("`{}`{}", fmt::join(shown, "`, `"), names.size() > kMostShown ? " and more" : "");
+}
+
+std::string basis_in_words(const Report& report) {
+  const Coverage& coverage = report.coverage;
+  std::vector<std::string> parts;
+  if (!report.runs.empty()) {
+    const bool compared = report.runs.size() > 1;
+    const bool agree = compared && !report.divergence && report.inconclusive.empty();
+    parts.push_back(fmt::format("{} of {}{}", counted(std::ssize(report.runs), "run"),
+                                counted(report.runs[0].steps, "step"),
+                                agree ? " agree bit for bit" : (compared ? " compared" : "")));
+  }
+  if (coverage.runs > std::ssize(report.runs)) parts.push_back(counted(coverage.runs, "run") + " in all");
+  if (coverage.streams > 1) parts.push_back(counted(coverage.streams, "rank"));
+  parts.push_back(
+      fmt::format("{} and {} probed", counted(coverage.ops, "op"), counted(coverage.probes, "tensor")));
+  if (coverage.replays > 0) parts.push_back(counted(coverage.replays, "replay"));
+  if (coverage.skipped_steps > 0) parts.push_back(counted(coverage.skipped_steps, "update") + " skipped");
+  return fmt::format("{}", fmt::join(parts, "; "));
+}
+
+}  // namespace detcheck

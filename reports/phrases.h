@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include "core/report.h"
+
+// The parts of a report in words, for every format that people read.
+namespace detcheck {
+
+// "Gather, backward of `send1`"
+std::string place_in_words(const Site& site);
+// "nondeterministic Gather, backward of `send1`"
+std::string headline(const Finding& finding);
+// "8,312 of 479,712 elements; worst [17,3]: 0.2 against 0.20000005 (3 ulp)"
+std::string size_in_words(const Difference& difference);
+// "`a`, `b`, `c` and 4 more"
+std::string names_in_words(const std::vector<std::string>& names);
+// "2 runs of 20 steps agree; 4,000 ops probed; 60 replays"
+std::string basis_in_words(const Report& report);
+
+}  // namespace detcheck
