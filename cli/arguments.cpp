@@ -20,9 +20,7 @@ CLI::Option* add_list(CLI::App& command, const std::string& name, std::vector<st
 }
 
 void add_target_options(CLI::App& command, Arguments& arguments) {
-  command.add_option("model", arguments.files, "A model file; or give a program after --")
-      ->expected(0, 1)
-      ->type_name("FILE");
+  command.add_option("model", arguments.files, "A model file; or give a program after --")->type_name("FILE");
   command.add_option("--device", arguments.device, "Where ops run (default: cpu)")->type_name("DEVICE");
   command.add_option("--kernels", arguments.kernels, "As frameworks do it (the default), or deterministic")
       ->check(CLI::IsMember({"native", "reference"}));

@@ -28,7 +28,7 @@ void run_shell(const std::string& command) {
 }  // namespace
 
 std::unique_ptr<Target> open_target(const Arguments& arguments, const std::vector<Assignment>& changes) {
-  if (arguments.files.empty() == arguments.program.empty()) {
+  if (arguments.files.size() != (arguments.program.empty() ? 1 : 0)) {
     throw Error(fmt::format("give one target: `detcheck {0} model.json` or `detcheck {0} -- python train.py`",
                             arguments.command));
   }

@@ -16,6 +16,13 @@ Machine::Machine(const Model& model, const Program& program, Device device, uint
   for (Tensor& constant : slots_) {
     if (constant.has_storage()) constant = device_.backend->from_host(constant);
   }
+  // Runs are read side by side, so each must see its files as they were when it began.
+  for (const auto* list : {&program.init, &program.step}) {
+    for (const Instruction& instruction : *list) {
+      const TensorSpec* tensor = instruction.tensor;
+      if (tensor != nullptr && tensor->source == TensorSpec::Source::File) compute(instruction, {});
+    }
+  }
 }
 
 void Machine::begin_step(int64_t step) {
