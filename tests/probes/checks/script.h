@@ -1,0 +1,92 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/hash.h"
+#include "core/runtime/target.h"
+
+namespace detcheck {
+
+// Writes the events of a made-up program, whose tensors are known by name and hold one number each.
+class Script {
+ public:
+  // `noise` is whatever the op's result depends on besides its operands and argument.
+  Event& op(const std::string& node, const std::vector<std::string>& reads, uint64_t noise = 0,
+            Origin origin = Origin::Computed, uint64_t argument = 0) {
+    Event event{.step = step_, .arguments = argument};
+    event.site = intern(
+        {.node = node, .op = node, .kernel = node, .origin = origin, .unit = node, .pin = "op:" + node});
+    uint64_t value = hash_combine(hash_combine(hash_text(node), noise), argument);
+    for (const std::string& name : reads) {
+      event.reads.push_back(use(name));
+      value = hash_combine(value, values_[name]);
+    }
+    values_[node] = value;
+    event.writes.push_back(use(node));
+    return events.emplace_back(std::move(event));
+  }
+  void data(const std::string& node, uint64_t value) { op(node, {}, value, Origin::Data); }
+  uint64_t value(const std::string& name) { return values_[name]; }
+
+  void end_step(const std::string& parameter) {
+    events.push_back({.kind = Event::Kind::Probe,
+                      .step = step_,
+                      .phase = Phase::Update,
+                      .reads = {use(parameter)},
+                      .text = parameter});
+    events.push_back({.kind = Event::Kind::StepEnd, .step = step_++});
+  }
+
+  std::vector<Event> events;
+  Outcome outcome;
+
+ private:
+  TensorUse use(const std::string& name) { return {.storage = hash_text(name), .digest = {values_[name]}}; }
+
+  std::map<std::string, uint64_t> values_;
+  int64_t step_ = 0;
+};
+
+class ScriptedRun : public Run {
+ public:
+  explicit ScriptedRun(Script script) : script_(std::move(script)) {}
+  const Event* next() override {
+    return position_ < script_.events.size() ? &script_.events[position_++] : nullptr;
+  }
+  Outcome outcome() const override { return script_.outcome; }
+
+ private:
+  Script script_;
+  size_t position_ = 0;
+};
+
+// A live program. Its function gets the number of the run, as the thing that differs between runs.
+class ScriptedTarget : public Target {
+ public:
+  using Program = std::function<void(Script&, const RunSettings&, uint64_t run)>;
+  explicit ScriptedTarget(Program program) : program_(std::move(program)) {}
+
+  std::unique_ptr<Run> start(const RunSettings& settings) override {
+    Script script;
+    program_(script, settings, ++runs_);
+    std::erase_if(script.events, [&](const Event& event) {
+      return event.kind == Event::Kind::Op && settings.probes != ProbeLevel::Ops;
+    });
+    for (Event& event : script.events) {
+      if (!settings.replay) event.variation.reset();
+    }
+    return std::make_unique<ScriptedRun>(std::move(script));
+  }
+  bool is_live() const override { return true; }
+  std::string advice(const std::string& pin) const override { return pin; }
+  Pins outside_pins() const override { return {"hashseed"}; }
+
+ private:
+  Program program_;
+  uint64_t runs_ = 0;
+};
+
+}  // namespace detcheck
