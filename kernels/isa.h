@@ -38,7 +38,8 @@ struct Versions<Loop> {
 #if defined(__clang__)
   static Result scalar(Arguments... arguments) { return Loop(arguments...); }
 #else
-  __attribute__((optimize("no-tree-vectorize"))) static Result scalar(Arguments... arguments) {
+  __attribute__((optimize("no-tree-vectorize", "fp-contract=off"))) static Result scalar(
+      Arguments... arguments) {
     return Loop(arguments...);
   }
 #endif

@@ -24,6 +24,11 @@ constexpr int64_t grain_of(int64_t elements) {
   return std::max<int64_t>(1, kGrain / std::max<int64_t>(1, elements));
 }
 
+DETCHECK_INLINE void prefetch(const void* start, int64_t bytes) {
+  for (int64_t offset = 0; offset < bytes; offset += 64)
+    __builtin_prefetch(static_cast<const char*>(start) + offset);
+}
+
 Tensor map(Machine& machine, Fn fn, std::span<const Tensor> operands, const Shape& shape);
 Tensor cast(Machine& machine, const Tensor& tensor, DType dtype);
 void copy(Machine& machine, const Tensor& source, const Layout& from, const Tensor& target, const Layout& to,

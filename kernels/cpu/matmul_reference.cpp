@@ -15,6 +15,7 @@ using order::kProductBlock;
 
 constexpr int64_t kPanelBytes = 256 << 10;
 constexpr int64_t kStripRows = 8 * kTileRows;
+constexpr int64_t kLookAhead = 16;
 // The multiply-adds that are worth handing to another thread.
 constexpr int64_t kSmallestTask = int64_t{1} << 18;
 // Enough for threads that run at different speeds to finish together.
@@ -58,6 +59,7 @@ template <class T>
 void pack_strip(const T* source, int64_t depth_stride, int64_t rows, int64_t depth, T* strip) {
   const int64_t whole = rows / kTileRows * kTileRows;
   for (int64_t k = 0; k < depth; ++k, source += depth_stride, strip += kTileRows) {
+    if (k + kLookAhead < depth) prefetch(source + kLookAhead * depth_stride, rows * sizeof(T) + 63);
     for (int64_t row = 0; row < whole; row += kTileRows) {
       std::memcpy(strip + row * depth, source + row, kTileRows * sizeof(T));
     }
@@ -87,6 +89,11 @@ void multiply_block(const TileKernels<T>& kernels, const Matrices<T>& p, int64_t
                    scratch.strip);
       }
       job.left = scratch.strip + row % kStripRows * depth.count;
+    } else {
+      for (int64_t next = row + kTileRows; next < std::min(rows.count, row + 2 * kTileRows); ++next) {
+        prefetch(p.left.at(batch, rows.first + next, depth.first),
+                 std::min<int64_t>(depth.count * sizeof(T), 512));
+      }
     }
     kernels.multiply(job);
   }

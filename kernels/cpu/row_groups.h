@@ -7,20 +7,30 @@
 
 namespace detcheck::cpu {
 
-// The updates of a scatter, sorted by the row that they go to.
+// The updates of a scatter, sorted by the row that they go to. Each row has a group, unless the updates
+// are sparse: then only the rows that they name have one.
 class RowGroups {
  public:
   // A row's updates keep the source order, or take the seed's: see KernelChoice.
   RowGroups(std::span<const int64_t> rows, int64_t row_count, std::optional<uint64_t> order_seed);
 
-  std::span<const int64_t> updates_of(int64_t row) const {
-    return {updates_.data() + starts_[row], updates_.data() + starts_[row + 1]};
+  bool sparse() const { return sparse_; }
+  int64_t row_of(int64_t group) const { return sparse_ ? named_rows_[group] : group; }
+  std::span<const int64_t> updates_of(int64_t group) const {
+    return {updates_.data() + starts_[group], updates_.data() + starts_[group + 1]};
   }
 
-  // The first row that has at least this many rows and updates, counted together, before it.
-  int64_t row_after_work(int64_t work) const;
+  // The groups and the updates, counted together.
+  int64_t work() const { return std::ssize(starts_) - 1 + std::ssize(updates_); }
+  // The first group that has at least this much work before it.
+  int64_t group_after(int64_t work) const;
 
  private:
+  void group_named_rows(std::span<const int64_t> rows, std::span<const int64_t> order);
+  void group_all_rows(std::span<const int64_t> rows, std::span<const int64_t> order, int64_t row_count);
+
+  bool sparse_;
+  std::vector<int64_t> named_rows_;
   std::vector<int64_t> starts_;
   std::vector<int64_t> updates_;
 };

@@ -10,6 +10,7 @@ namespace detcheck::cpu {
 namespace {
 
 constexpr int64_t kOneChain = std::numeric_limits<int64_t>::max();
+constexpr int64_t kLookAhead = 4;
 
 // One [n, inner] slice of the outer axis.
 template <class T>
@@ -20,56 +21,91 @@ struct Slice {
   int64_t inner;
 };
 
-// Combines a row's updates one after another. The first chunk starts from the base, and each later
-// one from its own first update; the chunks then join pairwise.
+// Combines the rows of `chain` one after another into `start`, or into zeros if that is null. The columns
+// from `first` on go in strips of Width, which stay in registers, and the rest in narrower ones.
+template <Combine How, class T, int64_t Width = 256 / sizeof(T)>
+DETCHECK_INLINE void combine_chain(const T* start, const Slice<T>& slice, std::span<const int64_t> chain,
+                                   T* results, int64_t first = 0) {
+  for (; first + Width <= slice.inner; first += Width) {
+    T totals[Width] = {};
+    if (start != nullptr) std::memcpy(totals, start + first, sizeof totals);
+    for (const int64_t update : chain) {
+      asm volatile("");  // Or GCC jams two updates into one loop, which it then fails to vectorise.
+      combine_into<How>(totals, slice.updates + update * slice.inner + first, Width);
+    }
+    for (int64_t i = 0; i < Width; ++i) results[first + i] = math::canonical(totals[i]);
+  }
+  if constexpr (Width > 1)
+    combine_chain<How, T, std::max<int64_t>(Width / 4, 1)>(start, slice, chain, results, first);
+}
+
+// The processor cannot foresee which rows a group will read. A long group or row hides its own waits.
+template <class T>
+DETCHECK_INLINE void prefetch_updates(const Slice<T>& slice, std::span<const int64_t> updates) {
+  const int64_t bytes = std::min<int64_t>(slice.inner * sizeof(T), 1024);
+  for (const int64_t update : updates.first(std::min<size_t>(updates.size(), 8))) {
+    prefetch(slice.updates + update * slice.inner, bytes);
+  }
+}
+
+// A row's first chunk of updates starts from the base, and each later one from its own first update;
+// the chunks then join pairwise.
 template <Combine How, class T>
-DETCHECK_INLINE void combine_rows(Slice<T> slice, const RowGroups& groups, int64_t chunk_length,
-                                  int64_t begin, int64_t end) {
+DETCHECK_INLINE void combine_groups(Slice<T> slice, const RowGroups& groups, int64_t chunk_length,
+                                    int64_t begin, int64_t end) {
   const int64_t inner = slice.inner;
   std::vector<T> chunk_totals;
-  for (int64_t row = begin; row < end; ++row) {
-    std::span<const int64_t> updates = groups.updates_of(row);
+  for (int64_t group = begin; group < end; ++group) {
+    if (group + kLookAhead < end) prefetch_updates(slice, groups.updates_of(group + kLookAhead));
+    std::span<const int64_t> updates = groups.updates_of(group);
     if (How == Combine::Replace && !updates.empty()) updates = updates.last(1);
     const int64_t count = std::ssize(updates);
     const int64_t chunks = count > chunk_length ? divide_up(count, chunk_length) : 1;
     if (chunks > 1) chunk_totals.resize(chunks * inner);
-    T* result = slice.results + row * inner;
-    T* totals = chunks > 1 ? chunk_totals.data() : result;
+    const int64_t offset = groups.row_of(group) * inner;
+    T* totals = chunks > 1 ? chunk_totals.data() : slice.results + offset;
 
-    for (int64_t chunk = 0, next = 0; chunk < chunks; ++chunk) {
-      T* total = totals + chunk * inner;
-      const int64_t stop = next + std::min(chunk_length, count - next);
+    const T* start = slice.base != nullptr ? slice.base + offset : nullptr;
+    for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+      const int64_t first = chunk * chunk_length;
+      std::span<const int64_t> chain = updates.subspan(first, std::min(chunk_length, count - first));
       if (chunk > 0) {
-        std::copy_n(slice.updates + updates[next++] * inner, inner, total);
-      } else if (slice.base != nullptr) {
-        std::copy_n(slice.base + row * inner, inner, total);
-      } else {
-        std::fill_n(total, inner, T{});
+        start = slice.updates + chain.front() * inner;
+        chain = chain.subspan(1);
       }
-      for (; next < stop; ++next) combine_into<How>(total, slice.updates + updates[next] * inner, inner);
+      combine_chain<How>(start, slice, chain, totals + chunk * inner);
     }
-    if constexpr (How != Combine::Replace) {
-      join_pairwise<How>(totals, chunks, inner);
-      for (int64_t i = 0; i < inner; ++i) result[i] = math::canonical(totals[i]);
-    }
+    if (chunks == 1) continue;
+    join_pairwise<How>(totals, chunks, inner);
+    for (int64_t i = 0; i < inner; ++i) slice.results[offset + i] = math::canonical(totals[i]);
   }
+}
+
+template <class T>
+void copy_base(Machine& machine, const Scatter& scatter, const Tensor& result) {
+  T* results = result.data<T>();
+  const T* base = scatter.base.data<T>();
+  machine.pool.run_ranges(result.size(), kGrain, [=](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) results[i] = base != nullptr ? math::canonical(base[i]) : T{};
+  });
 }
 
 // Each result row belongs to one thread, so the order is that of `groups` on any number of them.
 template <Combine How, class T>
 void scatter_sorted(Machine& machine, const Scatter& scatter, const RowGroups& groups, int64_t chunk_length,
                     const Tensor& result) {
+  if (groups.sparse()) copy_base<T>(machine, scatter, result);
   const int64_t n = result.shape()[1];
   const int64_t m = scatter.rows.size();
   const int64_t inner = result.shape()[2];
-  const int64_t work = n + m;
-  const auto loop = compiled_for<combine_rows<How, T>>(machine.isa);
+  const int64_t work = groups.work();
+  const auto loop = compiled_for<combine_groups<How, T>>(machine.isa);
   machine.pool.run_ranges(result.shape()[0] * work, grain_of(inner), [&](int64_t begin, int64_t end) {
     for (int64_t outer = begin / work; outer * work < end; ++outer) {
       const T* base = scatter.base.has_storage() ? scatter.base.data<T>() + outer * n * inner : nullptr;
       loop({base, scatter.updates.data<T>() + outer * m * inner, result.data<T>() + outer * n * inner, inner},
-           groups, chunk_length, groups.row_after_work(begin - outer * work),
-           groups.row_after_work(end - outer * work));
+           groups, chunk_length, groups.group_after(begin - outer * work),
+           groups.group_after(end - outer * work));
     }
   });
 }
@@ -91,10 +127,7 @@ void scatter_racing(Machine& machine, const Scatter& scatter, const Tensor& resu
   const int64_t m = scatter.rows.size();
   const int64_t inner = result.shape()[2];
   T* results = result.data<T>();
-  const T* base = scatter.base.data<T>();
-  machine.pool.run_ranges(result.size(), kGrain, [=](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) results[i] = base != nullptr ? math::canonical(base[i]) : T{};
-  });
+  copy_base<T>(machine, scatter, result);
   const int64_t* rows = scatter.rows.data<int64_t>();
   const T* updates = scatter.updates.data<T>();
   machine.pool.run_ranges(result.shape()[0] * m, grain_of(4 * inner), [=](int64_t begin, int64_t end) {

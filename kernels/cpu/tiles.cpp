@@ -135,9 +135,14 @@ void pack_right(const T* source, int64_t depth_stride, int64_t column_stride, in
     const int64_t count = std::min(kWidth<T>, columns - first);
     T* panel = panels + first * depth;
     if (count < kWidth<T>) std::fill_n(panel, depth * kWidth<T>, T(0));
-    for (int64_t j = 0; j < count; ++j) {
-      const T* column = source + (first + j) * column_stride;
-      for (int64_t k = 0; k < depth; ++k) panel[k * kWidth<T> + j] = column[k * depth_stride];
+    // A band at a time, which stays in the nearest cache until all its columns are written.
+    constexpr int64_t kBand = 32;
+    for (int64_t top = 0; top < depth; top += kBand) {
+      const int64_t bottom = std::min(depth, top + kBand);
+      for (int64_t j = 0; j < count; ++j) {
+        const T* column = source + (first + j) * column_stride;
+        for (int64_t k = top; k < bottom; ++k) panel[k * kWidth<T> + j] = column[k * depth_stride];
+      }
     }
   }
 }

@@ -127,6 +127,20 @@ TEST_CASE("a reference scatter has the documented order") {
   }
 }
 
+TEST_CASE("a scatter into a few of many rows keeps the same orders") {
+  for (const bool has_base : {false, true}) {
+    Scatter scatter = scatter_of({2, 9000, 3}, 900, has_base);
+    for (int64_t i = 0; i < 900; i += 3) scatter.rows.data<int64_t>()[i] = 8999;
+    check_on_all_backends(documented_scatter(scatter, 256),
+                          [&](Backend& backend) { return backend.scatter(scatter, kReference); });
+    check_on_all_backends(documented_scatter(scatter, SIZE_MAX, true), [&](Backend& backend) {
+      return backend.scatter(scatter, {KernelFamily::Native, 0});
+    });
+  }
+  const Scatter idle = scatter_of({2, 90, 3}, 0, true);
+  check_on_all_backends(idle.base, [&](Backend& backend) { return backend.scatter(idle, kReference); });
+}
+
 TEST_CASE("a seed fixes a native scatter's order on any number of threads") {
   const Scatter scatter = scatter_of({2, 5, 33}, 2000, true);
   const auto with_seed = [&](uint64_t seed) {
