@@ -1,0 +1,70 @@
+"""Trains one model with detcheck's reference kernels and with PyTorch, in turns."""
+
+import json
+import math
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from model_file import ModelFile
+from torch_model import TorchModel
+
+DETCHECK = Path(__file__).resolve().parents[2] / "build" / "detcheck"
+
+
+@dataclass
+class Run:
+    step_seconds: float  # The median; of two, the lower.
+    losses: list[float]
+
+
+@dataclass
+class Round:
+    detcheck: Run
+    pytorch: Run
+
+    @property
+    def ratio(self) -> float:
+        return self.detcheck.step_seconds / self.pytorch.step_seconds
+
+    @property
+    def loss_gap(self) -> float:
+        """The largest difference in a step, as a share of the largest loss; infinite if one is not finite."""
+        pairs = list(zip(self.detcheck.losses, self.pytorch.losses, strict=True))
+        if not all(math.isfinite(loss) for pair in pairs for loss in pair):
+            return math.inf
+        return max(abs(a - b) for a, b in pairs) / (max(abs(b) for _, b in pairs) or 1)
+
+
+def run_detcheck(path: Path, steps: int, threads: int) -> Run:
+    options = f"--kernels reference --probe none --threads {threads} --steps {steps}".split()
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder) / "report.json"
+        command = [str(DETCHECK), "record", str(path), *options, "--json", str(report)]
+        subprocess.run(command, check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        run = json.loads(report.read_text(encoding="utf-8"))["runs"][0]
+    return Run(run["step_seconds"], [float(loss) for loss in run["losses"]])
+
+
+def run_pytorch(model: ModelFile, steps: int, threads: int) -> Run:
+    torch.set_num_threads(threads)
+    training = TorchModel(model)
+    losses, seconds = [], []
+    for step in range(steps):
+        start = time.perf_counter()
+        losses.append(training.train_step(step))
+        seconds.append(time.perf_counter() - start)
+    return Run(statistics.median_low(seconds), losses)
+
+
+def compare(model: ModelFile, steps: int, threads: int, rounds: int) -> Iterator[Round]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = model.save(Path(folder))
+        run_pytorch(model, min(steps, 3), threads)  # Its first steps load code and start threads.
+        for _ in range(rounds):
+            yield Round(run_detcheck(path, steps, threads), run_pytorch(model, steps, threads))
