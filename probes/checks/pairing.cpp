@@ -176,8 +176,10 @@ class Matcher {
   }
 
   void select(bool live) {
+    // Where one run takes a branch, the op after it has other operands at the same moment.
     std::ranges::stable_sort(roots_, {}, [](const Root& root) {
-      return std::tuple(is_weak(root.culprit.kind), root.culprit.step, root.clock);
+      const Kind kind = root.culprit.kind;
+      return std::tuple(is_weak(kind), root.culprit.step, root.clock, kind == Kind::Operands);
     });
     // Garbage is a cause in its own right if it got through before anything else went wrong.
     const auto weak = std::ranges::find_if(roots_, [](const Root& root) {
