@@ -9,8 +9,8 @@
 namespace detcheck {
 
 std::string_view name_of(FindingKind kind) {
-  constexpr std::array<std::string_view, 7> kNames = {"nondeterministic", "nonfinite", "mismatch",
-                                                      "invalid",          "replica",   "idle_op", "probe_effect"};
+  constexpr std::array<std::string_view, 7> kNames = {
+      "nondeterministic", "nonfinite", "mismatch", "invalid", "replica", "idle_op", "probe_effect"};
   return kNames[static_cast<size_t>(kind)];
 }
 
@@ -27,7 +27,8 @@ std::string_view name_of(Verdict verdict) {
 std::string id_of(const Finding& finding) {
   const Site& site = finding.site;
   const std::string_view place = site.identity.empty() ? site.node : site.identity;
-  const uint64_t hash = hash_combine(hash_combine(hash_text(place), hash_text(site.op)), hash_text(name_of(site.phase)));
+  const uint64_t hash =
+      hash_combine(hash_combine(hash_text(place), hash_text(site.op)), hash_text(name_of(site.phase)));
   return fmt::format("{}-{:010x}", name_of(finding.kind), hash >> 24U);
 }
 

@@ -10,7 +10,15 @@
 
 namespace detcheck {
 
-enum class FindingKind : uint8_t { Nondeterministic, Nonfinite, Mismatch, Invalid, Replica, IdleOp, ProbeEffect };
+enum class FindingKind : uint8_t {
+  Nondeterministic,
+  Nonfinite,
+  Mismatch,
+  Invalid,
+  Replica,
+  IdleOp,
+  ProbeEffect
+};
 enum class Severity : uint8_t { Error, Warning, Note };
 enum class Verdict : uint8_t { Pass, Fail, Inconclusive };
 

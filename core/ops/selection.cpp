@@ -7,9 +7,9 @@ namespace detcheck {
 namespace {
 
 template <Fn Function>
-OpDef predicate(std::string_view name, Types types, std::vector<InputDef> inputs = {{"A"}, {"B"}}) {
+OpDef predicate(std::string_view name, Types types, const std::vector<InputDef>& inputs = {{"A"}, {"B"}}) {
   return {.name = name,
-          .inputs = std::move(inputs),
+          .inputs = inputs,
           .types = types,
           .evaluate = map_operands<Function>,
           .result_type = always<DType::Bool>,

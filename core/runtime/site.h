@@ -43,7 +43,7 @@ struct Site {
   std::string note;                // Where frameworks document that it varies, and the remedy there.
   bool allow_nonfinite = false;
 
-  auto operator<=>(const Site&) const = default;
+  auto operator<=>(const Site&) const = default;  // NOLINT(modernize-use-nullptr): it misreads `<=>`.
 };
 
 // The one lasting copy of a site, so that the sites of different runs compare by address.
