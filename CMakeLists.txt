@@ -37,6 +37,8 @@ add_subdirectory(core)
 add_subdirectory(probes/trace)
 add_subdirectory(kernels)
 add_subdirectory(probes/checks)
+add_subdirectory(probes/live)
+add_subdirectory(probes/python)
 add_subdirectory(reports)
 add_subdirectory(cli)
 

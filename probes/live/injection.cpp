@@ -1,0 +1,74 @@
+#include "probes/live/injection.h"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <fstream>
+
+#include "probes/live/protocol.h"
+
+namespace detcheck {
+namespace {
+
+// Beside the executable in a build folder, and where `cmake --install` puts it.
+std::filesystem::path probe_folder() {
+  const std::filesystem::path beside = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+  for (const std::filesystem::path& folder :
+       {beside / "python", beside.parent_path() / "lib/detcheck/python"}) {
+    if (!std::filesystem::exists(folder / "detcheck/_startup.py")) continue;
+    if (folder.string().find(':') == std::string::npos) return folder;
+    throw Error(fmt::format("{} cannot be put in PYTHONPATH, because it has a colon", folder.string()));
+  }
+  throw Error(fmt::format("detcheck's Python probe is missing from {}", (beside / "python").string()));
+}
+
+// PyTorch's own kernels, oneDNN and MKL each choose for themselves.
+Child::Variables variables_for_isa(const std::string& isa) {
+  const auto choice = [](const char* aten, const char* onednn, const char* mkl) {
+    return Child::Variables{
+        {"ATEN_CPU_CAPABILITY", aten}, {"ONEDNN_MAX_CPU_ISA", onednn}, {"MKL_ENABLE_INSTRUCTIONS", mkl}};
+  };
+  if (isa.empty()) return {};
+  if (isa == "scalar") return choice("default", "SSE41", "SSE4_2");
+  if (isa == "neon") return {{"ATEN_CPU_CAPABILITY", "default"}};
+  if (isa == "avx2") return choice("avx2", "AVX2", "AVX2");
+  if (isa == "avx512") return choice("avx512", "AVX512_CORE", "AVX512");
+  throw Error(fmt::format("`{}` is not an instruction set that a program can be given", isa));
+}
+
+void require_possible(const RunSettings& settings) {
+  for (const Side& side : {settings.side, settings.other_side.value_or(Side{})}) {
+    if (!side.device.empty() && side.device != "cpu") {
+      throw Error(
+          fmt::format("a program chooses its own device, so detcheck cannot move it to `{}`", side.device));
+    }
+  }
+}
+
+}  // namespace
+
+Child::Variables inject_probe(const RunSettings& settings, uint64_t entropy,
+                              const std::filesystem::path& folder) {
+  require_possible(settings);
+  ByteWriter out;
+  put_settings(out, settings, entropy);
+  if (!(std::ofstream(folder / "settings", std::ios::binary) << out.bytes() << std::flush)) {
+    throw Error(fmt::format("cannot write in {}: {}", folder.string(), std::strerror(errno)));
+  }
+
+  Child::Variables variables = variables_for_isa(settings.side.isa);
+  variables["DETCHECK_PROBE"] = folder;
+  variables["PYTHONPATH"] = probe_folder();
+  if (const char* own = std::getenv("PYTHONPATH"); own != nullptr && *own != '\0') {
+    variables["PYTHONPATH"] += fmt::format(":{}", own);
+  }
+  // A crash would otherwise take the last output with it.
+  variables["PYTHONUNBUFFERED"] = "1";
+  if (settings.pins.contains("hashseed")) variables["PYTHONHASHSEED"] = "0";
+  if (settings.side.threads) {
+    variables["OMP_NUM_THREADS"] = variables["MKL_NUM_THREADS"] = std::to_string(*settings.side.threads);
+  }
+  return variables;
+}
+
+}  // namespace detcheck

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "core/runtime/target.h"
+#include "probes/live/child.h"
+
+namespace detcheck {
+
+// Leaves the settings in `folder`, and returns the variables that make each Python process load the
+// probe and read them. Throws Error for settings that a program cannot be given.
+Child::Variables inject_probe(const RunSettings& settings, uint64_t entropy,
+                              const std::filesystem::path& folder);
+
+}  // namespace detcheck

@@ -1,0 +1,27 @@
+#include "probes/live/inspected_run.h"
+
+namespace detcheck {
+
+const Event* InspectedRun::next() {
+  last_ = nullptr;
+  const auto arrival = program_->next();
+  if (!arrival) return nullptr;
+  Event& event = *arrival->event;
+  // What a launcher or a script that prepares data prints is no result of the training.
+  if (arrival->process->state().stepless && (program_->has_steps() || numbers_->has_seen_steps())) {
+    return &(event = stepless_process_unseen());
+  }
+  last_ = arrival->process;
+  event.stream = stream_of(*last_);
+  return &event;
+}
+
+// Until its first probe a process may yet turn out to take no steps, so it holds no stream of its own.
+int InspectedRun::stream_of(const Process& process) {
+  if (!process.state().has_probes) return process.state().rank;
+  const auto [entry, is_new] = streams_.try_emplace(process.number());
+  if (is_new) entry->second = numbers_->assign(process.state(), taken_);
+  return entry->second;
+}
+
+}  // namespace detcheck

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <optional>
+
+#include "probes/live/descriptor.h"
+#include "probes/live/protocol.h"
+
+namespace detcheck {
+
+// One probed process, at the far end of a socket. While it is paused it is its last event's inspector.
+class Process : public Inspector {
+ public:
+  struct State {
+    int rank = 0;
+    int ranks = 1;
+    std::string name;
+    Outcome outcome;
+    bool has_probes = false;
+    bool has_steps = false;  // Its own, not the one long step of a process that takes none.
+    bool stepless = false;
+    bool stopped = false;
+    bool finished = false;
+  };
+
+  Process(Descriptor socket, int number) : socket_(std::move(socket)), number_(number) {}
+
+  // In the order that processes connected.
+  int number() const { return number_; }
+  const State& state() const { return state_; }
+
+  // Readable when receive() has work; negative once the process has gone.
+  int socket() const { return socket_.get(); }
+  void receive();
+  // The next event that has been received in full, or null. Resumes the process if it was paused.
+  Event* next();
+  bool is_paused() const { return paused_; }
+
+  Tensor operand(size_t read) override;
+  Tensor result(size_t write) override;
+  std::vector<Tensor> replay(const std::vector<Tensor>& substitutes, Mode mode) override;
+  std::optional<std::filesystem::path> write_reproducer(const std::filesystem::path& folder) override;
+
+ private:
+  std::optional<ByteReader> take_message();
+  void take_own_event(ByteReader& in);
+  void take_note(Message message, ByteReader& in);
+  void send(const ByteWriter& request);
+  ByteReader ask(const ByteWriter& request);
+  Tensor ask_for_tensor(Request request, size_t position);
+
+  Descriptor socket_;
+  int number_;
+  std::string received_;
+  size_t taken_ = 0;
+
+  State state_;
+  std::vector<const Site*> sites_;
+  std::optional<Variation> variation_;
+  Event event_;
+  bool paused_ = false;
+};
+
+}  // namespace detcheck

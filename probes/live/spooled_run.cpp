@@ -1,0 +1,101 @@
+#include "probes/live/spooled_run.h"
+
+#include <algorithm>
+
+#include "probes/trace/trace_file.h"
+
+namespace detcheck {
+namespace {
+
+class SpooledRun : public Run {
+ public:
+  SpooledRun(std::unique_ptr<ProgramRun> program, StreamNumbers& numbers) {
+    const auto path_of = [&](const Process* process) {
+      return program->folder() / std::to_string(process->number());
+    };
+    std::map<const Process*, TraceWriter> writers;
+    while (const auto arrival = program->next()) {
+      auto writer = writers.find(arrival->process);
+      if (writer == writers.end())
+        writer = writers.try_emplace(arrival->process, path_of(arrival->process)).first;
+      const Event& event = *arrival->event;
+      writer->second.write(event);
+      if (event.kind == Event::Kind::Probe || event.kind == Event::Kind::StepEnd) {
+        last_step_ = std::max(last_step_, event.step);
+      }
+    }
+    outcome_ = program->outcome();
+
+    // A program that failed before its first probe still has ops to show.
+    const auto standing = [](const Process& one) {
+      return one.state().has_steps ? 2 : one.state().has_probes ? 1 : 0;
+    };
+    int best = 0;
+    for (const Process& process : program->processes()) best = std::max(best, standing(process));
+    std::set<int> taken;
+    for (const Process* process : by_rank(program->processes())) {
+      const auto writer = writers.find(process);
+      if (writer == writers.end()) continue;
+      writer->second.finish({});
+      if (standing(*process) < best) {
+        unseen_due_ = true;
+        continue;
+      }
+      // An open file outlives its folder.
+      Source& source = sources_[numbers.assign(process->state(), taken)];
+      source.run = open_trace(path_of(process));
+      source.ahead = source.run->next();
+    }
+    current_ = sources_.end();
+  }
+
+  const Event* next() override {
+    if (std::exchange(unseen_due_, false)) return &(event_ = stepless_process_unseen());
+    if (current_ == sources_.end() || current_->second.step() != step_) {
+      current_ =
+          std::ranges::min_element(sources_, {}, [](const auto& entry) { return entry.second.step(); });
+    }
+    if (current_ == sources_.end() || current_->second.ahead == nullptr) return nullptr;
+    event_ = *current_->second.ahead;
+    event_.stream = current_->first;
+    // The ops after the last step make no step of their own, which a run without per-op probes would lack.
+    step_ = std::exchange(event_.step, std::min(event_.step, last_step_));
+    current_->second.ahead = current_->second.run->next();
+    return &event_;
+  }
+
+  Outcome outcome() const override { return outcome_; }
+
+ private:
+  struct Source {
+    int64_t step() const { return ahead != nullptr ? ahead->step : std::numeric_limits<int64_t>::max(); }
+
+    std::unique_ptr<Run> run;
+    const Event* ahead = nullptr;
+  };
+
+  static std::vector<const Process*> by_rank(const std::deque<Process>& processes) {
+    std::vector<const Process*> sorted;
+    sorted.reserve(processes.size());
+    for (const Process& process : processes) sorted.push_back(&process);
+    std::ranges::stable_sort(
+        sorted, {}, [](const Process* one) { return std::tie(one->state().rank, one->state().name); });
+    return sorted;
+  }
+
+  std::map<int, Source> sources_;
+  std::map<int, Source>::iterator current_;
+  int64_t step_ = 0;
+  int64_t last_step_ = 0;
+  bool unseen_due_ = false;
+  Event event_;
+  Outcome outcome_;
+};
+
+}  // namespace
+
+std::unique_ptr<Run> spool(std::unique_ptr<ProgramRun> program, StreamNumbers& numbers) {
+  return std::make_unique<SpooledRun>(std::move(program), numbers);
+}
+
+}  // namespace detcheck

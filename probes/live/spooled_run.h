@@ -1,0 +1,12 @@
+#pragma once
+
+#include "probes/live/program_run.h"
+#include "probes/live/streams.h"
+
+namespace detcheck {
+
+// Lets the program run to its end, with each process's events going to a temporary trace. The result
+// reads those back step by step, and stream by stream within a step.
+std::unique_ptr<Run> spool(std::unique_ptr<ProgramRun> program, StreamNumbers& numbers);
+
+}  // namespace detcheck

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "probes/live/process.h"
+
+namespace detcheck {
+
+// Gives each training process the same stream in every run of a target: its rank, if that is free.
+class StreamNumbers {
+ public:
+  // `taken` holds the streams of the run so far, and gains this one.
+  int assign(const Process::State& process, std::set<int>& taken) {
+    const auto known = by_name_.find(process.name);
+    int stream = known != by_name_.end() ? known->second : process.rank;
+    while (!taken.insert(stream).second) ++stream;
+    by_name_.try_emplace(process.name, stream);
+    has_seen_steps_ = has_seen_steps_ || process.has_steps;
+    return stream;
+  }
+
+  bool has_seen_steps() const { return has_seen_steps_; }
+
+ private:
+  std::map<std::string, int> by_name_;
+  bool has_seen_steps_ = false;
+};
+
+inline Event stepless_process_unseen() {
+  return {.kind = Event::Kind::Unseen, .text = "processes that took no training step"};
+}
+
+}  // namespace detcheck

@@ -1,0 +1,8 @@
+"""What a program may call. `detcheck run -- python train.py` needs none of it."""
+
+from __future__ import annotations
+
+from detcheck import torch
+from detcheck._steps import step
+
+__all__ = ["step", "torch"]

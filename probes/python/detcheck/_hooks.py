@@ -1,0 +1,71 @@
+"""Changes to other modules, which can all be taken back."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import update_wrapper
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+Function = Callable[..., Any]
+
+
+class Hooks(ExitStack):
+    def replace(self, owner: Any, name: str, value: Any) -> None:
+        if name in vars(owner):
+            self.callback(setattr, owner, name, vars(owner)[name])
+        else:
+            self.callback(delattr, owner, name)
+        setattr(owner, name, value)
+
+    def wrap(self, owner: Any, name: str, around: Function) -> Function:
+        """Calls `around(original, ...)` in place of a function or method."""
+        original = getattr(owner, name)
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return around(original, *args, **kwargs)
+
+        self.replace(owner, name, update_wrapper(wrapper, original))
+        return wrapper
+
+    def when_imported(self, name: str, callback: Callable[[Any], object]) -> None:
+        if name in sys.modules:
+            callback(sys.modules[name])
+            return
+        finder = _Finder(name, callback)
+        sys.meta_path.insert(0, finder)
+        self.callback(sys.meta_path.remove, finder)
+
+
+class _Finder:
+    def __init__(self, name: str, callback: Callable[[Any], object]) -> None:
+        self._name = name
+        self._callback = callback
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != self._name:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if spec := finder.find_spec(name, path, target):
+                spec.loader = spec.loader and _Loader(spec.loader, self._callback)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class _Loader:
+    def __init__(self, loader: Any, callback: Callable[[Any], object]) -> None:
+        self._loader = loader
+        self._callback = callback
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._callback(module)

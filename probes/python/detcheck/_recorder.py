@@ -1,0 +1,257 @@
+"""Turns what a framework's probe sees into this process's events. It knows no framework."""
+
+from __future__ import annotations
+
+import os
+import struct
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from detcheck import _wire
+from detcheck._channel import Channel
+from detcheck._environment import describe_environment
+from detcheck._files import Files
+from detcheck._seeds import Seeds
+from detcheck._settings import Settings
+from detcheck._wire import EVENT, SIZE, Kind, Message, Origin, Part, Phase, Reader, Request, Use, pack_message
+
+# Answers one request about the event at which the process is paused.
+Inspector = Callable[[Request, Reader], bytes]
+
+_RELEASED = _wire.pack_view(_wire.NO_DTYPE, (), (), 0, True) + _wire.NO_DIGEST
+
+
+@dataclass(eq=False)
+class Site:
+    """See core/runtime/site.h."""
+
+    phase: Phase
+    origin: Origin
+    node: str
+    op: str
+    kernel: str
+    source: str
+    identity: str
+    module: str
+    pin: str
+    note: str
+    stack: Sequence[str]
+    has_varied: bool = False
+    varies_elsewhere: bool = False
+
+    def pack(self) -> bytes:
+        texts = (self.node, self.op, self.kernel, self.source, self.source, self.identity, self.module)
+        fields = b"".join(map(_wire.pack_text, (*texts, self.pin, self.note))) + _wire.pack_texts(self.stack)
+        return pack_message(Message.SITE, bytes((self.phase, self.origin, 0)) + fields)
+
+
+@dataclass
+class Setup:
+    """See Outcome in core/runtime/target.h."""
+
+    device: str = "cpu"
+    kernels: str = "native"
+    isa: str = ""
+    threads: int = 0
+    rank: int = 0
+    ranks: int = 1
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+class Framework(Protocol):
+    def setup(self) -> Setup: ...
+
+    def probe_stepless_run(self) -> None:
+        """Sends the probes of the one long step of a process that took none."""
+
+
+class Recorder:
+    """Hold `lock` from looking at a tensor until its event is sent, so that events keep their order."""
+
+    def __init__(self, settings: Settings, seeds: Seeds, files: Files) -> None:
+        self.settings = settings
+        self.seeds = seeds
+        self.files = files
+        self.framework: Framework | None = None
+        self._begin()
+
+    def _begin(self) -> None:
+        self.lock = threading.RLock()
+        self.step = 0
+        self.is_on = True
+        self.released: list[bytes] = []
+        self._channel = Channel(self.settings.socket)
+        self._sites: dict[Site, int] = {}
+        self._threads = {threading.main_thread().ident: 0}
+        self._unseen: set[str] = set()
+        self._has_probes = False
+        self._step_began = time.perf_counter()
+
+    def after_fork(self) -> None:
+        was_on = self.is_on
+        self._channel.close()
+        self._begin()
+        self.is_on = was_on
+        self.seeds.after_fork()
+
+    def op(
+        self,
+        site: Site,
+        reads: list[Use],
+        writes: list[Use],
+        inspector: Inspector | None = None,
+        arguments: int = 0,
+        generator: int = 0,
+        replays: int = 0,
+        flags: int = 0,
+    ) -> None:
+        number = self._sites.get(site)
+        if number is None:
+            if not self._sites:
+                self._identify()
+            number = self._sites[site] = len(self._sites) + 1
+            self._channel.send(site.pack())
+        thread = self._threads.setdefault(threading.get_ident(), len(self._threads))
+        uses = b"".join(reads + writes)
+        self._send(
+            EVENT.pack(
+                *(EVENT.size - SIZE.size + len(uses), Message.PAUSED_EVENT if inspector else Message.EVENT),
+                *(Kind.OP, site.phase, 0, flags, 0, thread, self.step, number, arguments, generator, replays),
+                *(0, 0, len(reads), len(writes), 0),
+            )
+            + uses,
+            inspector,
+        )
+        if len(self.released) > 256:
+            self._send_releases()
+
+    def variation(self, evidence: _wire.Evidence, distinct: int, first: bytes, second: bytes) -> None:
+        """Of the next op, with two of its results as packed tensors."""
+        self._channel.send(pack_message(Message.VARIATION, struct.pack("<Bi", evidence, distinct) + first + second))
+
+    def probe(
+        self,
+        name: str,
+        use: Use,
+        part: Part,
+        phase: Phase,
+        inspector: Inspector | None = None,
+        flags: int = 0,
+        value: float = 0,
+    ) -> None:
+        if not self._has_probes:
+            self._has_probes = True
+            self._identify()
+        self._event(Kind.PROBE, phase, part, flags, name, use, value, inspector=inspector)
+
+    def unseen(self, what: str) -> None:
+        with self.lock:
+            if what not in self._unseen:
+                self._unseen.add(what)
+                self._event(Kind.UNSEEN, text=what)
+
+    def end_step(self, skipped: bool = False) -> None:
+        with self.lock:
+            if not self.is_on:
+                return
+            self._send_step_end(skipped)
+            if self.step == 1:
+                self._send_outcome("")
+            self._channel.flush()
+            if self.step == self.settings.steps:
+                # Raising would run the program's own handlers, which may save a checkpoint or carry on.
+                self._send_outcome("")
+                self._channel.send(pack_message(Message.STOPPED))
+                self._channel.receive()
+
+    def finish(self, failure: str = "") -> None:
+        with self.lock:
+            if not self.is_on:
+                return
+            if self.step == 0 and self.framework:
+                self._end_stepless_run(self.framework)
+            if self._channel.is_used or self.files.written or self.seeds.drawn_unseeded():
+                self._send_outcome(failure if self._has_probes else "")
+                self._channel.send(pack_message(Message.FINISHED))
+                self._channel.flush()
+            self.is_on = False
+            self._channel.close()
+
+    def _end_stepless_run(self, framework: Framework) -> None:
+        self._channel.send(pack_message(Message.STEPLESS))
+        framework.probe_stepless_run()
+        if self._has_probes:
+            self._send_step_end(skipped=False)
+
+    def _send_step_end(self, skipped: bool) -> None:
+        self._send_releases()
+        began, self._step_began = self._step_began, time.perf_counter()
+        self._event(Kind.STEP_END, flags=_wire.SKIPPED * skipped, seconds=self._step_began - began)
+        self.step += 1
+
+    def _send_releases(self) -> None:
+        while self.released:
+            self._event(Kind.RELEASE, use=self.released.pop() + _RELEASED)
+
+    def _event(
+        self,
+        kind: Kind,
+        phase: Phase = Phase.UPDATE,
+        part: Part = Part.LOSS,
+        flags: int = 0,
+        text: str = "",
+        use: Use = b"",
+        value: float = 0,
+        seconds: float = 0,
+        inspector: Inspector | None = None,
+    ) -> None:
+        rest = _wire.encode(text) + use
+        header = EVENT.pack(
+            *(EVENT.size - SIZE.size + len(rest), Message.PAUSED_EVENT if inspector else Message.EVENT),
+            *(kind, phase, part, flags, 0, 0, self.step, 0, 0, 0, 0),
+            *(value, seconds, bool(use), 0, len(rest) - len(use)),
+        )
+        self._send(header + rest, inspector)
+
+    def _send(self, event: bytes, inspector: Inspector | None) -> None:
+        # Another thread may be in the middle of an op as the process finishes.
+        if not self.is_on:
+            return
+        self._channel.send(event)
+        while inspector:
+            fields = self._channel.receive()
+            request = Request(fields.take("B")[0])
+            if request is Request.RESUME:
+                break
+            self._channel.send(pack_message(Message.REPLY, inspector(request, fields)))
+
+    def _setup(self) -> Setup:
+        return self.framework.setup() if self.framework else Setup()
+
+    def _identify(self) -> None:
+        setup = self._setup()
+        multiprocessing = sys.modules.get("multiprocessing")
+        process = multiprocessing.current_process().name if multiprocessing else "MainProcess"
+        name = f"rank {setup.rank}" if setup.ranks > 1 else f"{process} {sys.argv} {os.environ.get('RANK')}"
+        self._channel.send(
+            pack_message(Message.IDENTITY, struct.pack("<ii", setup.rank, setup.ranks) + _wire.pack_text(name))
+        )
+
+    def _send_outcome(self, failure: str) -> None:
+        setup = self._setup()
+        environment = {**describe_environment(), **setup.environment}
+        fields = (
+            *map(_wire.pack_text, (setup.device, setup.kernels, setup.isa)),
+            struct.pack("<iQI", setup.threads, 0, len(environment)),
+            *(_wire.pack_text(text) for entry in environment.items() for text in entry),
+            _wire.pack_text(failure),
+            *(
+                _wire.pack_texts(list(texts))
+                for texts in (self.seeds.drawn_unseeded(), self.files.read, self.files.written)
+            ),
+        )
+        self._channel.send(pack_message(Message.OUTCOME, b"".join(fields)))

@@ -1,0 +1,47 @@
+"""Starts the probe in a process, and finishes it however the process ends."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+
+from detcheck._files import Files
+from detcheck._hooks import Function, Hooks
+from detcheck._recorder import Recorder
+from detcheck._seeds import Seeds
+from detcheck._settings import read_settings
+
+
+def attach(folder: str, library: str, hooks: Hooks, *, at_startup: bool) -> Recorder:
+    """Probes this process for the run that owns `folder`, until `hooks` is closed."""
+    settings = read_settings(folder)
+    recorder = Recorder(settings, Seeds(settings, hooks, at_startup=at_startup), Files(hooks))
+
+    def attach_to_torch(_module: object) -> None:
+        from detcheck._torch.probe import TorchProbe
+
+        recorder.framework = TorchProbe(recorder, hooks, library)
+
+    hooks.when_imported("torch", attach_to_torch)
+    os.register_at_fork(after_in_child=recorder.after_fork)
+    return recorder
+
+
+def start(folder: str) -> None:
+    hooks = Hooks()
+    recorder = attach(folder, os.path.join(os.path.dirname(__file__), "libdigest.so"), hooks, at_startup=True)
+
+    def finish() -> None:
+        error = getattr(sys, "last_value", None)
+        recorder.finish(f"a training process ended with {type(error).__name__}" if error else "")
+
+    # The children of multiprocessing leave this way, and skip atexit.
+    def exit_at_once(original: Function, status: int) -> None:
+        try:
+            recorder.finish(f"a training process exited with status {status}" if status else "")
+        finally:
+            original(status)
+
+    atexit.register(finish)
+    hooks.wrap(os, "_exit", exit_at_once)

@@ -1,0 +1,189 @@
+"""The gradient boundary: losses, gradients before an update, all that lasts after it, and a step's end."""
+
+from __future__ import annotations
+
+import gc
+import sys
+import weakref
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.utils.weak import WeakIdKeyDictionary
+
+from detcheck import _steps
+from detcheck._hooks import Function, Hooks
+from detcheck._recorder import Recorder
+from detcheck._torch.internals import C, skip_compilation
+from detcheck._torch.modules import Held
+from detcheck._torch.prober import Prober
+from detcheck._torch.sites import Sites
+from detcheck._torch.state import TrainingState
+from detcheck._wire import Level, Part, Phase
+
+_OPTIMIZER_FILE = Optimizer.profile_hook_step.__code__.co_filename
+
+
+class Boundary:
+    def __init__(
+        self, recorder: Recorder, sites: Sites, prober: Prober, state: TrainingState, on_step: Callable[[], None]
+    ) -> None:
+        self._recorder = recorder
+        self._sites = sites
+        self._prober = prober
+        self._state = state
+        self._on_step = on_step
+        self._wants_gradients = recorder.settings.level is not Level.NONE
+        self._unscaled: dict[Tensor, Tensor] = WeakIdKeyDictionary()  # type: ignore[assignment,no-untyped-call]
+        self._started: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self._program_ends_steps = False
+        self._updates = 0
+        # Of the step so far.
+        self._optimizers: list[Optimizer] = []
+        self._scaler: Any = None
+        self._has_updated = False
+        # Kept alive for the end of a run that takes no step.
+        self._learned: list[Held] = []
+
+    def install(self, hooks: Hooks) -> None:
+        hooks.callback(register_optimizer_step_pre_hook(self._before_update).remove)
+        hooks.callback(register_optimizer_step_post_hook(self._after_update).remove)
+        for owner, name, around in (
+            (torch.autograd, "backward", self._backward),
+            (torch.amp.GradScaler, "scale", self._scale),
+            (torch.amp.GradScaler, "step", self._step_scaled),
+        ):
+            skip_compilation(around, callees=False)
+            skip_compilation(hooks.wrap(owner, name, around), callees=False)
+        for own in (self._before_update, self._after_update, self._end_step_by_request, self._probe_loss):
+            skip_compilation(own)
+        _steps.listeners.append(self._end_step_by_request)
+        hooks.callback(_steps.listeners.remove, self._end_step_by_request)
+
+    def probe_learned(self) -> None:
+        with self._prober.probing():
+            for name, tensor, part in self._learned:
+                self._prober.probe(name, tensor, part, Phase.UPDATE)
+
+    def _backward(self, original: Function, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        # Checkpointing calls backward from inside backward.
+        if not self._recorder.is_on or C._current_graph_task_id() != -1:
+            return original(tensors, *args, **kwargs)
+        self._probe_loss(tensors)
+        result = original(tensors, *args, **kwargs)
+        self._sites.is_after_backward = True
+        if self._recorder.step == 0:
+            self._learned = self._state.trained([])
+        return result
+
+    def _probe_loss(self, tensors: Any) -> None:
+        with self._prober.probing():
+            for loss in tensors if isinstance(tensors, (list, tuple)) else [tensors]:
+                if isinstance(loss, Tensor) and loss.numel() == 1 and loss.is_floating_point():
+                    self._prober.probe("loss", self._unscaled.get(loss, loss), Part.LOSS, Phase.FORWARD)
+
+    def _scale(self, original: Function, scaler: Any, outputs: Any) -> Any:
+        scaled = original(scaler, outputs)
+        if isinstance(scaled, Tensor) and scaled is not outputs:
+            self._unscaled[scaled] = outputs
+        return scaled
+
+    def _step_scaled(self, original: Function, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        if not self._recorder.is_on or not scaler.is_enabled():
+            return original(scaler, optimizer, *args, **kwargs)
+        self._scaler = scaler
+        updates = self._updates
+        result = original(scaler, optimizer, *args, **kwargs)
+        if self._updates == updates:
+            self._begin_update(optimizer)
+            self._probe_gradients(optimizer)
+            self._end_update(applied=False)
+        return result
+
+    def _before_update(self, optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> Any:
+        if not self._recorder.is_on or _is_nested_update():
+            return None
+        self._begin_update(optimizer)
+        thread = self._sites.thread
+        thread.is_updating = True
+        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        if not callable(closure):
+            self._probe_gradients(optimizer)
+            return None
+
+        def probed_closure() -> Any:
+            thread.is_updating = self._sites.is_after_backward = False
+            loss = closure()
+            thread.is_updating = True
+            self._probe_gradients(optimizer)
+            return loss
+
+        if len(args) > 1:
+            return (args[0], probed_closure, *args[2:]), kwargs
+        return args, {**kwargs, "closure": probed_closure}
+
+    def _after_update(self, optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
+        if self._recorder.is_on and not _is_nested_update():
+            self._sites.thread.is_updating = False
+            # A fused optimizer is told of the overflow, and skips the update itself.
+            with self._prober.probing():
+                overflowed = bool(getattr(optimizer, "found_inf", None))
+            self._end_update(applied=not overflowed)
+
+    def _begin_update(self, optimizer: Optimizer) -> None:
+        self._updates += 1
+        with self._prober.probing():
+            if optimizer not in self._optimizers:
+                self._optimizers.append(optimizer)
+            if optimizer not in self._started:
+                self._started.add(optimizer)
+                self._state.probe_values([optimizer], Phase.INIT)
+
+    def _probe_gradients(self, optimizer: Optimizer) -> None:
+        if self._wants_gradients:
+            with self._prober.probing():
+                self._state.probe_gradients([optimizer])
+
+    def _end_update(self, applied: bool) -> None:
+        self._has_updated = self._has_updated or applied
+        if not self._program_ends_steps:
+            self._end_step()
+
+    def _end_step_by_request(self) -> None:
+        if not self._recorder.is_on:
+            return
+        if not self._program_ends_steps:
+            self._program_ends_steps = True
+            # The optimizer could not know of the program's wish, and has just ended this step.
+            if self._recorder.step > 0 and not self._sites.is_after_backward:
+                return
+            gc.collect()
+        if not self._optimizers and self._wants_gradients:
+            with self._prober.probing():
+                self._state.probe_gradients([])
+        self._end_step()
+
+    def _end_step(self) -> None:
+        with self._prober.probing():
+            optimizers, self._optimizers = self._optimizers, []
+            self._state.probe_values(optimizers, Phase.UPDATE)
+            if self._scaler is not None:
+                self._prober.probe("optimizer.loss_scale", self._scaler._scale, Part.STATE, Phase.UPDATE)
+            self._recorder.end_step(skipped=bool(optimizers) and not self._has_updated)
+            self._scaler, self._has_updated, self._learned = None, False, []
+            self._sites.is_after_backward = False
+        self._on_step()
+
+
+def _is_nested_update() -> bool:
+    """Whether one optimizer's step has called another's. A counter would be left wrong by an exception."""
+    frame: FrameType | None = sys._getframe(1)
+    steps = 0
+    while frame is not None:
+        steps += frame.f_code.co_name == "wrapper" and frame.f_code.co_filename == _OPTIMIZER_FILE
+        frame = frame.f_back
+    return steps > 1

@@ -1,0 +1,80 @@
+"""Answers detcheck's questions about the event at which the process is paused."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from detcheck._recorder import Inspector, Site
+from detcheck._settings import Side
+from detcheck._torch.call import Call
+from detcheck._torch.execution import Execution
+from detcheck._torch.operators import Role
+from detcheck._torch.reproducer import write_reproducer
+from detcheck._torch.tensors import pack_tensor, parts_of, take_tensor
+from detcheck._wire import Reader, ReplayMode, Request, pack_count, pack_text
+
+
+def inspect_values(reads: list[Tensor], writes: list[Tensor]) -> Inspector:
+    """For an event that cannot be run again."""
+
+    def answer(request: Request, fields: Reader) -> bytes:
+        if request is Request.REPLAY:
+            return pack_count(0)
+        if request is Request.REPRODUCE:
+            return pack_text("") + pack_text("")
+        return pack_tensor((reads if request is Request.OPERAND else writes)[fields.count()])
+
+    return answer
+
+
+def inspect_op(site: Site, execution: Execution, writes: list[Tensor], other_side: Side | None) -> Inspector:
+    def answer(request: Request, fields: Reader) -> bytes:
+        if request is Request.REPLAY:
+            results = _replay(execution, fields, other_side) or []
+            return pack_count(len(results)) + b"".join(map(pack_tensor, results))
+        if request is Request.REPRODUCE:
+            folder = Path(fields.text())
+            try:
+                return pack_text(write_reproducer(folder, site, execution.call)) + pack_text("")
+            except OSError as error:
+                return pack_text("") + pack_text(f"cannot write in {folder}: {error.strerror}")
+        return inspect_values(execution.call.reads, writes)(request, fields)
+
+    return answer
+
+
+def _replay(execution: Execution, fields: Reader, other_side: Side | None) -> list[Tensor] | None:
+    mode = ReplayMode(fields.take("B")[0])
+    call = _substituted(execution.call, [take_tensor(fields) for _ in range(fields.count())])
+    if call is None:
+        return None
+    if mode is ReplayMode.FLOAT64:
+        call = call.mapped(lambda tensor, _role: tensor.double() if tensor.is_floating_point() else tensor)
+        if call["dtype"] is not None and call["dtype"].is_floating_point:
+            call = call.with_arguments(dtype=torch.float64)
+    return execution._replace(call=call).again(other_side if mode is ReplayMode.OTHER_SIDE else None)
+
+
+def _substituted(call: Call, substitutes: list[Tensor | None]) -> Call | None:
+    remaining = iter(substitutes)
+    refused = []
+
+    def substitute(tensor: Tensor, role: Role) -> Tensor:
+        if role not in (Role.READ, Role.UPDATE):
+            return tensor
+        parts = parts_of(tensor)
+        given = [next(remaining, None) for _ in parts]
+        if all(new is None for new in given):
+            return tensor
+        chosen = [old if new is None else torch.empty_like(old).copy_(new) for old, new in zip(parts, given)]
+        if tensor.is_sparse:
+            return torch.sparse_coo_tensor(chosen[0], chosen[1], tensor.shape, check_invariants=False)
+        if parts[0] is not tensor:
+            refused.append(tensor)
+        return chosen[0]
+
+    substituted = call.mapped(substitute)
+    return None if refused else substituted

@@ -1,0 +1,89 @@
+"""Where in the user's program the current op is."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import FrameType
+from typing import Any
+
+import torch
+
+from detcheck._owners import Owner, name_in_library, owner_of
+from detcheck._recorder import Site
+from detcheck._torch.modules import Modules
+
+_MOST_USER_FRAMES = 4
+_MOST_LIBRARY_FRAMES = 3
+_MODULE_CALL = torch.nn.Module._call_impl.__code__
+_BACKWARD_CALL = torch.autograd.graph._engine_run_backward.__code__
+_TORCH = (os.path.dirname(torch.__file__) + "/",)
+USER, LIBRARY, RUNTIME = Owner
+
+
+class Place:
+    def __init__(self, frames: list[tuple[str, int, str]], first_user: int | None, module: str) -> None:
+        self.is_users = first_user is not None
+        self.file, self.line, self.function = frames[first_user or 0] if frames else ("", 0, "")
+        self.source = f"{self.file}:{self.line}" if frames else ""
+        self.stack = [f"{file}:{line} in {function}" for file, line, function in frames]
+        self.module = module
+        self.sites: dict[Any, Site] = {}
+
+
+class Places:
+    def __init__(self, modules: Modules, working_folder: str) -> None:
+        self._modules = modules
+        self._working_folder = working_folder.rstrip("/") + "/"
+        self._owners: dict[str, Owner] = {}
+        self._places: dict[tuple[Any, ...], Place] = {}
+
+    def here(self, *, within_backward: bool = False) -> Place:
+        """`within_backward` leaves out the frames that called backward()."""
+        frame: FrameType | None = sys._getframe(2)
+        owners = self._owners
+        key: list[Any] = []
+        module = None
+        users = libraries = 0
+        while frame is not None:
+            code = frame.f_code
+            file = code.co_filename
+            owner = owners.get(file) or owners.setdefault(file, owner_of(file, _TORCH))
+            if owner is RUNTIME:
+                if code is _MODULE_CALL and module is None:
+                    module = frame.f_locals["self"]
+                elif code is _BACKWARD_CALL and within_backward:
+                    break
+            elif owner is USER:
+                if users < _MOST_USER_FRAMES:
+                    users += 1
+                    key += (file, frame.f_lineno, code.co_name)
+            elif not users and libraries < _MOST_LIBRARY_FRAMES:
+                libraries += 1
+                key += (file, frame.f_lineno, code.co_name)
+            frame = frame.f_back
+        key.append("" if module is None else self._modules.path_of(module))
+
+        place = self._places.get(tuple(key))
+        if place is None:
+            frames = [(self._shortened(key[at]), key[at + 1], key[at + 2]) for at in range(0, len(key) - 1, 3)]
+            place = Place(frames, libraries if users else None, key[-1])
+            self._places[tuple(key)] = place
+        return place
+
+    def _shortened(self, file: str) -> str:
+        if file.startswith("<"):
+            return file
+        return name_in_library(file) or os.path.normpath(file).removeprefix(self._working_folder)
+
+
+def is_building_module() -> bool:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        code = frame.f_code
+        if code.co_filename == torch.nn.init.__file__:
+            return True
+        if code.co_name == "__init__" and isinstance(frame.f_locals.get("self"), torch.nn.Module):
+            return True
+        frame = frame.f_back
+    return False

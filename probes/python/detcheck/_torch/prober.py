@@ -1,0 +1,54 @@
+"""Sends the probes of named tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch import Tensor
+
+from detcheck import _wire
+from detcheck._recorder import Recorder
+from detcheck._torch.inspector import inspect_values
+from detcheck._torch.internals import unobserved
+from detcheck._torch.memory import Memory
+from detcheck._torch.mode import ProbeMode
+from detcheck._torch.tensors import parts_of
+from detcheck._wire import Part, Phase, Use
+
+
+class Prober:
+    def __init__(self, recorder: Recorder, memory: Memory, mode: ProbeMode) -> None:
+        self._recorder = recorder
+        self._memory = memory
+        self._mode = mode
+        self.device = "cpu"
+
+    @contextmanager
+    def probing(self) -> Iterator[None]:
+        """The other methods are called inside this."""
+        with self._recorder.lock, unobserved():
+            yield
+
+    def probe(self, name: str, tensor: Tensor, part: Part, phase: Phase, *, replicated: bool = False) -> None:
+        pieces = parts_of(tensor)
+        for piece in pieces:
+            use = self.look_at(piece)
+            pauses = self._recorder.settings.inspect and not _wire.is_finite(use)
+            self._recorder.probe(
+                name if piece is pieces[-1] else f"{name} (indices)",
+                use,
+                part,
+                phase,
+                inspect_values([piece], []) if pauses else None,
+                _wire.REPLICATED * replicated,
+                piece.item() if part is Part.LOSS and piece.numel() == 1 else 0,
+            )
+
+    def look_at(self, piece: Tensor) -> Use:
+        if not piece.is_cpu:
+            self.device = piece.device.type
+        return self._memory.read(piece, reread=True) if self._mode.is_observing() else self._memory.peek(piece)
+
+    def content_of(self, tensor: Tensor) -> object:
+        return [self._memory.content_of(piece) for piece in parts_of(tensor)]

@@ -1,0 +1,102 @@
+"""The values that leave PyTorch, which are the results of a program that takes no step."""
+
+from __future__ import annotations
+
+import tempfile
+import threading
+from typing import IO, Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from detcheck import _wire
+from detcheck._hooks import Function, Hooks
+from detcheck._recorder import Recorder
+from detcheck._torch.call import Call
+from detcheck._torch.internals import skip_compilation
+from detcheck._torch.memory import Memory
+from detcheck._torch.mode import ProbeMode
+from detcheck._torch.operators import operator_of
+from detcheck._torch.prober import Prober
+from detcheck._torch.sites import Sites
+from detcheck._torch.tensors import parts_of
+from detcheck._wire import Origin, Part, Phase
+
+_WAYS_OUT = ("item", "tolist", "numpy", "__float__", "__int__", "__repr__")
+
+
+class Results:
+    """Whether a program takes a step is known only at its end, so until then they wait on disk."""
+
+    def __init__(self, recorder: Recorder, sites: Sites, memory: Memory, mode: ProbeMode, prober: Prober) -> None:
+        self._recorder = recorder
+        self._sites = sites
+        self._memory = memory
+        self._mode = mode
+        self._prober = prober
+        self._hooks = Hooks()
+        self._leaving = threading.local()
+        self._waiting: IO[bytes] | None = None
+
+    def install(self, hooks: Hooks) -> None:
+        hooks.callback(self.stop)
+        skip_compilation(self._leave)
+        for name in _WAYS_OUT:
+            skip_compilation(self._hooks.wrap(Tensor, name, self._leave), callees=False)
+
+    def stop(self) -> None:
+        self._hooks.close()
+        self.forget()
+
+    def forget(self) -> None:
+        if self._waiting:
+            self._waiting.close()
+        self._waiting = None
+
+    def note(self, value: Any) -> None:
+        if self._recorder.step > 0 or not self._recorder.is_on or self._sites.thread.is_updating:
+            return
+        tensors = [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
+        with self._prober.probing():
+            for tensor in filter(_has_values, tensors):
+                for piece in parts_of(tensor):
+                    self._keep(piece)
+
+    def send(self) -> None:
+        if self._waiting is None:
+            return
+        self._waiting.seek(0)
+        while size := self._waiting.read(_wire.SIZE.size):
+            fields = _wire.Reader(self._waiting.read(_wire.SIZE.unpack(size)[0]))
+            self._recorder.probe(fields.text(), bytes(fields.raw(fields.count())), Part.RESULT, Phase.FORWARD)
+
+    def _leave(self, original: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+        # Printing a tensor calls `item`, and so may the probe.
+        if getattr(self._leaving, "now", False) or self._recorder.lock._is_owned():  # type: ignore[attr-defined]
+            return original(tensor, *args, **kwargs)
+        self._leaving.now = True
+        try:
+            self.note(tensor)
+            return original(tensor, *args, **kwargs)
+        finally:
+            self._leaving.now = False
+
+    def _keep(self, tensor: Tensor) -> None:
+        site = self._sites.of_outside("result", Origin.COMPUTED)
+        if self._mode.is_observing():
+            # The probe comes late, so it names a copy that nothing overwrites or releases.
+            copy = self._mode.observer.observe(Call(operator_of(torch.ops.aten.clone.default), [tensor], {}), site)
+            use = self._memory.peek(copy)
+            self._memory.hold(copy).last_write = None
+        else:
+            use = self._prober.look_at(tensor)
+        record = _wire.pack_text(f"result at {site.source}") + _wire.pack_count(len(use)) + use
+        # Unbuffered, so that a forked child has nothing to flush into it.
+        self._waiting = self._waiting or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._waiting.write(_wire.SIZE.pack(len(record)) + record)
+
+
+def _has_values(tensor: Tensor) -> bool:
+    is_traced = torch._C._functorch.is_functorch_wrapped_tensor(tensor) or hasattr(tensor, "fake_mode")
+    return not is_traced and not torch.nn.parameter.is_lazy(tensor)
