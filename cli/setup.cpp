@@ -7,6 +7,7 @@
 
 #include "cli/model_target.h"
 #include "core/error.h"
+#include "probes/live/live_target.h"
 
 namespace detcheck {
 namespace {
@@ -37,7 +38,7 @@ std::unique_ptr<Target> open_target(const Arguments& arguments, const std::vecto
   if (!arguments.program.empty()) {
     if (!assignments.empty())
       throw Error(fmt::format("a program has no key `{}` to set", assignments[0].key));
-    throw Error("this build checks only model files");
+    return make_live_target(arguments.program);
   }
   const std::string& file = arguments.files[0];
   if (file.ends_with(".py")) {
