@@ -61,8 +61,8 @@ void add_run(CLI::App& app, Arguments& arguments) {
   CLI::Option* baseline =
       run.add_option("--baseline", arguments.baseline, "A trace that the run must match bit for bit")
           ->type_name("TRACE");
-  run.add_option("--only", arguments.only, "Run once, and watch for NaN and Inf alone")
-      ->check(CLI::IsMember({"nonfinite"}))
+  run.add_option("--only", arguments.only, "Run once: for NaN and Inf alone, or replaying each op too")
+      ->check(CLI::IsMember({"nonfinite", "replay"}))
       ->excludes(runs, against, baseline);
   add_report_options(run, arguments);
 }

@@ -17,8 +17,8 @@ struct Comparison {
 // Does the target repeat, does it stay finite, and does it match what it is compared with?
 Report check_run(Target& target, const CheckOptions& options, const Comparison& comparison);
 
-// One run, for NaN and Inf alone.
-Report check_nonfinite(Target& target, const CheckOptions& options);
+// One run, for NaN and Inf, and with `replay` for ops that vary on their own inputs.
+Report check_once(Target& target, const CheckOptions& options, bool replay);
 
 struct Recording {
   ProbeLevel probes = ProbeLevel::Gradients;

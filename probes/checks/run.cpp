@@ -5,6 +5,7 @@
 #include "probes/checks/mismatch.h"
 #include "probes/checks/nonfinite/origins.h"
 #include "probes/checks/search.h"
+#include "probes/checks/variations.h"
 
 namespace detcheck {
 
@@ -36,21 +37,29 @@ Report check_run(Target& target, const CheckOptions& options, const Comparison& 
   return report;
 }
 
-Report check_nonfinite(Target& target, const CheckOptions& options) {
+Report check_once(Target& target, const CheckOptions& options, bool replay) {
   Runner runner(target, options);
-  RunSettings settings = runner.settings(ProbeLevel::Ops);
+  RunSettings settings = replay ? replaying(runner, {}) : runner.settings(ProbeLevel::Ops);
   settings.inspect = true;
   NonfiniteWatcher watcher;
-  WatchedRun run = runner.start(settings, "watching for NaN and Inf");
+  VariationWatcher variations;
+  WatchedRun run = runner.start(settings, replay ? "replaying each op" : "watching for NaN and Inf");
   run.add(watcher);
+  run.add(variations);
   read_until_settled(run, watcher);
+  if (replay) run.read_all();
   runner.count(run);
 
   Report report{.runs = {run.summary()}, .findings = watcher.finish()};
   report.findings.insert(report.findings.end(), run.invalid().begin(), run.invalid().end());
+  for (const Culprit& culprit : variations.culprits()) {
+    report.findings.push_back(finding_of(culprit));
+    if (!culprit.site->pin.empty()) report.findings.back().fix.advice = target.advice(culprit.site->pin);
+  }
   if (!watcher.is_settled()) report.inconclusive = flaw_of(run, settings);
   if (!report.inconclusive.empty()) report.last_output = run.outcome().last_output;
-  report.coverage.not_seen.insert("whether the run repeats: only NaN and Inf were watched");
+  report.coverage.not_seen.insert(replay ? "whether seeds, data and control flow repeat: it ran only once"
+                                         : "whether the run repeats: only NaN and Inf were watched");
   runner.complete(report);
   return report;
 }

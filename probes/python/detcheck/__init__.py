@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from detcheck import torch
+from detcheck._check import CheckFailed, check
 from detcheck._steps import step
 
-__all__ = ["step", "torch"]
+__all__ = ["CheckFailed", "check", "step", "torch"]

@@ -13,15 +13,26 @@ from detcheck._seeds import Seeds
 from detcheck._settings import read_settings
 
 
+_attached: list[Recorder] = []
+
+
+def is_attached() -> bool:
+    return bool(_attached)
+
+
 def attach(folder: str, library: str, hooks: Hooks, *, at_startup: bool) -> Recorder:
     """Probes this process for the run that owns `folder`, until `hooks` is closed."""
     settings = read_settings(folder)
     recorder = Recorder(settings, Seeds(settings, hooks, at_startup=at_startup), Files(hooks))
+    _attached.append(recorder)
+    hooks.callback(_attached.remove, recorder)
 
     def attach_to_torch(_module: object) -> None:
         from detcheck._torch.probe import TorchProbe
 
-        recorder.framework = TorchProbe(recorder, hooks, library)
+        recorder.framework = probe = TorchProbe(recorder, hooks, library)
+        if not at_startup:
+            probe.modules.add_existing()
 
     hooks.when_imported("torch", attach_to_torch)
     os.register_at_fork(after_in_child=recorder.after_fork)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import weakref
 from collections.abc import Iterator
@@ -42,6 +43,13 @@ class Modules:
         if address not in self._known:
             self._known[address] = weakref.ref(module, lambda _: self._forget(address))
             self._paths = None
+
+    def add_existing(self) -> None:
+        """Those that were built before the probe was attached."""
+        gc.collect()
+        for thing in gc.get_objects():
+            if issubclass(type(thing), Module) and "_modules" in vars(thing):
+                self.add(thing)
 
     def path_of(self, module: Module) -> str:
         return self._named().get(id(module)) or type(module).__name__

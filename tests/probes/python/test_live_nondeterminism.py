@@ -1,0 +1,114 @@
+import subprocess
+import sys
+
+GRAPH = """
+    import contextlib, detcheck
+    torch.manual_seed(0)
+    torch.set_num_threads(2)
+    pin = detcheck.torch.pin if "--pin" in sys.argv else contextlib.nullcontext
+
+    class Round(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.message = nn.Linear(48, 48)
+
+        def forward(self, nodes, senders, receivers):
+            with pin():
+                sent = self.message(nodes)[senders]  # gather
+                return torch.zeros_like(nodes).index_put((receivers,), sent, accumulate=True)  # sum
+
+    model = nn.ModuleDict({"round": Round()})
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-5)
+    for edges in (10, 4000):
+        update(optimizer, model["round"](torch.randn(30, 48), *torch.randint(30, (2, edges))).square().mean())
+"""
+
+
+def test_every_varying_op_is_blamed_verified_and_reproduced(detcheck, program, tmp_path):
+    train = program(GRAPH)
+    result = detcheck("run", *train.command)
+    assert result.blamed("source", "op", "phase", "step", "module") == [
+        (train.at("gather"), "index", "backward", 1, "round"),
+        (train.at("sum"), "index_put", "forward", 1, "round"),
+    ]
+    for error in result.errors:
+        assert error["fix"]["verified"]
+        assert "detcheck.torch.pin" in error["fix"]["advice"]
+        assert "grad:round.message.weight" in error["tensors"]
+        assert error["stack"][0] == error["source"] + " in forward"
+    # Whether threads really race is up to the machine, so only that it runs is asserted.
+    error = result.errors[0]
+    shown = subprocess.run([sys.executable, tmp_path / error["reproducer"]], capture_output=True, text=True)
+    assert shown.stdout.startswith(f"{error['op']} at {error['source']}: ")
+
+
+def test_pin_mends_forward_and_backward(detcheck, program):
+    result = detcheck("run", *program(GRAPH).command, "--pin")
+    assert (result.status, result.report["findings"]) == (0, [])
+
+
+def test_each_unseeded_generator_gets_its_own_advice(detcheck, program):
+    train = program("""
+    import numpy
+    model = nn.Linear(3, 1)  # weights
+    noise = torch.from_numpy(numpy.random.default_rng().random((4, 3), numpy.float32))  # noise
+    update(torch.optim.SGD(model.parameters(), lr=0.1), model(noise).sum())
+    """)
+    errors = {error["source"]: error for error in detcheck("run", *train.command).errors}
+    assert errors.keys() == {train.at("weights"), train.at("noise")}
+    assert errors[train.at("weights")]["phase"] == "init"
+    assert "torch.manual_seed" in errors[train.at("weights")]["fix"]["advice"]
+    assert "default_rng" in errors[train.at("noise")]["fix"]["advice"]
+    assert all(error["fix"]["verified"] for error in errors.values())
+
+
+def test_a_plain_number_that_varies_is_not_taken_for_a_faulty_op(detcheck, program):
+    train = program("""
+    torch.manual_seed(0)
+    weight = torch.randn(8)
+    scaled = weight * random.random()  # number
+    print(scaled.sum())
+    """)
+    (error,) = detcheck("run", "--no-verify", *train.command).errors
+    assert error["source"] == train.at("number")
+    assert "plain number" in error["cause"]
+
+
+def test_data_order_from_loader_workers_is_blamed_where_it_enters(detcheck, program):
+    train = program("""
+    torch.manual_seed(0)
+    rows = torch.randn(64, 3)
+    order = list(range(64))
+    random.SystemRandom().shuffle(order)
+    model = nn.Linear(3, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for batch in torch.utils.data.DataLoader(rows, 32, sampler=order, num_workers=1):  # loader
+        update(optimizer, model(batch).square().mean())
+    """)
+    result = detcheck("run", "--no-verify", *train.command)
+    assert result.blamed("source", "phase", "step") == [(train.at("loader"), "input", 0)]
+    assert any("data loader workers" in what for what in result.report["coverage"]["not_seen"])
+
+
+def test_an_op_that_would_vary_on_cuda_is_a_warning_only_where_order_matters(detcheck, program):
+    train = program("""
+    torch.manual_seed(0)
+    values = torch.randn(500, 4)
+    shared = torch.zeros(5, 4).index_add(0, torch.arange(500) % 5, values)  # repeated
+    alone = torch.zeros(500, 4).index_add(0, torch.randperm(500), values)
+    print(shared, alone)
+    """)
+    result = detcheck("run", "--only", "replay", *train.command)
+    assert result.status == 0
+    assert [warning["source"] for warning in result.findings("warning")] == [train.at("repeated")]
+
+
+def test_against_one_thread_names_the_op_that_rounds_otherwise(detcheck, program):
+    train = program("""
+    torch.manual_seed(0)
+    values = torch.randn(4, 300_000).exp()
+    print([row.sum().item() for row in values])  # sum
+    """)
+    result = detcheck("run", "--threads", 2, "--against", "threads=1", "--bitwise", *train.command)
+    assert result.blamed("kind", "source") == [("mismatch", train.at("sum"))]
+    assert "round" in result.errors[0]["cause"]

@@ -1,0 +1,68 @@
+"""Two gloo ranks under torchrun. They meet through files, so that nothing listens beyond loopback."""
+
+import sys
+
+import pytest
+
+RANKS = """
+    import torch.distributed as dist
+    rank = int(os.environ["RANK"])
+    dist.init_process_group("gloo", init_method=f"file://{os.getcwd()}/store-{os.getppid()}", rank=rank, world_size=2)
+    torch.manual_seed(0)
+    model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(4, 2)))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    torch.manual_seed(rank)
+"""
+
+
+@pytest.fixture
+def torchrun(program, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
+
+    def write(body):
+        train = program(RANKS + body + "\n    dist.barrier()\n    dist.destroy_process_group()")
+        launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+        meeting = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={tmp_path}/meeting"]
+        train.command = ["--before-each", "rm -f meeting", "--", sys.executable, *launcher, *meeting, "train.py"]
+        return train
+
+    return write
+
+
+def test_ranks_with_their_own_data_and_their_own_shard_pass(detcheck, torchrun):
+    train = torchrun("""
+    shard = nn.Linear(2, 1)
+    optimizer.add_param_group({"params": shard.parameters()})
+    for step in range(3):
+        update(optimizer, shard(model(torch.randn(8, 4))).square().mean())
+    """)
+    result = detcheck("run", *train.command)
+    assert (result.status, result.report["findings"]) == (0, [])
+    assert result.report["coverage"]["ranks"] == 2
+
+
+def test_a_rank_that_drops_the_all_reduce_parts_from_its_replica(detcheck, torchrun):
+    train = torchrun("""
+    def average(_state, bucket):
+        own = bucket.buffer().clone()
+        dist.all_reduce(bucket.buffer().div_(2))
+        done = torch.futures.Future()
+        done.set_result(own if (rank, step) == (1, 2) else bucket.buffer())
+        return done
+    model.register_comm_hook(None, average)
+    for step in range(4):
+        update(optimizer, model(torch.randn(8, 4)).square().mean())
+    """)
+    (error,) = detcheck("run", *train.command).errors
+    assert (error["kind"], error["step"], error["tensors"]) == ("replica", 2, ["0.weight", "0.bias"])
+
+
+def test_a_nan_is_blamed_on_the_rank_that_made_it(detcheck, torchrun):
+    train = torchrun("""
+    for step in range(4):
+        x = torch.rand(8, 4) - float((rank, step) == (1, 2))
+        update(optimizer, model(x.sqrt()).square().mean())  # root
+    """)
+    result = detcheck("run", *train.command)
+    assert result.blamed("kind", "rank", "step", "source") == [("nonfinite", 1, 2, train.at("root"))]
