@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -30,6 +31,8 @@ struct Side {
 
 using Pins = std::set<std::string>;
 
+struct Outcome;
+
 struct RunSettings {
   Side side;
   ProbeLevel probes = ProbeLevel::Gradients;
@@ -44,6 +47,11 @@ struct RunSettings {
   bool inspect = false;
   std::optional<Side> other_side;   // Replay each op there too, and report whether its bits differ.
   std::optional<uint64_t> entropy;  // Repeats an earlier run's unseeded draws, where the target can.
+
+  // A program runs to its end inside Target::start, and calls these meanwhile: as a step begins, and with
+  // the events of each step that has ended. The run itself still gives every event.
+  std::function<void(int64_t)> on_step;
+  std::function<void(const Event&, const Outcome&)> preview;
 };
 
 // Experiments on the op that a run reported last. Tensors are dense and in host memory; one of a type

@@ -1,4 +1,5 @@
 #include <map>
+#include <utility>
 
 #include "core/error.h"
 #include "core/tensor/tensor_file.h"
@@ -34,11 +35,22 @@ class LatestValues : public Watcher {
 
 Report record_run(Target& target, const CheckOptions& options, const Recording& recording) {
   Runner runner(target, options);
-  const RunSettings settings = runner.settings(recording.probes);
+  RunSettings settings = runner.settings(recording.probes);
+  // Until a program has ended, its trace is a draft, so that an interrupt or a crash leaves the steps so far.
+  std::optional<TraceWriter> draft;
+  bool has_begun = false;
+  if (!recording.trace.empty() && target.is_live()) {
+    draft.emplace(recording.trace);
+    settings.preview = [&](const Event& event, const Outcome& so_far) {
+      if (!std::exchange(has_begun, true)) draft->begin(with_settings(so_far, settings, true));
+      draft->write(event);
+    };
+  }
   NonfiniteWatcher nonfinite;
   LatestValues latest;
   std::optional<TraceWatcher> trace;
   WatchedRun run = runner.start(settings, "recording");
+  draft.reset();
   run.add(nonfinite);
   if (!recording.save.empty()) run.add(latest);
   if (!recording.trace.empty()) {

@@ -19,7 +19,9 @@ WatchedRun Runner::start(const RunSettings& settings, std::string_view purpose, 
   };
   tell(std::nullopt);
   if (options_->before_each) options_->before_each();
-  return WatchedRun((other != nullptr ? other : target_)->start(settings), tell);
+  RunSettings told = settings;
+  told.on_step = tell;
+  return WatchedRun((other != nullptr ? other : target_)->start(told), tell);
 }
 
 std::vector<uint64_t> Runner::history_of(const RunSettings& settings, std::string_view purpose) {

@@ -17,7 +17,7 @@ class LiveTarget : public Target {
   std::unique_ptr<Run> start(const RunSettings& settings) override {
     auto program = std::make_unique<ProgramRun>(command_, settings);
     if (settings.inspect) return std::make_unique<InspectedRun>(std::move(program), numbers_);
-    return spool(std::move(program), *numbers_);
+    return spool(std::move(program), *numbers_, settings);
   }
 
   bool is_live() const override { return true; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "probes/live/preview.h"
 #include "probes/trace/trace_file.h"
 
 namespace detcheck {
@@ -9,11 +10,10 @@ namespace {
 
 class SpooledRun : public Run {
  public:
-  SpooledRun(std::unique_ptr<ProgramRun> program, StreamNumbers& numbers) {
-    const auto path_of = [&](const Process* process) {
-      return program->folder() / std::to_string(process->number());
-    };
+  SpooledRun(std::unique_ptr<ProgramRun> program, StreamNumbers& numbers, const RunSettings& settings) {
+    const auto path_of = [&](const Process* process) { return spool_path(*program, *process); };
     std::map<const Process*, TraceWriter> writers;
+    Preview preview(*program, settings);
     while (const auto arrival = program->next()) {
       auto writer = writers.find(arrival->process);
       if (writer == writers.end())
@@ -23,6 +23,7 @@ class SpooledRun : public Run {
       if (event.kind == Event::Kind::Probe || event.kind == Event::Kind::StepEnd) {
         last_step_ = std::max(last_step_, event.step);
       }
+      if (event.kind == Event::Kind::StepEnd) preview.step_ended(*arrival->process, event.step);
     }
     outcome_ = program->outcome();
 
@@ -94,8 +95,8 @@ class SpooledRun : public Run {
 
 }  // namespace
 
-std::unique_ptr<Run> spool(std::unique_ptr<ProgramRun> program, StreamNumbers& numbers) {
-  return std::make_unique<SpooledRun>(std::move(program), numbers);
+std::unique_ptr<Run> spool(std::unique_ptr<ProgramRun> program, StreamNumbers& numbers, const RunSettings& settings) {
+  return std::make_unique<SpooledRun>(std::move(program), numbers, settings);
 }
 
 }  // namespace detcheck

@@ -86,6 +86,8 @@ class TraceRun : public Run {
 
   // Passes over empty chunks. False if there is none left.
   bool read_chunk() {
+    // The file may still be growing.
+    if (chunks_left_ == 0 && !finished_) count_chunks();
     for (; records_.empty() && chunks_left_ > 0; --chunks_left_) {
       ChunkHeader header;
       read(&header, sizeof header);

@@ -158,9 +158,9 @@ class Recorder:
         with self.lock:
             if not self.is_on:
                 return
-            self._send_step_end(skipped)
-            if self.step == 1:
+            if self.step == 0:
                 self._send_outcome("")
+            self._send_step_end(skipped)
             self._channel.flush()
             if self.step == self.settings.steps:
                 # Raising would run the program's own handlers, which may save a checkpoint or carry on.
