@@ -58,7 +58,7 @@ struct Event {
   const Site* site = nullptr;
   std::vector<TensorUse> writes;
   uint64_t arguments = 0;           // A hash of all that it was given besides `reads`.
-  uint64_t generator = 0;           // A hash of the state of the generator that it drew from.
+  uint64_t generator = 0;           // A hash of its generator's state; for a StepEnd, of the default one's.
   bool nonfinite_argument = false;  // It was handed an Inf as a plain number, as a mask's fill is.
   int replays = 0;
   std::optional<Variation> variation;
@@ -71,9 +71,11 @@ struct Event {
   bool replicated = false;  // Every stream is meant to hold the same value under this name.
   double value = 0;         // Of a loss.
 
-  // StepEnd
+  // StepEnd; and the Probe of a loss that a program gave up on at its end, which only per-op probes can see.
   bool skipped = false;  // A gate or a loss scaler left the parameters as they were.
   double seconds = 0;
+
+  bool is_abandoned_loss() const { return kind == Kind::Probe && skipped; }
 };
 
 }  // namespace detcheck

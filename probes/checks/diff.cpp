@@ -107,7 +107,7 @@ Report diff_traces(const std::filesystem::path& first, const std::filesystem::pa
     report.coverage.ops = std::min(report.coverage.ops, runs[i].coverage().ops);
     report.coverage.not_seen.insert(runs[i].coverage().not_seen.begin(), runs[i].coverage().not_seen.end());
     // The question is whether they differ, so a NaN alone does not fail it.
-    for (Finding& finding : nonfinite[i].finish()) {
+    for (Finding& finding : nonfinite[i].finish(runs[i])) {
       finding.severity = Severity::Warning;
       finding.approximate = true;
       finding.seen += i == 0 ? ", in the first trace" : ", in the second trace";

@@ -37,6 +37,7 @@ void WindowReader::fill(OpWindow& window) {
 }
 
 void WindowReader::append(OpWindow& window, const Event& event) {
+  if (event.is_abandoned_loss()) return;
   OpRecord record{.kind = event.kind,
                   .site = event.site,
                   .stream = event.stream,
@@ -66,6 +67,10 @@ void WindowReader::append(OpWindow& window, const Event& event) {
     record.outputs = hash_combine(place, content_of_probe(event));
     record.name = static_cast<uint32_t>(window.names.size());
     window.names.push_back(event.text);
+  }
+  if (event.kind == Event::Kind::StepEnd) {
+    record.op = place;
+    record.outputs = hash_combine(place, event.generator);
   }
   window.records.push_back(record);
 }

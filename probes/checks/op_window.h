@@ -17,7 +17,7 @@ struct OpRecord {
   uint64_t with_reads = 0;      // The op and its operands,
   uint64_t with_arguments = 0;  // and its arguments,
   uint64_t inputs = 0;          // and its generator.
-  uint64_t outputs = 0;         // The op and its results; for a probe, its content.
+  uint64_t outputs = 0;         // The op and its results; a probe's content; a step's last generator state.
   uint32_t first_use = 0;
   uint32_t reads = 0;
   uint32_t writes = 0;
@@ -51,6 +51,8 @@ class WindowReader {
   explicit WindowReader(Run& run) : run_(&run), ahead_(run.next()) { advance(); }
 
   bool ended() const { return current_.records.empty(); }
+  // Whether the run failed in this window, or before it.
+  bool is_cut() const { return ahead_ == nullptr && !run_->outcome().failure.empty(); }
   const OpWindow& current() const { return current_; }
   std::array<const OpWindow*, 3> neighbourhood() const { return {&before_, &current_, &after_}; }
   void advance();

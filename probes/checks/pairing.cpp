@@ -42,6 +42,7 @@ class Matcher {
   Matcher(Run& first, Run& second) : first_(first), second_(second) {}
 
   Pairing run(const PairingRules& rules) {
+    common_steps_only_ = rules.common_steps_only;
     while (!first_.reader.ended() || !second_.reader.ended()) {
       if (rules.common_steps_only && (is_beyond(first_, second_) || is_beyond(second_, first_))) break;
       const bool first_due = is_due(first_, second_);
@@ -78,6 +79,7 @@ class Matcher {
     for (const OpWindow* window : half.reader.neighbourhood()) {
       for (const OpRecord& record : window->records) {
         half.index.insert(record.outputs);
+        if (record.kind == Event::Kind::StepEnd) half.index.insert(record.op);
         if (record.kind != Event::Kind::Op) continue;
         half.index.insert(record.inputs);
         if (record.site->phase != Phase::Init) half.has_ops = true;
@@ -87,7 +89,10 @@ class Matcher {
 
   void follow(Half& half, const Half& other) {
     const OpWindow& window = half.reader.current();
+    const bool other_is_cut = common_steps_only_ && other.reader.is_cut();
     for (const OpRecord& record : window.records) {
+      // Nothing is missing from a step that the other run did not live to end.
+      if (other_is_cut && !other.index.contains(hash_combine(window.step, record.stream))) continue;
       if (record.kind == Event::Kind::Op) {
         // An op is not missing from a run that was not watching for it.
         if (half.has_ops && !other.has_ops) continue;
@@ -98,6 +103,10 @@ class Matcher {
         half.taint.release(window.reads(record)[0].storage);
       } else if (record.kind == Event::Kind::Probe && !other.index.contains(record.outputs)) {
         probe_differs(window, record, half);
+      } else if (record.kind == Event::Kind::StepEnd && !pairing_.generators_part) {
+        if (other.index.contains(record.op) && !other.index.contains(record.outputs)) {
+          pairing_.generators_part = window.step;
+        }
       }
     }
   }
@@ -210,6 +219,7 @@ class Matcher {
   Half second_;
   std::vector<Root> roots_;
   Pairing pairing_;
+  bool common_steps_only_ = false;
   bool differed_unseen_ = false;  // Before per-op probes began.
 };
 

@@ -13,6 +13,7 @@ struct Pairing {
   // Earliest first: every op that gave different results from the same inputs, and the other ways in
   // that can be told from the effects of those.
   std::vector<Culprit> culprits;
+  std::optional<int64_t> generators_part;  // The first step that leaves the default generators unlike.
 };
 
 struct PairingRules {

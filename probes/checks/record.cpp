@@ -63,7 +63,7 @@ Report record_run(Target& target, const CheckOptions& options, const Recording& 
 
   // Running a program again has effects that `record` does not promise.
   Report report{.runs = {run.summary()},
-                .findings = target.is_live() ? nonfinite.finish() : find_origins(runner, nonfinite, run),
+                .findings = target.is_live() ? nonfinite.finish(run) : find_origins(runner, nonfinite, run),
                 .inconclusive = flaw_of(run, settings)};
   report.findings.insert(report.findings.end(), run.invalid().begin(), run.invalid().end());
   if (!report.inconclusive.empty()) {

@@ -50,7 +50,7 @@ Report check_once(Target& target, const CheckOptions& options, bool replay) {
   if (replay) run.read_all();
   runner.count(run);
 
-  Report report{.runs = {run.summary()}, .findings = watcher.finish()};
+  Report report{.runs = {run.summary()}, .findings = watcher.finish(run)};
   report.findings.insert(report.findings.end(), run.invalid().begin(), run.invalid().end());
   for (const Culprit& culprit : variations.culprits()) {
     report.findings.push_back(finding_of(culprit));

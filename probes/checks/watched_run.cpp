@@ -57,7 +57,7 @@ void WatchedRun::take(const Event& event) {
       coverage_.replays += event.replays;
       break;
     case Event::Kind::Probe:
-      take_probe(event);
+      if (!event.is_abandoned_loss()) take_probe(event);
       break;
     case Event::Kind::StepEnd:
       ++stream.steps;

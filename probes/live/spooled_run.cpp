@@ -14,18 +14,22 @@ class SpooledRun : public Run {
     const auto path_of = [&](const Process* process) { return spool_path(*program, *process); };
     std::map<const Process*, TraceWriter> writers;
     Preview preview(*program, settings);
+    int64_t abandoned_step = 0;
     while (const auto arrival = program->next()) {
       auto writer = writers.find(arrival->process);
       if (writer == writers.end())
         writer = writers.try_emplace(arrival->process, path_of(arrival->process)).first;
       const Event& event = *arrival->event;
       writer->second.write(event);
-      if (event.kind == Event::Kind::Probe || event.kind == Event::Kind::StepEnd) {
+      if (event.is_abandoned_loss()) {
+        abandoned_step = std::max(abandoned_step, event.step);
+      } else if (event.kind == Event::Kind::Probe || event.kind == Event::Kind::StepEnd) {
         last_step_ = std::max(last_step_, event.step);
       }
       if (event.kind == Event::Kind::StepEnd) preview.step_ended(*arrival->process, event.step);
     }
     outcome_ = program->outcome();
+    if (!outcome_.failure.empty()) last_step_ = std::max(last_step_, abandoned_step);
 
     // A program that failed before its first probe still has ops to show.
     const auto standing = [](const Process& one) {

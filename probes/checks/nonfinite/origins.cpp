@@ -17,7 +17,7 @@ void read_until_settled(WatchedRun& run, const NonfiniteWatcher& watcher) {
 }
 
 std::vector<Finding> find_origins(Runner& runner, NonfiniteWatcher& watcher, const WatchedRun& watched) {
-  std::vector<Finding> first = watcher.finish();
+  std::vector<Finding> first = watcher.finish(watched);
   const bool wants_reproducer = runner.target().is_live() && std::ranges::any_of(first, is_error);
   if (!wants_reproducer && std::ranges::none_of(first, &Finding::approximate)) return first;
 
@@ -34,7 +34,7 @@ std::vector<Finding> find_origins(Runner& runner, NonfiniteWatcher& watcher, con
     run.add(reproducers);
     read_until_settled(run, again);
     runner.count(run);
-    std::vector<Finding> tested = again.finish();
+    std::vector<Finding> tested = again.finish(run);
     reproducers.attach(tested);
     // A run that does not repeat may not show it again, and that does not clear the first.
     const bool lost = std::ranges::any_of(first, is_error) && std::ranges::none_of(tested, is_error);

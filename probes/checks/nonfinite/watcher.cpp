@@ -55,6 +55,8 @@ void NonfiniteWatcher::on_probe(const Event& probe, Stream& stream) {
     if ((lasts && bad <= first.bad && is_as_given(arrival, first.initial)) || is_allowed(arrival)) continue;
     if (probe.part == Part::Result) {
       keep(arrival);
+    } else if (probe.is_abandoned_loss()) {
+      stream.abandoned.push_back(std::move(arrival));
     } else {
       stream.step.push_back(std::move(arrival));
     }
@@ -97,12 +99,18 @@ void NonfiniteWatcher::keep(const Arrival& arrival) {
   }
 }
 
-std::vector<Finding> NonfiniteWatcher::finish() {
+std::vector<Finding> NonfiniteWatcher::finish(const Run& run) {
   for (auto& [rank, stream] : streams_) {
     // A run that was cut short has a step that never ended.
     if (!stream.settled) judge_step(stream, false);
     for (const Arrival& arrival : stream.state) keep(arrival);
-    if (!stream.state.empty() && !stream.has_bad_parameter) steps_needed_.reset();
+    // A program that ends well may just have skipped its last batch.
+    for (Arrival& arrival : stream.abandoned) {
+      if (run.outcome().failure.empty()) arrival.severity = Severity::Warning;
+      keep(arrival);
+    }
+    const bool needs_end = !stream.state.empty() || !stream.abandoned.empty();
+    if (needs_end && !stream.has_bad_parameter) steps_needed_.reset();
   }
   std::vector<const Cause*> ranked;
   for (const auto& [key, cause] : causes_) ranked.push_back(&cause);

@@ -16,7 +16,7 @@ class NonfiniteWatcher : public Watcher {
   // Nothing more can be learnt: in every stream the parameters are bad, and so is all that follows them.
   bool is_settled() const { return !streams_.empty() && settled_ == std::ssize(streams_); }
   // Call once, when the run has ended or is settled.
-  std::vector<Finding> finish();
+  std::vector<Finding> finish(const Run& run);
   // The steps that another run needs to show the same; nothing if it takes them all.
   std::optional<int64_t> steps_needed() const { return steps_needed_; }
 
@@ -29,6 +29,7 @@ class NonfiniteWatcher : public Watcher {
   struct Stream {
     std::vector<Arrival> step;   // Whether these matter depends on how the step ends.
     std::vector<Arrival> state;  // In the last step that ended.
+    std::vector<Arrival> abandoned;
     std::map<std::string, FirstSight> first_sight;
     bool has_bad_parameter = false;
     bool settled = false;

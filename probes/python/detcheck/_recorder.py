@@ -65,6 +65,9 @@ class Setup:
 class Framework(Protocol):
     def setup(self) -> Setup: ...
 
+    def probe_abandoned_loss(self) -> None:
+        """Sends a NaN or Inf loss at which the process gave up, if there is one."""
+
     def probe_stepless_run(self) -> None:
         """Sends the probes of the one long step of a process that took none."""
 
@@ -154,13 +157,13 @@ class Recorder:
                 self._unseen.add(what)
                 self._event(Kind.UNSEEN, text=what)
 
-    def end_step(self, skipped: bool = False) -> None:
+    def end_step(self, skipped: bool, generator: int) -> None:
         with self.lock:
             if not self.is_on:
                 return
             if self.step == 0:
                 self._send_outcome("")
-            self._send_step_end(skipped)
+            self._send_step_end(skipped, generator)
             self._channel.flush()
             if self.step == self.settings.steps:
                 # Raising would run the program's own handlers, which may save a checkpoint or carry on.
@@ -172,6 +175,8 @@ class Recorder:
         with self.lock:
             if not self.is_on:
                 return
+            if self.framework:
+                self.framework.probe_abandoned_loss()
             if self.step == 0 and self.framework:
                 self._end_stepless_run(self.framework)
             if self._channel.is_used or self.files.written or self.seeds.drawn_unseeded():
@@ -185,12 +190,12 @@ class Recorder:
         self._channel.send(pack_message(Message.STEPLESS))
         framework.probe_stepless_run()
         if self._has_probes:
-            self._send_step_end(skipped=False)
+            self._send_step_end(skipped=False, generator=0)
 
-    def _send_step_end(self, skipped: bool) -> None:
+    def _send_step_end(self, skipped: bool, generator: int) -> None:
         self._send_releases()
         began, self._step_began = self._step_began, time.perf_counter()
-        self._event(Kind.STEP_END, flags=_wire.SKIPPED * skipped, seconds=self._step_began - began)
+        self._event(Kind.STEP_END, flags=_wire.SKIPPED * skipped, seconds=self._step_began - began, generator=generator)
         self.step += 1
 
     def _send_releases(self) -> None:
@@ -207,12 +212,13 @@ class Recorder:
         use: Use = b"",
         value: float = 0,
         seconds: float = 0,
+        generator: int = 0,
         inspector: Inspector | None = None,
     ) -> None:
         rest = _wire.encode(text) + use
         header = EVENT.pack(
             *(EVENT.size - SIZE.size + len(rest), Message.PAUSED_EVENT if inspector else Message.EVENT),
-            *(kind, phase, part, flags, 0, 0, self.step, 0, 0, 0, 0),
+            *(kind, phase, part, flags, 0, 0, self.step, 0, 0, generator, 0),
             *(value, seconds, bool(use), 0, len(rest) - len(use)),
         )
         self._send(header + rest, inspector)

@@ -6,9 +6,9 @@ def test_compiled_regions_are_seen_into_or_reported_as_unseen(detcheck, program)
     weight = nn.Parameter(torch.ones(4))
     optimizer = torch.optim.SGD([weight], lr=0.1)
     traced = torch.compile(lambda x: (x * weight).tanh(), backend="aot_eager")
-    fused = torch.compile(lambda x: x.log() + 1)
+    fused = torch.compile(lambda x: x.log() + 1)  # fused
     for step in range(3):
-        data = fused(torch.full((4,), 1.5 - step))  # fused
+        data = fused(torch.full((4,), 1.5 - step))
         update(optimizer, traced(data).sum())
     """)
     result = detcheck("run", "--only", "nonfinite", *train.command)

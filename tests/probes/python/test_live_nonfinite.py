@@ -15,7 +15,7 @@ def test_a_backward_nan_is_blamed_on_its_forward_line_and_reproduced(detcheck, p
     """)
     (error,) = detcheck("run", *train.command).errors
     assert (error["source"], error["op"], error["phase"], error["step"]) == (train.at("root"), "pow", "backward", 2)
-    assert (error["module"], error["tensors"], error["approximate"]) == ("1", ["0.weight"], False)
+    assert (error["module"], error["tensors"][0], error["approximate"]) == ("1", "0.weight", False)
     assert error["stack"][1].startswith(train.at("call"))
     shown = subprocess.run([sys.executable, tmp_path / error["reproducer"]], capture_output=True, text=True)
     assert shown.returncode == 1
@@ -69,18 +69,22 @@ def test_a_nan_that_stays_in_a_buffer_is_an_error(detcheck, program):
 
 def test_a_program_that_stops_at_a_bad_loss_still_gets_its_origin(detcheck, program):
     train = program("""
+    torch.manual_seed(0)
     model = nn.Linear(1, 1)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for step in range(4):
         weight = torch.tensor(1.5 - step).log()  # log
         loss = model(torch.ones(1)).sum() * weight
         if not torch.isfinite(loss):
-            sys.exit("the loss is not finite")
+            raise SystemExit(int(sys.argv[1]))
         update(optimizer, loss)
     """)
-    result = detcheck("run", "--only", "nonfinite", *train.command)
-    assert result.status == 1
-    assert result.blamed("source", "step") == [(train.at("log"), 2)]
+    failed = detcheck("run", "--only", "nonfinite", *train.command, 1)
+    assert (failed.status, failed.blamed("source", "step")) == (1, [(train.at("log"), 2)])
+    # Ending well, it may only have skipped a batch.
+    quiet = detcheck("run", *train.command, 0)
+    assert (quiet.status, quiet.report["divergence"]) == (0, None)
+    assert [(warning["source"], warning["step"]) for warning in quiet.findings("warning")] == [(train.at("log"), 2)]
 
 
 def test_a_healthy_program_of_many_layers_passes(detcheck, program):

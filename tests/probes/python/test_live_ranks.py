@@ -51,11 +51,18 @@ def test_a_rank_that_drops_the_all_reduce_parts_from_its_replica(detcheck, torch
         done.set_result(own if (rank, step) == (1, 2) else bucket.buffer())
         return done
     model.register_comm_hook(None, average)
+    gain = nn.Parameter(torch.ones(2))
+    optimizer.add_param_group({"params": gain})
     for step in range(4):
-        update(optimizer, model(torch.randn(8, 4)).square().mean())
+        optimizer.zero_grad()
+        (model(torch.randn(8, 4)) * gain).square().mean().backward()
+        if step < 2:
+            dist.all_reduce(gain.grad.data)
+        optimizer.step()
     """)
     (error,) = detcheck("run", *train.command).errors
-    assert (error["kind"], error["step"], error["tensors"]) == ("replica", 2, ["0.weight", "0.bias"])
+    assert (error["kind"], error["step"]) == ("replica", 2)
+    assert error["tensors"] == ["0.weight", "0.bias", "parameter 2"]
 
 
 def test_a_nan_is_blamed_on_the_rank_that_made_it(detcheck, torchrun):

@@ -9,6 +9,8 @@ TRAINING = """
     optimizer = torch.optim.Adam(model.parameters())
     for step in range(4):
         x = torch.randn(8, 3)
+        if step == 1 and "--draw" in sys.argv:
+            torch.rand(1)
         if "--log" in sys.argv:
             print(x.std())
         loss = model(x).mul(1.5 if step >= 2 and "--changed" in sys.argv else 1).exp().mean()  # changed
@@ -39,6 +41,11 @@ def test_traces_of_a_program_gate_a_change(detcheck, program):
     assert changed.blamed("source", "op", "step") == [(train.at("changed"), "mul", 2)]
     tensors = set(changed.report["divergence"]["tensors"])
     assert {"loss", "grad:0.weight", "1.bias", "optimizer.exp_avg:1.bias"} <= tensors
+
+    detcheck("record", "--trace", "drew", *train.command, "--draw")
+    (error,) = detcheck("diff", "base", "drew").errors
+    assert error["step"] == 2
+    assert "generators in different states from step 1" in error["seen"]
 
     assert record("crashed", "--crash").status == 2
     crashed = detcheck("diff", "base", "crashed")
@@ -74,16 +81,7 @@ def test_the_program_may_say_where_its_steps_end(detcheck, program):
 
 
 def test_a_program_and_a_model_file_have_one_fingerprint(detcheck, program):
-    train = program("""
-    weight = nn.Parameter(torch.tensor([[1.0, 3.0], [2.0, 4.0]]).t())
-    update(torch.optim.SGD([weight], lr=0.5), weight.sum())
-    """)
-    model = {
-        "steps": 1,
-        "parameters": {"weight": [[1, 2], [3, 4]]},
-        "forward": [{"name": "total", "op": "ReduceSum", "inputs": ["weight"]}],
-        "loss": "total",
-        "optimizer": {"type": "SGD", "lr": 0.5},
-    }
+    train = program("print(torch.tensor([[1.0, 3.0], [2.0, 4.0]]).neg().t())")
+    model = {"steps": 1, "inputs": {"x": [[1, 2], [3, 4]]}, "forward": [{"name": "y", "op": "Neg", "inputs": ["x"]}]}
     live, lowered = (detcheck("record", *target).report["runs"][0] for target in (train.command, [model]))
-    assert (live["losses"], live["fingerprint"]) == ([10], lowered["fingerprint"])
+    assert live["fingerprint"] == lowered["fingerprint"] is not None

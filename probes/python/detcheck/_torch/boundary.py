@@ -173,7 +173,7 @@ class Boundary:
             self._state.probe_values(optimizers, Phase.UPDATE)
             if self._scaler is not None:
                 self._prober.probe("optimizer.loss_scale", self._scaler._scale, Part.STATE, Phase.UPDATE)
-            self._recorder.end_step(skipped=bool(optimizers) and not self._has_updated)
+            self._recorder.end_step(bool(optimizers) and not self._has_updated, self._prober.generator_state())
             self._scaler, self._has_updated, self._learned = None, False, []
             self._sites.is_after_backward = False
         self._on_step()

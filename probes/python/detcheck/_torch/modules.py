@@ -6,7 +6,7 @@ import gc
 import itertools
 import weakref
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -19,6 +19,8 @@ from detcheck._wire import Part
 
 # Attributes by which wrappers hold the user's model, and which are no part of its names.
 _WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
+
+Kind = TypeVar("Kind", bound=Module)
 
 
 class Held(NamedTuple):
@@ -59,15 +61,8 @@ class Modules:
         paths = self._named()
         return [list(self._tensors_of(model, paths)) for model in self._models]
 
-    def replicated(self) -> set[int]:
-        """The addresses of the parameters that every rank is meant to hold alike."""
-        return {
-            id(parameter)
-            for module in self._alive()
-            if isinstance(module, DistributedDataParallel) and _spans_all_ranks(module)
-            for name, parameter in module.module.named_parameters()
-            if name not in module.parameters_to_ignore and type(parameter) is torch.nn.Parameter
-        }
+    def of_kind(self, kind: type[Kind]) -> list[Kind]:
+        return [module for module in self._alive() if isinstance(module, kind)]
 
     def _on_child(self, module: Module, _name: str, _child: Any) -> None:
         self.add(module)
@@ -137,8 +132,3 @@ def _walk(module: Module, path: str, seen: set[int]) -> Iterator[tuple[str, Modu
     for name, child in module._modules.items():
         if isinstance(child, Module) and id(child) not in seen:
             yield from _walk(child, path if is_parallel or name in _WRAPPED else _joined(path, name), seen)
-
-
-def _spans_all_ranks(module: DistributedDataParallel) -> bool:
-    distributed = torch.distributed
-    return distributed.is_initialized() and module.process_group.size() == distributed.get_world_size()

@@ -6,6 +6,7 @@ import ctypes
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from detcheck import _wire
@@ -19,7 +20,7 @@ from detcheck._torch.memory import Memory
 from detcheck._torch.pins import deterministic
 from detcheck._torch.replays import replay
 from detcheck._torch.tensors import pack_tensor, parts_of
-from detcheck._wire import Origin, Use
+from detcheck._wire import Origin, Phase, Use
 
 
 class Observer:
@@ -30,6 +31,8 @@ class Observer:
         self.other_side = self._settings.other_side
         self._experiments = bool(self._settings.replay or self._settings.inspect or self.other_side)
         self._drawing_sites: dict[Site, Site] = {}
+        # Many programs stop at a NaN loss, before backward() could show which tensor the loss is.
+        self.unused_loss: Tensor | None = None
 
     def observe(self, call: Call, site: Site) -> Any:
         operator, memory = call.operator, self._memory
@@ -86,6 +89,8 @@ class Observer:
             return
         writes = [self._memory.wrote(tensor, blank=operator.is_blank) for tensor in written]
         flags = _wire.NONFINITE_ARGUMENT if call.has_infinite_argument() else 0
+        if writes and (self.unused_loss is not None or not _wire.is_finite(writes[0])):
+            self._note_loss(site, call, written[0], writes[0])
         replays, inspector = 0, None
         if operator.is_custom:
             # It may have effects that its schema does not show.
@@ -104,6 +109,14 @@ class Observer:
                 inspector = inspect_op(site, execution, written, self.other_side)
         generator = _hash_state(execution.draw) if execution.draw else 0
         self._recorder.op(site, reads, writes, inspector, call.hash_arguments(), generator, replays, flags)
+
+    def _note_loss(self, site: Site, call: Call, result: Tensor, use: Use) -> None:
+        """The loss is taken to be the latest single number that backward() could have been called on."""
+        is_number = result.numel() == 1 and result.is_floating_point()
+        if site.phase is Phase.BACKWARD:
+            self.unused_loss = None
+        elif is_number and torch.is_grad_enabled() and any(read.requires_grad for read in call.reads):
+            self.unused_loss = None if _wire.is_finite(use) else result.detach()
 
     def _replay(self, site: Site, execution: Execution, written: list[Tensor]) -> int:
         replays, variation = replay(execution, written, self._memory, self._settings.provoke)

@@ -19,10 +19,12 @@ from detcheck._torch.mode import ProbeMode
 from detcheck._torch.modules import Modules
 from detcheck._torch.places import Places
 from detcheck._torch.prober import Prober
+from detcheck._torch.replicas import Replicas
 from detcheck._torch.results import Results
 from detcheck._torch.sites import Sites
 from detcheck._torch.state import TrainingState
 from detcheck._torch.tensors import pack_tensor
+from detcheck._wire import SKIPPED, Part, Phase
 
 
 class TorchProbe:
@@ -34,7 +36,7 @@ class TorchProbe:
         self._mode = ProbeMode(recorder, sites, memory)
         self._prober = Prober(recorder, memory, self._mode)
         self._results = Results(recorder, sites, memory, self._mode, self._prober)
-        state = TrainingState(self.modules, self._prober)
+        state = TrainingState(self.modules, Replicas(self.modules, hooks), self._prober)
         self._boundary = Boundary(recorder, sites, self._prober, state, self._on_step)
 
         self._take_side(hooks)
@@ -72,12 +74,18 @@ class TorchProbe:
             )
         return setup
 
+    def probe_abandoned_loss(self) -> None:
+        if (loss := self._mode.observer.unused_loss) is not None:
+            with self._prober.probing():
+                self._prober.probe("loss", loss, Part.LOSS, Phase.FORWARD, flags=SKIPPED)
+
     def probe_stepless_run(self) -> None:
         self._results.send()
         self._boundary.probe_learned()
 
     def _on_step(self) -> None:
         self._results.stop()
+        self._mode.observer.unused_loss = None
         self._mode.enter_thread_if_due()
 
     def _take_side(self, hooks: Hooks) -> None:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import torch
 from torch import Tensor
 
 from detcheck import _wire
+from detcheck._digest import hash_bytes
 from detcheck._recorder import Recorder
 from detcheck._torch.inspector import inspect_values
 from detcheck._torch.internals import unobserved
@@ -30,7 +32,7 @@ class Prober:
         with self._recorder.lock, unobserved():
             yield
 
-    def probe(self, name: str, tensor: Tensor, part: Part, phase: Phase, *, replicated: bool = False) -> None:
+    def probe(self, name: str, tensor: Tensor, part: Part, phase: Phase, *, flags: int = 0) -> None:
         pieces = parts_of(tensor)
         for piece in pieces:
             use = self.look_at(piece)
@@ -41,7 +43,7 @@ class Prober:
                 part,
                 phase,
                 inspect_values([piece], []) if pauses else None,
-                _wire.REPLICATED * replicated,
+                flags,
                 piece.item() if part is Part.LOSS and piece.numel() == 1 else 0,
             )
 
@@ -49,6 +51,12 @@ class Prober:
         if not piece.is_cpu:
             self.device = piece.device.type
         return self._memory.read(piece, reread=True) if self._mode.is_observing() else self._memory.peek(piece)
+
+    def generator_state(self) -> int:
+        states = [torch.default_generator.get_state()]
+        if self.device == "cuda":
+            states.append(torch.cuda.get_rng_state())
+        return hash_bytes(b"".join(self._memory.content_of(state)[1] for state in states))
 
     def content_of(self, tensor: Tensor) -> object:
         return [self._memory.content_of(piece) for piece in parts_of(tensor)]

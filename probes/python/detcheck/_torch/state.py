@@ -10,7 +10,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from detcheck._torch.modules import Held, Modules
 from detcheck._torch.prober import Prober
-from detcheck._wire import Part, Phase
+from detcheck._torch.replicas import Replicas
+from detcheck._wire import REPLICATED, Part, Phase
 
 
 class TrainingState:
@@ -19,7 +20,8 @@ class TrainingState:
     When a discarded model is collected differs from run to run, so being alive must not get it probed.
     """
 
-    def __init__(self, modules: Modules, prober: Prober) -> None:
+    def __init__(self, modules: Modules, replicas: Replicas, prober: Prober) -> None:
+        self._replicas = replicas
         self._modules = modules
         self._prober = prober
         self._bystanders: dict[Tensor, object] = WeakIdKeyDictionary()  # type: ignore[assignment,no-untyped-call]
@@ -37,9 +39,9 @@ class TrainingState:
 
     def probe_values(self, optimizers: Sequence[Optimizer], phase: Phase) -> None:
         trained, others = self._divide(optimizers)
-        replicated = self._modules.replicated()
+        replicated = self._replicas.among([held.tensor for held in trained if held.part is Part.PARAMETER])
         for name, tensor, part in trained:
-            self._prober.probe(name, tensor, part, phase, replicated=id(tensor) in replicated)
+            self._prober.probe(name, tensor, part, phase, flags=REPLICATED * (id(tensor) in replicated))
             for optimizer in optimizers:
                 for slot, value in _slots_of(optimizer, tensor):
                     self._prober.probe(f"optimizer.{slot}:{name}", value, Part.STATE, phase)
