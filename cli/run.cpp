@@ -46,7 +46,8 @@ int run_command(const Arguments& arguments) {
     throw Error(fmt::format("--max-runs must allow the {} runs that are compared", arguments.runs));
   }
   if (compares && target->is_live()) announce_runs(arguments);
-  Report report = compares ? check_run(*target, options, comparison) : check_once(*target, options, arguments.only == "replay");
+  Report report = compares ? check_run(*target, options, comparison)
+                           : check_once(*target, options, arguments.only == "replay");
   progress.clear();
   return output.deliver(std::move(report));
 }

@@ -128,7 +128,8 @@ std::vector<Finding> mismatches_of(const Pairing& pairing) {
                         .cause = "no op that both runs probed brings the difference in",
                         .fix = {"record both with --probe ops, from this step or earlier"}});
     if (pairing.generators_part && *pairing.generators_part <= pairing.divergence->step) {
-      findings.back().seen += ", and generators in different states from step " + std::to_string(*pairing.generators_part);
+      findings.back().seen +=
+          ", and generators in different states from step " + std::to_string(*pairing.generators_part);
     }
   }
   return findings;

@@ -99,7 +99,8 @@ class SpooledRun : public Run {
 
 }  // namespace
 
-std::unique_ptr<Run> spool(std::unique_ptr<ProgramRun> program, StreamNumbers& numbers, const RunSettings& settings) {
+std::unique_ptr<Run> spool(std::unique_ptr<ProgramRun> program, StreamNumbers& numbers,
+                           const RunSettings& settings) {
   return std::make_unique<SpooledRun>(std::move(program), numbers, settings);
 }
 

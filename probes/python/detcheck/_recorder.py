@@ -134,7 +134,9 @@ class Recorder:
 
     def variation(self, evidence: _wire.Evidence, distinct: int, first: bytes, second: bytes) -> None:
         """Of the next op, with two of its results as packed tensors."""
-        self._channel.send(pack_message(Message.VARIATION, struct.pack("<Bi", evidence, distinct) + first + second))
+        self._channel.send(
+            pack_message(Message.VARIATION, struct.pack("<Bi", evidence, distinct) + first + second)
+        )
 
     def probe(
         self,
@@ -195,7 +197,12 @@ class Recorder:
     def _send_step_end(self, skipped: bool, generator: int) -> None:
         self._send_releases()
         began, self._step_began = self._step_began, time.perf_counter()
-        self._event(Kind.STEP_END, flags=_wire.SKIPPED * skipped, seconds=self._step_began - began, generator=generator)
+        self._event(
+            Kind.STEP_END,
+            flags=_wire.SKIPPED * skipped,
+            seconds=self._step_began - began,
+            generator=generator,
+        )
         self.step += 1
 
     def _send_releases(self) -> None:
@@ -244,7 +251,9 @@ class Recorder:
         process = multiprocessing.current_process().name if multiprocessing else "MainProcess"
         name = f"rank {setup.rank}" if setup.ranks > 1 else f"{process} {sys.argv} {os.environ.get('RANK')}"
         self._channel.send(
-            pack_message(Message.IDENTITY, struct.pack("<ii", setup.rank, setup.ranks) + _wire.pack_text(name))
+            pack_message(
+                Message.IDENTITY, struct.pack("<ii", setup.rank, setup.ranks) + _wire.pack_text(name)
+            )
         )
 
     def _send_outcome(self, failure: str) -> None:

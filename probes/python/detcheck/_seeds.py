@@ -17,7 +17,9 @@ from detcheck._settings import Settings
 class GlobalGenerator:
     """A library's default generator, which counts as unseeded if it moves before the program seeds it."""
 
-    def __init__(self, seeds: Seeds, pin: str, seed: Callable[[int], object], state: Callable[[], object]) -> None:
+    def __init__(
+        self, seeds: Seeds, pin: str, seed: Callable[[int], object], state: Callable[[], object]
+    ) -> None:
         self._seeds = seeds
         self._pin = pin
         self._seed = seed

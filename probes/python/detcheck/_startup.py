@@ -12,7 +12,6 @@ from detcheck._recorder import Recorder
 from detcheck._seeds import Seeds
 from detcheck._settings import read_settings
 
-
 _attached: list[Recorder] = []
 
 

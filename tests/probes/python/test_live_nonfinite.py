@@ -14,7 +14,12 @@ def test_a_backward_nan_is_blamed_on_its_forward_line_and_reproduced(detcheck, p
         update(optimizer, model(torch.randn(5, 3) * (step != 2)).sum())  # call
     """)
     (error,) = detcheck("run", *train.command).errors
-    assert (error["source"], error["op"], error["phase"], error["step"]) == (train.at("root"), "pow", "backward", 2)
+    assert (error["source"], error["op"], error["phase"], error["step"]) == (
+        train.at("root"),
+        "pow",
+        "backward",
+        2,
+    )
     assert (error["module"], error["tensors"][0], error["approximate"]) == ("1", "0.weight", False)
     assert error["stack"][1].startswith(train.at("call"))
     shown = subprocess.run([sys.executable, tmp_path / error["reproducer"]], capture_output=True, text=True)
@@ -84,7 +89,9 @@ def test_a_program_that_stops_at_a_bad_loss_still_gets_its_origin(detcheck, prog
     # Ending well, it may only have skipped a batch.
     quiet = detcheck("run", *train.command, 0)
     assert (quiet.status, quiet.report["divergence"]) == (0, None)
-    assert [(warning["source"], warning["step"]) for warning in quiet.findings("warning")] == [(train.at("log"), 2)]
+    assert [(warning["source"], warning["step"]) for warning in quiet.findings("warning")] == [
+        (train.at("log"), 2)
+    ]
 
 
 def test_a_healthy_program_of_many_layers_passes(detcheck, program):
@@ -118,3 +125,16 @@ def test_a_healthy_program_of_many_layers_passes(detcheck, program):
     result = detcheck("run", *train.command)
     assert (result.status, result.report["findings"]) == (0, [])
     assert result.report["coverage"]["skipped_updates"] == 2
+
+
+def test_an_overflow_in_only_some_gradients_is_skipped_without_a_finding(detcheck, program):
+    train = program("""
+    small, large = nn.Parameter(torch.ones(2)), nn.Parameter(torch.ones(2))
+    optimizer = torch.optim.SGD([small, large], lr=0.1)
+    scaler = torch.amp.GradScaler("cpu", init_scale=2.0**120)
+    scaler.scale((small + (large - 1) * 1000).sum()).backward()
+    scaler.step(optimizer)
+    """)
+    result = detcheck("run", "--only", "replay", *train.command)
+    assert (result.status, result.report["findings"]) == (0, [])
+    assert result.report["coverage"]["skipped_updates"] == 1

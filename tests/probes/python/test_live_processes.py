@@ -57,7 +57,7 @@ def test_an_existing_sitecustomize_still_runs(detcheck, tmp_path):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_ending_detcheck_ends_the_children(detcheck, tmp_path, ending):
     # The child leaves the process group, as a rank of torchrun does, and holds the pipe open while it lives.
-    child = "import os, signal; os.setsid(); p = open('pipe', 'w'); print('up', file=p, flush=True); signal.pause()"
+    child = "import os, signal; os.setsid(); os.write(os.open('pipe', os.O_WRONLY), b'up\\n'); signal.pause()"
     os.mkfifo(tmp_path / "pipe")
     command = [detcheck.executable, "run", "--", "sh", "-c", '"$0" -c "$1" & wait', sys.executable, child]
     with subprocess.Popen(command, cwd=tmp_path) as process, (tmp_path / "pipe").open() as pipe:
@@ -69,7 +69,9 @@ def test_ending_detcheck_ends_the_children(detcheck, tmp_path, ending):
 
 def test_steps_stops_an_endless_program_in_a_child_process(detcheck, program):
     program(STEPS + "    train(10**9)")
-    result = detcheck("run", "--steps", 3, "--from-step", 1, "--", "sh", "-c", f"{sys.executable} train.py; true")
+    result = detcheck(
+        "run", "--steps", 3, "--from-step", 1, "--", "sh", "-c", f"{sys.executable} train.py; true"
+    )
     assert result.status == 0
     assert [run["steps"] for run in result.report["runs"]] == [3, 3]
     assert "ops before step 1" in result.report["coverage"]["not_seen"]

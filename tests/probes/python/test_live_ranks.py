@@ -7,7 +7,8 @@ import pytest
 RANKS = """
     import torch.distributed as dist
     rank = int(os.environ["RANK"])
-    dist.init_process_group("gloo", init_method=f"file://{os.getcwd()}/store-{os.getppid()}", rank=rank, world_size=2)
+    store = f"file://{os.getcwd()}/store-{os.getppid()}"
+    dist.init_process_group("gloo", init_method=store, rank=rank, world_size=2)
     torch.manual_seed(0)
     model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(4, 2)))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
@@ -23,8 +24,20 @@ def torchrun(program, tmp_path, monkeypatch):
     def write(body):
         train = program(RANKS + body + "\n    dist.barrier()\n    dist.destroy_process_group()")
         launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
-        meeting = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={tmp_path}/meeting"]
-        train.command = ["--before-each", "rm -f meeting", "--", sys.executable, *launcher, *meeting, "train.py"]
+        meeting = [
+            "--rdzv-backend=c10d",
+            "--rdzv-conf=store_type=file",
+            f"--rdzv-endpoint={tmp_path}/meeting",
+        ]
+        train.command = [
+            "--before-each",
+            "rm -f meeting",
+            "--",
+            sys.executable,
+            *launcher,
+            *meeting,
+            "train.py",
+        ]
         return train
 
     return write

@@ -82,6 +82,10 @@ def test_the_program_may_say_where_its_steps_end(detcheck, program):
 
 def test_a_program_and_a_model_file_have_one_fingerprint(detcheck, program):
     train = program("print(torch.tensor([[1.0, 3.0], [2.0, 4.0]]).neg().t())")
-    model = {"steps": 1, "inputs": {"x": [[1, 2], [3, 4]]}, "forward": [{"name": "y", "op": "Neg", "inputs": ["x"]}]}
+    model = {
+        "steps": 1,
+        "inputs": {"x": [[1, 2], [3, 4]]},
+        "forward": [{"name": "y", "op": "Neg", "inputs": ["x"]}],
+    }
     live, lowered = (detcheck("record", *target).report["runs"][0] for target in (train.command, [model]))
     assert live["fingerprint"] == lowered["fingerprint"] is not None

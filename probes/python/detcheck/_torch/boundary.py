@@ -30,7 +30,12 @@ _OPTIMIZER_FILE = Optimizer.profile_hook_step.__code__.co_filename
 
 class Boundary:
     def __init__(
-        self, recorder: Recorder, sites: Sites, prober: Prober, state: TrainingState, on_step: Callable[[], None]
+        self,
+        recorder: Recorder,
+        sites: Sites,
+        prober: Prober,
+        state: TrainingState,
+        on_step: Callable[[], None],
     ) -> None:
         self._recorder = recorder
         self._sites = sites
@@ -173,7 +178,9 @@ class Boundary:
             self._state.probe_values(optimizers, Phase.UPDATE)
             if self._scaler is not None:
                 self._prober.probe("optimizer.loss_scale", self._scaler._scale, Part.STATE, Phase.UPDATE)
-            self._recorder.end_step(bool(optimizers) and not self._has_updated, self._prober.generator_state())
+            self._recorder.end_step(
+                bool(optimizers) and not self._has_updated, self._prober.generator_state()
+            )
             self._scaler, self._has_updated, self._learned = None, False, []
             self._sites.is_after_backward = False
         self._on_step()

@@ -89,7 +89,10 @@ class Call:
             if _address(tensor) in storages:
                 layout = layout_of(tensor, tensor.untyped_storage())
                 start, end = spans.get(_address(tensor), (layout.start, layout.end))
-                spans[_address(tensor)] = (min(start, layout.start) // _ALIGNMENT * _ALIGNMENT, max(end, layout.end))
+                spans[_address(tensor)] = (
+                    min(start, layout.start) // _ALIGNMENT * _ALIGNMENT,
+                    max(end, layout.end),
+                )
         copies: dict[int, Any] = {}
 
         def copy(tensor: Tensor, role: Role) -> Tensor:
@@ -99,7 +102,9 @@ class Call:
                 return tensor
             start, end = spans[_address(tensor)]
             if _address(tensor) not in copies:
-                copies[_address(tensor)] = bytes_of(tensor.untyped_storage(), start, end).clone().untyped_storage()
+                copies[_address(tensor)] = (
+                    bytes_of(tensor.untyped_storage(), start, end).clone().untyped_storage()
+                )
             offset = tensor.storage_offset() - start // tensor.element_size()
             return tensor.new_empty(0).set_(copies[_address(tensor)], offset, tensor.shape, tensor.stride())
 
@@ -115,7 +120,9 @@ class Call:
 
         operator = self.operator
         args = [visit(value, role) for value, role in zip(self.args, operator.positional_roles)]
-        return Call(operator, args, {name: visit(value, operator.roles[name]) for name, value in self.kwargs.items()})
+        return Call(
+            operator, args, {name: visit(value, operator.roles[name]) for name, value in self.kwargs.items()}
+        )
 
     def with_arguments(self, **changes: Any) -> Call:
         args = [changes.pop(name, value) for name, value in zip(self.operator.names, self.args)]
@@ -127,7 +134,10 @@ class Call:
             Call(
                 self.operator,
                 [value[at : at + 1] if isinstance(value, (list, tuple)) else value for value in self.args],
-                {name: value[at : at + 1] if isinstance(value, list) else value for name, value in self.kwargs.items()},
+                {
+                    name: value[at : at + 1] if isinstance(value, list) else value
+                    for name, value in self.kwargs.items()
+                },
             )
             for at in range(len(self.args[0]))
         ]

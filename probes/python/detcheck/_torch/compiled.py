@@ -46,7 +46,8 @@ class CompiledRegions:
     def install(self, hooks: Hooks) -> None:
         skip_compilation(self._run)
         hooks.when_imported(
-            "torch._inductor.output_code", lambda module: hooks.wrap(module.CompiledFxGraph, "__call__", self._run)
+            "torch._inductor.output_code",
+            lambda module: hooks.wrap(module.CompiledFxGraph, "__call__", self._run),
         )
 
     def _run(self, original: Function, graph: Any, inputs: list[Any]) -> Any:

@@ -48,7 +48,9 @@ def _bins_differ(call: Call) -> bool:
     weights = call["weights"]
     if weights is None:
         return False
-    return _differ(call.rerun()[0], call.with_arguments(self=call["self"].flip(0), weights=weights.flip(0)).rerun()[0])
+    return _differ(
+        call.rerun()[0], call.with_arguments(self=call["self"].flip(0), weights=weights.flip(0)).rerun()[0]
+    )
 
 
 def _adds_three_terms(call: Call) -> bool:
@@ -63,7 +65,9 @@ def _windows_overlap(call: Call) -> bool:
     if "stride" in call.operator.names:
         return any(step < size for step, size in zip(call["stride"], call["kernel_size"]))
     rank = 3 if "3d" in call.operator.name else 2
-    return any(size % cells for size, cells in zip(call["self"].shape[-rank:], call["grad_output"].shape[-rank:]))
+    return any(
+        size % cells for size, cells in zip(call["self"].shape[-rank:], call["grad_output"].shape[-rank:])
+    )
 
 
 def _has_gradient(call: Call) -> bool:
@@ -73,7 +77,9 @@ def _has_gradient(call: Call) -> bool:
 def _is_one_long_sum(call: Call) -> bool:
     # CUDA scans each of several rows in a fixed order.
     values = call["self"]
-    return bool(values.is_floating_point() and values.dim() and 2 < values.numel() == values.shape[call["dim"]])
+    return bool(
+        values.is_floating_point() and values.dim() and 2 < values.numel() == values.shape[call["dim"]]
+    )
 
 
 _CUDA = "on CUDA"
@@ -119,7 +125,9 @@ def note_for(kernel: str) -> str:
     if entry is None:
         return ""
     remedy = "selects a kernel that repeats" if entry.has_remedy else "has no kernel that repeats, and raises"
-    return f"PyTorch documents that it varies {entry.where}; torch.use_deterministic_algorithms(True) {remedy}"
+    return (
+        f"PyTorch documents that it varies {entry.where}; torch.use_deterministic_algorithms(True) {remedy}"
+    )
 
 
 def varies_on_cuda(call: Call, is_pinned: bool) -> bool:

@@ -100,7 +100,9 @@ class Memory:
         storage = tensor.untyped_storage()
         block = self._block_of(storage)
         if tensor.numel() and (block.last_write is None or block.last_write[0].elements == 0):
-            self._send(tensor, self.wrote(tensor, blank=True), self._sites.of_outside("resize", Origin.ALLOCATION))
+            self._send(
+                tensor, self.wrote(tensor, blank=True), self._sites.of_outside("resize", Origin.ALLOCATION)
+            )
 
     def mark_scratch(self, tensor: Tensor) -> None:
         block = self._block_of(tensor.untyped_storage())
@@ -177,7 +179,11 @@ class Memory:
         self._take_in(tensor, block, self._sites.of_outside("write outside any op", Origin.DATA))
 
     def _source_of(self, tensor: Tensor, name: str) -> Site:
-        if tensor.numel() == 1 and tensor.is_floating_point() and tensor.item() in (float("inf"), -float("inf")):
+        if (
+            tensor.numel() == 1
+            and tensor.is_floating_point()
+            and tensor.item() in (float("inf"), -float("inf"))
+        ):
             return self._sites.of_outside(name, Origin.CONSTANT)
         return self._sites.of_outside(name, Origin.DATA)
 

@@ -90,7 +90,9 @@ class Modules:
         children = {id(child) for module in alive for child in module._modules.values()}
         trees = [list(_walk(module, "", set())) for module in alive if id(module) not in children]
         outermost = {id(tree[0][1]) for tree in trees}
-        self._prefixes = {address: prefix for address, prefix in self._prefixes.items() if address in outermost}
+        self._prefixes = {
+            address: prefix for address, prefix in self._prefixes.items() if address in outermost
+        }
         paths: dict[int, str] = {}
         self._models = []
         for tree in sorted(trees, key=len, reverse=True):
@@ -106,7 +108,9 @@ class Modules:
         """Nothing for the first model, and its class for any other."""
         if id(model) not in self._prefixes:
             kind = type(model).__name__
-            choices = itertools.chain([""] if model._modules else [], [kind], (f"{kind}#{n}" for n in itertools.count(2)))
+            choices = itertools.chain(
+                [""] if model._modules else [], [kind], (f"{kind}#{n}" for n in itertools.count(2))
+            )
             self._prefixes[id(model)] = next(name for name in choices if name not in self._prefixes.values())
         return self._prefixes[id(model)]
 

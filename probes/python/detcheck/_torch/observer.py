@@ -141,7 +141,9 @@ class Observer:
 
 def _reads_own_target(call: Call) -> bool:
     return any(
-        read is not target and read.untyped_storage() is target.untyped_storage() and not read.is_set_to(target)
+        read is not target
+        and read.untyped_storage() is target.untyped_storage()
+        and not read.is_set_to(target)
         for changed in call.targets
         for target in parts_of(changed)
         for read in call.reads

@@ -15,11 +15,31 @@ Role = Enum("Role", "READ UPDATE OVERWRITE TEMPLATE")
 Sort = Enum("Sort", "ORDINARY VIEW COMPOSITE COLLECTIVE IGNORED")
 
 _ALLOCATIONS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
-_FILLS = {"zeros", "ones", "full", "new_zeros", "new_ones", "new_full", "zeros_like", "ones_like", "full_like"}
+_FILLS = {
+    "zeros",
+    "ones",
+    "full",
+    "new_zeros",
+    "new_ones",
+    "new_full",
+    "zeros_like",
+    "ones_like",
+    "full_like",
+}
 _OVERWRITES = {"copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_"} | {
     *("normal_", "uniform_", "bernoulli_", "random_", "exponential_", "cauchy_", "log_normal_", "geometric_")
 }
-_COPIES = {"copy_", "fill_", "zero_", "clone", "_to_copy", "cat", "stack", "_local_scalar_dense", "scalar_tensor"}
+_COPIES = {
+    "copy_",
+    "fill_",
+    "zero_",
+    "clone",
+    "_to_copy",
+    "cat",
+    "stack",
+    "_local_scalar_dense",
+    "scalar_tensor",
+}
 _VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk"}
 _IGNORED = {"is_same_size", "is_pinned", "record_stream", "_has_same_storage_numel", "is_coalesced", "_nnz"}
 # Their schemas do not say that they update `running_mean` and `running_var`.
@@ -41,7 +61,7 @@ _SCRATCH_RESULTS = {
     "_scaled_dot_product_flash_attention": (2, 3, 6, 7, 8),
     "_scaled_dot_product_cudnn_attention": (2, 3, 6, 7, 8),
 }
-_PER_TENSOR = ("_foreach_", "_fused_adam", "_fused_sgd", "_fused_adagrad", "_amp_foreach_")
+_PER_TENSOR = ("_foreach_", "_fused_adam", "_fused_sgd", "_fused_adagrad")
 
 
 class Operator:
@@ -62,7 +82,12 @@ class Operator:
         self.new_results = [at for at, result in enumerate(schema.returns) if result.alias_info is None]
         self.has_one_result = len(schema.returns) == 1
         self.scratch_results = _SCRATCH_RESULTS.get(base, ())
-        self.is_per_tensor = base.startswith(_PER_TENSOR) and "Tensor scalars" not in str(schema)
+        # A tensor that all positions write to, or one with an element for each, ties them together.
+        is_tied = "Tensor scalars" in str(schema) or any(
+            self.roles[argument.name] is Role.UPDATE and str(argument.type) == "Tensor"
+            for argument in schema.arguments
+        )
+        self.is_per_tensor = base.startswith(_PER_TENSOR) and not is_tied
 
         self.origin = Origin.ALLOCATION if base in _ALLOCATIONS else Origin.COMPUTED
         self.is_blank = base in _ALLOCATIONS or base in _FILLS
@@ -79,7 +104,9 @@ class Operator:
             return Sort.IGNORED
         if self._has_kernel("CompositeImplicitAutograd") and not self._has_kernel("CPU"):
             return Sort.COMPOSITE
-        aliases = [result.alias_info is not None and not result.alias_info.is_write for result in schema.returns]
+        aliases = [
+            result.alias_info is not None and not result.alias_info.is_write for result in schema.returns
+        ]
         is_view = (aliases and all(aliases)) or torch.Tag.inplace_view in self.function.tags
         return Sort.VIEW if is_view or self.base in _VIEWS else Sort.ORDINARY
 

@@ -47,7 +47,9 @@ class PinnedBlock(TorchFunctionMode):
         if made:
             # An assignment returns nothing, and one through a view changes the history of its base.
             tensors = [leaf for leaf in tree_leaves((result, args)) if isinstance(leaf, torch.Tensor)]
-            _pin_backward([tensor.grad_fn for tensor in tensors], range(first, C._autograd._get_sequence_nr()))
+            _pin_backward(
+                [tensor.grad_fn for tensor in tensors], range(first, C._autograd._get_sequence_nr())
+            )
         return result
 
 

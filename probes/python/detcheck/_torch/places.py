@@ -66,7 +66,9 @@ class Places:
 
         place = self._places.get(tuple(key))
         if place is None:
-            frames = [(self._shortened(key[at]), key[at + 1], key[at + 2]) for at in range(0, len(key) - 1, 3)]
+            frames = [
+                (self._shortened(key[at]), key[at + 1], key[at + 2]) for at in range(0, len(key) - 1, 3)
+            ]
             place = Place(frames, libraries if users else None, key[-1])
             self._places[tuple(key)] = place
         return place

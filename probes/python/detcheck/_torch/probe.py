@@ -102,7 +102,9 @@ class TorchProbe:
         original(count)
         observer = self._mode.observer
         observer.other_side = observer.other_side and observer.other_side._replace(threads=0)
-        self._recorder.unseen(f"any other number of threads: the program calls torch.set_num_threads({count})")
+        self._recorder.unseen(
+            f"any other number of threads: the program calls torch.set_num_threads({count})"
+        )
 
     def _watch_generator(self, hooks: Hooks) -> None:
         def seed(number: int) -> None:

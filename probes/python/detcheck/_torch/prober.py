@@ -50,7 +50,9 @@ class Prober:
     def look_at(self, piece: Tensor) -> Use:
         if not piece.is_cpu:
             self.device = piece.device.type
-        return self._memory.read(piece, reread=True) if self._mode.is_observing() else self._memory.peek(piece)
+        return (
+            self._memory.read(piece, reread=True) if self._mode.is_observing() else self._memory.peek(piece)
+        )
 
     def generator_state(self) -> int:
         states = [torch.default_generator.get_state()]

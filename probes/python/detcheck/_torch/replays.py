@@ -26,7 +26,9 @@ class Variation(NamedTuple):
     second: Tensor
 
 
-def replay(execution: Execution, writes: list[Tensor], memory: Memory, provoke: bool) -> tuple[int, Variation | None]:
+def replay(
+    execution: Execution, writes: list[Tensor], memory: Memory, provoke: bool
+) -> tuple[int, Variation | None]:
     """Returns the number of replays too."""
     call = execution.call
     scatter = None if execution.is_pinned else scatter_of(call)
@@ -34,6 +36,12 @@ def replay(execution: Execution, writes: list[Tensor], memory: Memory, provoke: 
     may_race = bool(starts) or (entry_of(call.operator.kernel) and not all(write.is_cpu for write in writes))
     count = _REPLAYS_OF_A_RACE if may_race else _REPLAYS
     variation = _compare(writes, (execution.again() for _ in range(count)), Evidence.OBSERVED, memory)
+    if variation and call.operator.is_per_tensor:
+        # One tensor alone may be given another kernel than its whole list was.
+        alone = execution.again() or writes
+        variation = _compare(
+            alone, (execution.again() for _ in range(_REPLAYS_OF_A_RACE)), Evidence.OBSERVED, memory
+        )
     if variation or not (provoke and scatter and starts):
         return count, variation
 

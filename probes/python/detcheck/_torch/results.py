@@ -29,7 +29,9 @@ _WAYS_OUT = ("item", "tolist", "numpy", "__float__", "__int__", "__repr__")
 class Results:
     """Whether a program takes a step is known only at its end, so until then they wait on disk."""
 
-    def __init__(self, recorder: Recorder, sites: Sites, memory: Memory, mode: ProbeMode, prober: Prober) -> None:
+    def __init__(
+        self, recorder: Recorder, sites: Sites, memory: Memory, mode: ProbeMode, prober: Prober
+    ) -> None:
         self._recorder = recorder
         self._sites = sites
         self._memory = memory
@@ -86,7 +88,9 @@ class Results:
         site = self._sites.of_outside("result", Origin.COMPUTED)
         if self._mode.is_observing():
             # The probe comes late, so it names a copy that nothing overwrites or releases.
-            copy = self._mode.observer.observe(Call(operator_of(torch.ops.aten.clone.default), [tensor], {}), site)
+            copy = self._mode.observer.observe(
+                Call(operator_of(torch.ops.aten.clone.default), [tensor], {}), site
+            )
             use = self._memory.peek(copy)
             self._memory.hold(copy).last_write = None
         else:

@@ -35,7 +35,9 @@ class Scatter(NamedTuple):
 
     def _apply(self, places: Tensor, values: Tensor) -> Tensor:
         # Along one dimension, these two go strictly in order.
-        return self.start.scatter_add(0, places, values) if self.adds else self.start.scatter(0, places, values)
+        return (
+            self.start.scatter_add(0, places, values) if self.adds else self.start.scatter(0, places, values)
+        )
 
 
 def scatter_of(call: Call) -> Scatter | None:
@@ -46,7 +48,9 @@ def scatter_of(call: Call) -> Scatter | None:
     if target.layout is not torch.strided or target.is_quantized or target.dim() == 0:
         return None
     indices = call["indices"] or [call["index"]]
-    if not any(index is not None and index.dim() and index.dtype in (torch.int32, torch.int64) for index in indices):
+    if not any(
+        index is not None and index.dim() and index.dtype in (torch.int32, torch.int64) for index in indices
+    ):
         return None
 
     positions = torch.arange(target.numel()).view(target.shape)
@@ -60,7 +64,9 @@ def scatter_of(call: Call) -> Scatter | None:
     leads = indices[0] is not None and not call["dim"]
     if not _is_row_major(values) or not (leads or _is_row_major(target)):
         return None
-    return Scatter(target.flatten(), places.flatten(), values.flatten().to(target.dtype), bool(call["accumulate"]))
+    return Scatter(
+        target.flatten(), places.flatten(), values.flatten().to(target.dtype), bool(call["accumulate"])
+    )
 
 
 def first_elements_of_threads(call: Call, scatter: Scatter) -> range:

@@ -85,7 +85,9 @@ class Sites:
         number = node._sequence_nr() % _REMEMBERED_NODES
         if len(self._all_forwards) == 1:
             return self._all_forwards[0].get(number)
-        found = [forwards[number] for forwards in (self.thread.forwards, *self._all_forwards) if number in forwards]
+        found = [
+            forwards[number] for forwards in (self.thread.forwards, *self._all_forwards) if number in forwards
+        ]
         name = _name_of(node).lower()
         return max(found, key=lambda forward: forward[1].replace("_", "") == name, default=None)
 

@@ -8,7 +8,7 @@ TRAINER = """
     tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
     tokenizer.pad_token = tokenizer.eos_token
     model = transformers.AutoModelForCausalLM.from_pretrained(NAME)
-    texts = [f"The sum of {a} and {b} is {a + b}." + " That is all." * (a % 2) for a in range(3) for b in range(2)]
+    texts = [f"Twice {n} is {2 * n}." + " That is all." * (n % 3) for n in range(6)]
 
     if "--fault" in sys.argv:
         def fade(_module, _inputs, output):
@@ -28,7 +28,8 @@ RESNET = """
     import timm
 
     torch.manual_seed(0)
-    model = timm.create_model("hf_hub:timm/resnet18.a1_in1k", pretrained=True, num_classes=10, drop_path_rate=0.1)
+    NAME = "hf_hub:timm/resnet18.a1_in1k"
+    model = timm.create_model(NAME, pretrained=True, num_classes=10, drop_path_rate=0.1)
     optimizer = timm.optim.create_optimizer_v2(model, "adamw", lr=1e-4, weight_decay=0.01)
     data = torch.utils.data.TensorDataset(torch.randn(24, 3, 64, 64), torch.randint(10, (24,)))
     for images, labels in torch.utils.data.DataLoader(data, 8, shuffle=True):
