@@ -12,7 +12,7 @@ std::filesystem::path spool_path(const ProgramRun& program, const Process& proce
 
 void Preview::step_ended(const Process& process, int64_t step) {
   if (!process.state().has_steps) return;
-  Rank& rank = ranks_.try_emplace(process.state().rank, &process).first->second;
+  Rank& rank = ranks_.try_emplace(process.state().rank, Rank{&process}).first->second;
   if (rank.process != &process) return;
   rank.steps = step + 1;
   const auto is_ahead = [&](const auto& entry) { return entry.second.steps > shown_; };

@@ -17,7 +17,7 @@ from torch_model import TorchModel
 def debug_mode() -> Iterator[None]:
     from torch.utils._debug_mode import DebugMode
 
-    with DebugMode(), DebugMode.log_tensor_hashes():  # type: ignore[no-untyped-call]
+    with DebugMode(), DebugMode.log_tensor_hashes():
         yield
 
 

@@ -43,6 +43,7 @@ class Contender:
         listener.listen()
         listener.settimeout(0.1)
         level, tool = CONTENDERS[name]
+        command: list[str | Path]
         command = [sys.executable, HERE / "contender.py", model, tool, str(threads), folder / "turns"]
         if level:
             command = [DETCHECK, "record", "--probe", level, "--trace", folder / "trace", "--", *command]

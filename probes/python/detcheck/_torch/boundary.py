@@ -43,7 +43,7 @@ class Boundary:
         self._state = state
         self._on_step = on_step
         self._wants_gradients = recorder.settings.level is not Level.NONE
-        self._unscaled: dict[Tensor, Tensor] = WeakIdKeyDictionary()  # type: ignore[assignment,no-untyped-call]
+        self._unscaled: dict[Tensor, Tensor] = WeakIdKeyDictionary()  # type: ignore[assignment]
         self._started: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._program_ends_steps = False
         self._updates = 0

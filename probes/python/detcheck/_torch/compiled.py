@@ -61,7 +61,7 @@ class CompiledRegions:
             # The region empties the list of its inputs, so as to free or reuse them early.
             blocks = [memory.hold(tensor) for tensor in _parts(inputs)]
             changed = _parts(inputs[at] for at in sorted(graph.mutated_input_idxs))
-        with _disable_current_modes():  # type: ignore[no-untyped-call]
+        with _disable_current_modes():
             outputs = original(graph, inputs)
         with recorder.lock, unobserved():
             written = changed + _parts(outputs)

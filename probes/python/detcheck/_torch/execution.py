@@ -57,4 +57,4 @@ class Execution(NamedTuple):
 
 
 # Not torch.set_num_threads, which the probe watches for the program's own calls.
-_set_threads: Any = torch._C.set_num_threads  # type: ignore[attr-defined]
+_set_threads: Any = torch._C.set_num_threads

@@ -18,9 +18,9 @@ class Replicas:
 
     def __init__(self, modules: Modules, hooks: Hooks) -> None:
         self._modules = modules
-        self._by_hand: dict[Tensor, None] = WeakIdKeyDictionary()  # type: ignore[assignment,no-untyped-call]
+        self._by_hand: dict[Tensor, None] = WeakIdKeyDictionary()  # type: ignore[assignment]
         # By storage, since `p.grad.data` is another tensor than `p.grad`.
-        self._reduced: dict[Any, tuple[int, int]] = WeakIdKeyDictionary()  # type: ignore[assignment,no-untyped-call]
+        self._reduced: dict[Any, tuple[int, int]] = WeakIdKeyDictionary()  # type: ignore[assignment]
         if distributed.is_available():
             hooks.wrap(distributed, "all_reduce", self._all_reduce)
 

@@ -24,7 +24,7 @@ class TrainingState:
         self._replicas = replicas
         self._modules = modules
         self._prober = prober
-        self._bystanders: dict[Tensor, object] = WeakIdKeyDictionary()  # type: ignore[assignment,no-untyped-call]
+        self._bystanders: dict[Tensor, object] = WeakIdKeyDictionary()  # type: ignore[assignment]
 
     def trained(self, optimizers: Sequence[Optimizer]) -> list[Held]:
         """With no optimizer, the models that have gradients."""
