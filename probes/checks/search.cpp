@@ -54,6 +54,10 @@ void Search::run(Report& report) {
     if (repeats_ && !pins_.empty()) verified_ = control_fails();
   } catch (const OutOfRuns&) {
     report.coverage.not_seen.insert("whatever more runs would have shown: --max-runs ended the search");
+    if (doubts_probes_) {
+      report.inconclusive =
+          "runs with per-op probes agree, but differ from one without; --max-runs is too low to tell why";
+    }
   }
 
   for (const Source& source : sources_) report.findings.push_back(finding_for(source));
@@ -110,7 +114,11 @@ void Search::explain(const Round& round) {
       return;
     }
     if (!live) return;
-    if (tries == 0) explain_by_elimination(round);
+    if (tries == 0) {
+      doubts_probes_ = true;
+      explain_by_elimination(round);
+      doubts_probes_ = false;
+    }
     if (probes_interfere_ || !report_->inconclusive.empty()) return;
   }
 }

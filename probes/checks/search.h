@@ -40,6 +40,7 @@ class Search {
   Pins pins_;
   std::optional<Divergence> unexplained_;  // Of the latest round, until a source is seen.
   bool repeats_ = false;
+  bool doubts_probes_ = false;  // While it is open whether they changed the result.
   bool probes_interfere_ = false;
   bool verified_ = false;
   std::optional<double> time_ratio_;

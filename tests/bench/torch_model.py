@@ -4,7 +4,9 @@ from typing import Any
 
 import torch
 from model_file import ModelFile, Unsupported
-from torch_ops import OPS
+from torch_ops import IMAGE_OPS, OPS
+
+FORMS = OPS | IMAGE_OPS
 
 
 class TorchModel:
@@ -34,7 +36,7 @@ class TorchModel:
         for node in self.document["forward"]:
             inputs = [values.get(item) if isinstance(item, str) else item for item in node["inputs"]]
             try:
-                values[node["name"]] = OPS[node["op"]](*inputs, **node.get("attributes", {}))
+                values[node["name"]] = FORMS[node["op"]](*inputs, **node.get("attributes", {}))
             except (AttributeError, IndexError, RuntimeError, TypeError) as error:
                 raise Unsupported(f"node `{node['name']}` ({node['op']}): {error}") from error
             # Handwritten code drops its temporaries too, and keeping them would slow the allocator.
@@ -57,7 +59,7 @@ def check_supported(document: dict[str, Any]) -> None:
         raise Unsupported("an optimizer that reads tensors")
     known = {*document["inputs"], *document["parameters"], *document["state"]}
     for node in document["forward"]:
-        if node["op"] not in OPS or "outputs" in node:
+        if node["op"] not in FORMS or "outputs" in node:
             raise Unsupported(f"node `{node['name']}` ({node['op']})")
         if unknown := names_read(node) - known:
             raise Unsupported(f"node `{node['name']}` reads `{min(unknown)}`")

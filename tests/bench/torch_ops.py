@@ -58,6 +58,20 @@ def cross_entropy(scores: Tensor, labels: Tensor, weights: Tensor | None = None,
     return functional.cross_entropy(scores, labels.long(), weights, **attributes)
 
 
+def symmetric(pads: list[int] | None) -> list[int]:
+    before, after = (pads[:2], pads[2:]) if pads else ([0, 0], [0, 0])
+    if before != after:
+        raise TypeError("its pads are not those of an image, alike on both sides")
+    return before
+
+
+# For the benchmark of the probes, which runs in PyTorch alone: a model file does not have these.
+IMAGE_OPS: dict[str, Callable[..., Tensor]] = {
+    "Conv": lambda x, w, b=None, pads=None, strides=1: functional.conv2d(x, w, b, strides, symmetric(pads)),
+    "GlobalAveragePool": lambda x: x.mean((2, 3), keepdim=True),
+    "MaxPool": lambda x, kernel_shape, strides=1: functional.max_pool2d(x, kernel_shape, strides),
+}
+
 OPS: dict[str, Callable[..., Tensor]] = {
     "Abs": torch.abs,
     "Add": operator.add,

@@ -41,6 +41,11 @@ def is_finite(use: Use) -> bool:
     return use.endswith(_NO_NANS_OR_INFS)
 
 
+def has_only_infs(use: Use) -> bool:
+    nans, infs = struct.unpack("<qq", use[-len(_NO_NANS_OR_INFS) :])
+    return bool(infs and not nans)
+
+
 def pack_view(dtype: int, shape: Sequence[int], strides: Sequence[int], offset: int, whole: bool) -> bytes:
     return struct.pack("<BqB", whole, offset, dtype) + pack_numbers(shape) + pack_numbers(strides)
 

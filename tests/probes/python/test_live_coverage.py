@@ -7,13 +7,16 @@ def test_compiled_regions_are_seen_into_or_reported_as_unseen(detcheck, program)
     optimizer = torch.optim.SGD([weight], lr=0.1)
     traced = torch.compile(lambda x: (x * weight).tanh(), backend="aot_eager")
     fused = torch.compile(lambda x: x.log() + 1)  # fused
+    torch.cond(weight.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (torch.ones(2),))
     for step in range(3):
         data = fused(torch.full((4,), 1.5 - step))
         update(optimizer, traced(data).sum())
     """)
     result = detcheck("run", "--only", "nonfinite", *train.command)
     assert result.blamed("source", "op", "step") == [(train.at("fused"), "compiled region", 2)]
-    assert any("torch.compile" in what for what in result.report["coverage"]["not_seen"])
+    unseen = " ".join(result.report["coverage"]["not_seen"])
+    assert "torch.compile" in unseen
+    assert "inside `cond`" in unseen
 
 
 def test_a_kernel_that_bypasses_the_dispatcher_does_not_get_the_next_op_blamed(detcheck, program):

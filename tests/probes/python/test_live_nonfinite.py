@@ -50,9 +50,17 @@ def test_origins_are_found_through_every_kind_of_tensor(detcheck, program):
 
     scores = torch.zeros(2, 3).masked_fill(torch.eye(2, 3) > 0, -torch.inf)
     print(scores.softmax(1))
+
+    logs = torch.tensor([0.0, -torch.inf]).log_softmax(0)
+    print(logs.exp() * logs)  # entropy
+
+    import numpy
+    features = numpy.log(numpy.arange(2.0))
+    features = torch.from_numpy(features)  # data
+    print(features - features.mean())
     """)
     result = detcheck("run", "--only", "nonfinite", *train.command)
-    marks = ("strided", "foreach", "sparse", "half", "thread")
+    marks = ("strided", "foreach", "sparse", "half", "thread", "entropy", "data")
     assert result.blamed("source") == sorted((train.at(mark),) for mark in marks)
     assert result.report["coverage"]["runs"] == 1
 
@@ -121,6 +129,7 @@ def test_a_healthy_program_of_many_layers_passes(detcheck, program):
         scaler.update(2.0 if step == 0 else None)
         with torch.inference_mode():
             print(model["attend"](x, mask).max())
+        torch.func.jvp(nn.Linear(8, 2), (x,), (x,))
     """)
     result = detcheck("run", *train.command)
     assert (result.status, result.report["findings"]) == (0, [])

@@ -6,22 +6,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from detcheck import _wire
 from detcheck._recorder import Recorder, Site
 from detcheck._torch.call import Call
 from detcheck._torch.inspector import inspect_values
 from detcheck._torch.memory import Memory
-from detcheck._torch.tensors import parts_of
+from detcheck._torch.tensors import all_parts_of
 
 _RECEIVE_NOTHING = {"send", "isend", "barrier", "monitored_barrier", "check_for_nan"} | {
     *("wait_tensor", "wrap_tensor_autograd", "batch_p2p_ops")
 }
-
-
-def _parts(value: Any) -> list[Tensor]:
-    return [part for leaf in tree_leaves(value) if isinstance(leaf, Tensor) for part in parts_of(leaf)]
 
 
 def _is_root(call: Call) -> bool:
@@ -36,7 +31,7 @@ def observe_collective(call: Call, site: Site, recorder: Recorder, memory: Memor
     # c10d's schemas mark nothing as written: the first argument is, and the second, if any, is sent.
     receives_only = "recv" in name or name == "broadcast"
     has_own_input = not is_functional and isinstance(call.args[1], (Tensor, list))
-    sent = [] if receives_only else _parts(call.args[1] if has_own_input else call.args[0])
+    sent = [] if receives_only else all_parts_of(call.args[1] if has_own_input else call.args[0])
     with recorder.lock:
         reads = [memory.read(tensor) for tensor in sent]
         blocks = [memory.hold(tensor) for tensor in sent]
@@ -49,7 +44,7 @@ def observe_collective(call: Call, site: Site, recorder: Recorder, memory: Memor
         recorder.op(site, reads, [use], inspect_values([], [tensor]) if pauses else None)
 
     with recorder.lock:
-        for tensor in _parts(result if is_functional else call.args[0]):
+        for tensor in all_parts_of(result if is_functional else call.args[0]):
             memory.settle(tensor)
             memory.expect(tensor, on_arrival)
     return result

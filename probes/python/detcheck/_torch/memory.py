@@ -12,6 +12,7 @@ from detcheck import _wire
 from detcheck._digest import Digester
 from detcheck._recorder import Recorder, Site
 from detcheck._torch.inspector import inspect_values
+from detcheck._torch.places import line_spells_inf
 from detcheck._torch.sites import Sites
 from detcheck._torch.tensors import Layout, bytes_of, layout_of
 from detcheck._wire import Origin, Use
@@ -61,7 +62,7 @@ class Memory:
         if block.is_scratch:
             return block.name + layout.packed + _wire.NO_DIGEST
         if block.last_write is None:
-            return self._take_in(tensor, block, self._source_of(tensor, "tensor"))
+            return self._bring_in(tensor, block, "tensor")
         # Sharing a storage with NumPy or another process makes it unresizable.
         is_shared = not storage.resizable()
         if is_shared or reread or block.is_blank or self._rereads:
@@ -94,7 +95,7 @@ class Memory:
         """Sends the event of a storage that is new, so that it has the line where it came in."""
         block = self._block_of(tensor.untyped_storage())
         if block.last_write is None and not block.is_scratch and not block.arrivals and tensor.numel():
-            self._take_in(tensor, block, self._source_of(tensor, name))
+            self._bring_in(tensor, block, name)
 
     def resized(self, tensor: Tensor) -> None:
         storage = tensor.untyped_storage()
@@ -176,21 +177,14 @@ class Memory:
     def _note_change(self, tensor: Tensor, block: Block) -> None:
         if block.source is None:
             self._recorder.unseen("what NumPy, a custom kernel or another process wrote into a tensor")
-        self._take_in(tensor, block, self._sites.of_outside("write outside any op", Origin.DATA))
+        self._bring_in(tensor, block, "write outside any op")
 
-    def _source_of(self, tensor: Tensor, name: str) -> Site:
-        if (
-            tensor.numel() == 1
-            and tensor.is_floating_point()
-            and tensor.item() in (float("inf"), -float("inf"))
-        ):
-            return self._sites.of_outside(name, Origin.CONSTANT)
-        return self._sites.of_outside(name, Origin.DATA)
-
-    def _take_in(self, tensor: Tensor, block: Block, site: Site) -> Use:
+    def _bring_in(self, tensor: Tensor, block: Block, name: str) -> Use:
         use = self.wrote(tensor)
-        block.source = site
-        self._send(tensor, use, site)
+        # An Inf that is written out is a mask, and any other is data.
+        is_mask = _wire.has_only_infs(use) and (tensor.numel() == 1 or line_spells_inf())
+        block.source = self._sites.of_outside(name, Origin.CONSTANT if is_mask else Origin.DATA)
+        self._send(tensor, use, block.source)
         return use
 
     def _send(self, tensor: Tensor, use: Use, site: Site) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._ops import HigherOrderOperator
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from detcheck._hooks import Function, Hooks
@@ -18,6 +19,7 @@ from detcheck._torch.memory import Memory
 from detcheck._torch.observer import Observer
 from detcheck._torch.operators import Operator, Sort, operator_of
 from detcheck._torch.pins import deterministic
+from detcheck._torch.regions import Regions
 from detcheck._torch.sites import Sites
 from detcheck._torch.tensors import parts_of
 from detcheck._wire import Level, Origin
@@ -28,12 +30,15 @@ _WAYS_IN = {"lift_fresh": "tensor", "set_": "load"}
 
 
 class ProbeMode(TorchDispatchMode):
+    supports_higher_order_operators = True
+
     def __init__(self, recorder: Recorder, sites: Sites, memory: Memory) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._recorder = recorder
         self._sites = sites
         self._memory = memory
         self.observer = Observer(recorder, memory)
+        self._regions = Regions(recorder, sites, memory, self.is_observing)
         settings = recorder.settings
         self._first_step = settings.ops_from_step if settings.level is Level.OPS else float("inf")
         self._has_pins = any("@" in pin for pin in settings.pins)
@@ -52,6 +57,7 @@ class ProbeMode(TorchDispatchMode):
 
     def install(self, hooks: Hooks) -> None:
         """In this thread, once it is needed, and in every thread that starts from now on."""
+        self._regions.install(hooks)
         if self._has_pins or self._recorder.settings.level is Level.OPS:
             hooks.wrap(threading.Thread, "_bootstrap_inner", self._run_thread)
             hooks.callback(self.leave_thread)
@@ -80,6 +86,10 @@ class ProbeMode(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if isinstance(func, HigherOrderOperator):
+            return (
+                func(*args, **kwargs) if _is_tracing() else self._regions.run_higher_order(func, args, kwargs)
+            )
         for kind in types:
             # A subclass turns the op into ops on plain tensors, which come back here.
             if kind.__torch_dispatch__ is not _PLAIN_DISPATCH:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import linecache
 import os
+import re
 import sys
 from types import FrameType
 from typing import Any
@@ -89,3 +91,12 @@ def is_building_module() -> bool:
             return True
         frame = frame.f_back
     return False
+
+
+def line_spells_inf() -> bool:
+    """Whether the line that called PyTorch has `inf` on it, as in `-math.inf` or `float("-inf")`."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and owner_of(frame.f_code.co_filename, _TORCH) is RUNTIME:
+        frame = frame.f_back
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno) if frame else ""
+    return re.search(r"\binf\b", line.partition("#")[0], re.IGNORECASE) is not None

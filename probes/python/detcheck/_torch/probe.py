@@ -12,7 +12,6 @@ import torch.utils.data
 from detcheck._hooks import Function, Hooks
 from detcheck._recorder import Recorder, Setup
 from detcheck._torch.boundary import Boundary
-from detcheck._torch.compiled import CompiledRegions
 from detcheck._torch.internals import C, unobserved
 from detcheck._torch.memory import Memory
 from detcheck._torch.mode import ProbeMode
@@ -43,7 +42,6 @@ class TorchProbe:
         self._watch_generator(hooks)
         self._boundary.install(hooks)
         self._results.install(hooks)
-        CompiledRegions(recorder, sites, memory, self._mode).install(hooks)
         hooks.wrap(torch, "save", self._save)
         hooks.wrap(torch.utils.data._utils.worker, "_worker_loop", self._run_loader_worker)
         hooks.wrap(torch.utils.data.dataloader._MultiProcessingDataLoaderIter, "__init__", self._start_loader)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from detcheck import _wire
 from detcheck._digest import pack_walk
@@ -24,7 +25,8 @@ def parts_of(tensor: Any) -> list[Tensor]:
         inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
         return [part for held in inner if isinstance(held, Tensor) for part in parts_of(held)]
     layout = tensor.layout
-    if tensor.is_meta:
+    # Forward-mode autograd stands in for zeros with tensors that have no memory.
+    if tensor.is_meta or tensor._is_zerotensor():
         return []
     if layout is torch.strided:
         return [tensor.values()] if tensor.is_nested else [tensor]
@@ -35,6 +37,11 @@ def parts_of(tensor: Any) -> list[Tensor]:
     if layout in (torch.sparse_csc, torch.sparse_bsc):
         return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
     return [tensor.to_dense()]
+
+
+def all_parts_of(values: Any) -> list[Tensor]:
+    """Of the tensors in nested lists, tuples and dicts."""
+    return [part for leaf in tree_leaves(values) if isinstance(leaf, Tensor) for part in parts_of(leaf)]
 
 
 class Layout:

@@ -25,7 +25,7 @@ TRAINER = """
 """
 
 RESNET = """
-    import timm
+    import timm.optim
 
     torch.manual_seed(0)
     NAME = "hf_hub:timm/resnet18.a1_in1k"
