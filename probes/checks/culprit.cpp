@@ -23,7 +23,7 @@ constexpr std::array<Wording, 9> kWordings = {{
      "updates to one element are applied in the order that threads arrive, and the order changes the result",
      "use a deterministic kernel for this op"},
     {"different random numbers in two runs", "it draws from a generator that has no fixed seed at this point",
-     "seed the generator before this draw"},
+     "give the generator a fixed seed before this draw"},
     {"different values in two runs", "the value comes from outside any op, and is not the same in each run",
      "make what feeds it repeat: seed its generator, and fix the order of its files, sets or workers"},
     {"different contents in two runs", "memory is allocated here and read before it is written",

@@ -21,6 +21,11 @@ Report check_run(Target& target, const CheckOptions& options, const Comparison& 
               .divergence = first.divergence,
               .inconclusive = first.flaw,
               .last_output = first.last_output};
+    // A few coin flips may fall alike by chance.
+    for (const std::string& pin : first.divergence ? Pins() : first.plain.unseeded) {
+      report.coverage.not_seen.insert("what other draws of an unseeded generator would do; " +
+                                      target.advice(pin));
+    }
     Search search(runner, first);
     search.run(report);
     if (first.flaw.empty()) {

@@ -188,6 +188,12 @@ class Recorder:
             self.is_on = False
             self._channel.close()
 
+    def finish_unprobed(self) -> None:
+        """For a helper process whose ops are not wanted. Its generators still feed the run."""
+        if self.seeds.drawn_unseeded():
+            self._send_outcome("")
+            self._channel.flush()
+
     def _end_stepless_run(self, framework: Framework) -> None:
         self._channel.send(pack_message(Message.STEPLESS))
         framework.probe_stepless_run()

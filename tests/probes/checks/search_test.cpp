@@ -98,6 +98,39 @@ TEST_CASE("probes that change the result give a warning, not a false fault") {
   CHECK(report.runs[0].fingerprint == report.runs[1].fingerprint);
 }
 
+TEST_CASE("a search that ends before it can clear the probes is inconclusive") {
+  ScriptedTarget target([](Script& s, const RunSettings& settings, uint64_t /*run*/) {
+    s.op("w", {}, settings.probes == ProbeLevel::Ops ? 0 : 1);
+    s.end_step("w");
+  });
+  CHECK(check_run(target, {.max_runs = 4}, {}).verdict() == Verdict::Inconclusive);
+}
+
+TEST_CASE("an unseeded generator is named though the runs agree") {
+  const Report report = check([](Script& s, const RunSettings& /*settings*/, uint64_t /*run*/) {
+    s.outcome.unseeded = {"seed:python"};
+    s.op("w", {});
+    s.end_step("w");
+  });
+  CHECK(report.verdict() == Verdict::Pass);
+  REQUIRE(report.coverage.not_seen.size() == 1);
+  CHECK(report.coverage.not_seen.begin()->ends_with("seed:python"));
+}
+
+TEST_CASE("a program that only the probes break is said to be, and has not diverged") {
+  const Report report = check([](Script& s, const RunSettings& settings, uint64_t /*run*/) {
+    s.op("w", {});
+    s.end_step("w");
+    if (settings.probes == ProbeLevel::Ops) {
+      s.outcome.failure = "exit status 1";
+    } else {
+      s.end_step("w");
+    }
+  });
+  CHECK(report.inconclusive.ends_with("with per-op probes but not in the one without"));
+  CHECK(!report.divergence);
+}
+
 TEST_CASE("a run that resumes from the first one's checkpoint is inconclusive") {
   const Report report = check([](Script& s, const RunSettings& /*settings*/, uint64_t run) {
     s.outcome.files_written = {"/job/last.pt"};

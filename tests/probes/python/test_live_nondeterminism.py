@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -52,9 +53,11 @@ def test_each_unseeded_generator_gets_its_own_advice(detcheck, program):
     import numpy
     model = nn.Linear(3, 1)  # weights
     noise = torch.from_numpy(numpy.random.default_rng().random((4, 3), numpy.float32))  # noise
-    update(torch.optim.SGD(model.parameters(), lr=0.1), model(noise).sum())
+    model(noise).sum().backward()
+    print(model.weight.grad)
     """)
-    errors = {error["source"]: error for error in detcheck("run", *train.command).errors}
+    result = detcheck("run", *train.command, env={**os.environ, "PYTHONHASHSEED": "1"})
+    errors = {error["source"]: error for error in result.errors}
     assert errors.keys() == {train.at("weights"), train.at("noise")}
     assert errors[train.at("weights")]["phase"] == "init"
     assert "torch.manual_seed" in errors[train.at("weights")]["fix"]["advice"]
@@ -78,15 +81,15 @@ def test_data_order_from_loader_workers_is_blamed_where_it_enters(detcheck, prog
     train = program("""
     torch.manual_seed(0)
     rows = torch.randn(64, 3)
-    order = list(range(64))
-    random.SystemRandom().shuffle(order)
-    model = nn.Linear(3, 1)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    for batch in torch.utils.data.DataLoader(rows, 32, sampler=order, num_workers=1):  # loader
-        update(optimizer, model(batch).square().mean())
+    def shuffled(batch):
+        return torch.stack(random.Random().sample(batch, 16))
+    for batch in torch.utils.data.DataLoader(rows, 32, collate_fn=shuffled, num_workers=1):  # loader
+        print(batch.sum(0))
     """)
-    result = detcheck("run", "--no-verify", *train.command)
+    result = detcheck("run", *train.command, env={**os.environ, "PYTHONHASHSEED": "1"})
     assert result.blamed("source", "phase", "step") == [(train.at("loader"), "input", 0)]
+    assert result.errors[0]["fix"]["verified"]
+    assert "random.Random" in result.errors[0]["fix"]["advice"]
     assert any("data loader workers" in what for what in result.report["coverage"]["not_seen"])
 
 

@@ -52,7 +52,7 @@ def test_ranks_with_their_own_data_and_their_own_shard_pass(detcheck, torchrun):
     """)
     result = detcheck("run", *train.command)
     assert (result.status, result.report["findings"]) == (0, [])
-    assert result.report["coverage"]["ranks"] == 2
+    assert (result.report["coverage"]["ranks"], result.report["coverage"]["not_seen"]) == (2, [])
 
 
 def test_a_rank_that_drops_the_all_reduce_parts_from_its_replica(detcheck, torchrun):
@@ -80,9 +80,12 @@ def test_a_rank_that_drops_the_all_reduce_parts_from_its_replica(detcheck, torch
 
 def test_a_nan_is_blamed_on_the_rank_that_made_it(detcheck, torchrun):
     train = torchrun("""
+    from torch.distributed.fsdp import fully_shard
+    sharded = fully_shard(nn.Linear(2, 2), mesh=dist.device_mesh.init_device_mesh("cpu", (2,)))
+    optimizer.add_param_group({"params": sharded.parameters()})
     for step in range(4):
         x = torch.rand(8, 4) - float((rank, step) == (1, 2))
-        update(optimizer, model(x.sqrt()).square().mean())  # root
+        update(optimizer, sharded(model(x.sqrt())).square().mean())  # root
     """)
     result = detcheck("run", *train.command)
     assert result.blamed("kind", "rank", "step", "source") == [("nonfinite", 1, 2, train.at("root"))]

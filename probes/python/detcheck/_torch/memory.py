@@ -12,7 +12,7 @@ from detcheck import _wire
 from detcheck._digest import Digester
 from detcheck._recorder import Recorder, Site
 from detcheck._torch.inspector import inspect_values
-from detcheck._torch.places import line_spells_inf
+from detcheck._torch.places import is_in_distributed, line_spells_inf
 from detcheck._torch.sites import Sites
 from detcheck._torch.tensors import Layout, bytes_of, layout_of
 from detcheck._wire import Origin, Use
@@ -175,15 +175,18 @@ class Memory:
         return self._keep(block, layout, use)
 
     def _note_change(self, tensor: Tensor, block: Block) -> None:
-        if block.source is None:
+        if block.source is None and not is_in_distributed():
             self._recorder.unseen("what NumPy, a custom kernel or another process wrote into a tensor")
         self._bring_in(tensor, block, "write outside any op")
 
     def _bring_in(self, tensor: Tensor, block: Block, name: str) -> Use:
         use = self.wrote(tensor)
-        # An Inf that is written out is a mask, and any other is data.
-        is_mask = _wire.has_only_infs(use) and (tensor.numel() == 1 or line_spells_inf())
-        block.source = self._sites.of_outside(name, Origin.CONSTANT if is_mask else Origin.DATA)
+        origin = Origin.DATA
+        if is_in_distributed():
+            origin = Origin.RECEIVED  # A backend fills buffers of its own.
+        elif _wire.has_only_infs(use) and (tensor.numel() == 1 or line_spells_inf()):
+            origin = Origin.CONSTANT
+        block.source = self._sites.of_outside(name, origin)
         self._send(tensor, use, block.source)
         return use
 

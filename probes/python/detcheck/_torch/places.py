@@ -20,6 +20,7 @@ _MOST_LIBRARY_FRAMES = 3
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 _BACKWARD_CALL = torch.autograd.graph._engine_run_backward.__code__
 _TORCH = (os.path.dirname(torch.__file__) + "/",)
+_DISTRIBUTED = (_TORCH[0] + "distributed/", _TORCH[0] + "nn/parallel/distributed.py")
 USER, LIBRARY, RUNTIME = Owner
 
 
@@ -100,3 +101,11 @@ def line_spells_inf() -> bool:
         frame = frame.f_back
     line = linecache.getline(frame.f_code.co_filename, frame.f_lineno) if frame else ""
     return re.search(r"\binf\b", line.partition("#")[0], re.IGNORECASE) is not None
+
+
+def is_in_distributed() -> bool:
+    """Whether the op was called by PyTorch's own code for collectives."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith(os.path.dirname(__file__)):
+        frame = frame.f_back
+    return frame is not None and frame.f_code.co_filename.startswith(_DISTRIBUTED)

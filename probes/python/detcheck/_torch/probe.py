@@ -136,3 +136,4 @@ class TorchProbe:
         self._recorder.is_on = False
         self._mode.leave_thread()
         original(*args, **kwargs)
+        self._recorder.finish_unprobed()
