@@ -103,6 +103,41 @@ auto loop_for(DType dtype, Isa isa) {
   return compiled_for<digest_loop<Encoding<uint8_t>>>(isa);
 }
 
+constexpr int64_t kTileRows = 16;
+constexpr int64_t kTileColumns = 256;
+
+// A row at a time would use one element of each cache line, so neighbouring rows are gathered together.
+template <class Bits, class Loop>
+Digest digest_transposed(const Bits* source, const Walk& walk, int64_t count, int64_t first, Loop loop) {
+  const int64_t width = walk.axis(0).size;
+  const int64_t height = walk.axis(1).size;
+  const int64_t stride = walk.axis(0).source_stride;
+  std::array<std::array<Bits, kTileColumns>, kTileRows> tile;
+  Digest total;
+  for (int64_t row = 0, rows = 0; row * width < count; row += rows) {
+    rows = std::min(kTileRows, height - row % height);
+    const Bits* corner = source;
+    walk.for_each_run(row * width, 1, [&](int64_t from, int64_t, int64_t) { corner += from; });
+    for (int64_t column = 0; column < width; column += kTileColumns) {
+      const int64_t columns = std::min(kTileColumns, width - column);
+      const auto gather = [&](auto tall) {
+        for (int64_t j = 0; j < columns; ++j) {
+          for (int64_t i = 0; i < tall; ++i) tile[i][j] = corner[(column + j) * stride + i];
+        }
+      };
+      // A constant lets the compiler unroll it.
+      if (rows == kTileRows) {
+        gather(std::integral_constant<int64_t, kTileRows>());
+      } else {
+        gather(rows);
+      }
+      for (int64_t i = 0; i < rows; ++i)
+        total += loop(tile[i].data(), columns, first + (row + i) * width + column);
+    }
+  }
+  return total;
+}
+
 }  // namespace
 
 Isa best_isa() { return *std::ranges::find_if(kIsasBestFirst, runs_here); }
@@ -112,21 +147,25 @@ Digest digest_elements(const void* elements, DType dtype, int64_t count, int64_t
 }
 
 Digest digest_view(const void* origin, DType dtype, std::span<const int64_t> sizes,
-                   std::span<const int64_t> strides) {
+                   std::span<const int64_t> strides, int64_t first) {
   int64_t count = 1;
   for (const int64_t size : sizes) count *= size;
   if (count == 0) return {};
   const Walk walk(sizes, strides);
   const auto loop = loop_for(dtype, best_isa());
-  if (walk.source_is_dense()) return loop(origin, count, 0);
+  if (walk.source_is_dense()) return loop(origin, count, first);
 
   return visit_width(size_of(dtype), [&]<class Bits>(std::type_identity<Bits>) {
+    const auto* source = static_cast<const Bits*>(origin);
+    if (walk.rank() > 1 && walk.axis(1).source_stride == 1 && walk.axis(0).size >= kTileRows) {
+      return digest_transposed(source, walk, count, first, loop);
+    }
     std::array<Bits, 2 * kFingerprintBlock> buffer;
     Digest total;
-    for (int64_t first = 0; first < count; first += std::ssize(buffer)) {
-      const int64_t length = std::min<int64_t>(std::ssize(buffer), count - first);
-      walk.read(static_cast<const Bits*>(origin), first, length, buffer.data());
-      total += loop(buffer.data(), length, first);
+    for (int64_t done = 0; done < count; done += std::ssize(buffer)) {
+      const int64_t length = std::min<int64_t>(std::ssize(buffer), count - done);
+      walk.read(source, done, length, buffer.data());
+      total += loop(buffer.data(), length, first + done);
     }
     return total;
   });

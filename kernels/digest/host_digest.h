@@ -18,8 +18,8 @@ Digest digest_elements(const void* elements, DType dtype, int64_t count, int64_t
                        Isa isa = best_isa());
 
 // Equals the digest of the view's dense copy. `origin` is the element at coordinates 0, and strides
-// count elements; they may be zero or negative.
+// count elements; they may be zero or negative. `first` is as above, for a view that is part of a tensor.
 Digest digest_view(const void* origin, DType dtype, std::span<const int64_t> sizes,
-                   std::span<const int64_t> strides);
+                   std::span<const int64_t> strides, int64_t first = 0);
 
 }  // namespace detcheck

@@ -82,6 +82,7 @@ TEST_CASE("a view's digest is that of its dense copy") {
     const Tensor x = random_tensor(dtype, {60, 70}, 1);
     for (const View& view : std::vector<View>{{{60, 70}, {0, {70, 1}}},
                                               {{70, 60}, {0, {1, 70}}},
+                                              {{3, 21, 300}, {0, {22, 1, 13}}},
                                               {{30, 1, 69}, {4199, {-140, 5, -1}}},
                                               {{40, 70}, {70, {0, 1}}},
                                               {{}, {9, {}}},

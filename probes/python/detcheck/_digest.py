@@ -11,15 +11,22 @@ from collections.abc import Sequence
 class Digester:
     """Not for two threads at once."""
 
-    def __init__(self, library: str) -> None:
+    def __init__(self, library: str, framework: str) -> None:
+        """`framework` is the path of a loaded library, whose OpenMP threads are borrowed if it has any."""
         # It keeps the GIL: giving it up for each tensor would invite a thread switch each time.
-        self._function = ctypes.PyDLL(library).detcheck_digest
-        self._function.argtypes = (ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p)
-        self._function.restype = None
+        functions = ctypes.PyDLL(library)
+        self._alone, self._together = functions.detcheck_digest, functions.detcheck_digest_together
+        self._alone.argtypes = (ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p)
+        self._together.argtypes = (*self._alone.argtypes, ctypes.c_void_p, ctypes.c_uint)
+        self._alone.restype = self._together.restype = None
+        self._parallel = getattr(ctypes.CDLL(framework), "GOMP_parallel", None)
         self._digest = ctypes.create_string_buffer(24)
 
-    def digest(self, address: int, walk: bytes) -> bytes:
-        self._function(address, walk, self._digest)
+    def digest(self, address: int, walk: bytes, threads: int = 1) -> bytes:
+        if threads > 1 and self._parallel:
+            self._together(address, walk, self._digest, self._parallel, threads)
+        else:
+            self._alone(address, walk, self._digest)
         return self._digest.raw
 
 

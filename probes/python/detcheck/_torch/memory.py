@@ -6,12 +6,14 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from detcheck import _wire
 from detcheck._digest import Digester
 from detcheck._recorder import Recorder, Site
 from detcheck._torch.inspector import inspect_values
+from detcheck._torch.internals import C
 from detcheck._torch.places import is_in_distributed, line_spells_inf
 from detcheck._torch.sites import Sites
 from detcheck._torch.tensors import Layout, bytes_of, layout_of
@@ -20,6 +22,7 @@ from detcheck._wire import Origin, Use
 _MOST_CACHED_VIEWS = 64
 # A view is checked by way of the last write to its storage, unless that is far more work.
 _CHEAP_ELEMENTS = 1 << 14
+_WORTH_THREADS = 1 << 16
 
 
 class Block:
@@ -48,7 +51,7 @@ class Memory:
     def __init__(self, recorder: Recorder, sites: Sites, library: str) -> None:
         self._recorder = recorder
         self._sites = sites
-        self._digester = Digester(library)
+        self._digester = Digester(library, C.__file__)
         self._numbers = itertools.count(1)
         self._rereads = recorder.settings.replay or recorder.settings.inspect
 
@@ -67,6 +70,10 @@ class Memory:
         is_shared = not storage.resizable()
         if is_shared or reread or block.is_blank or self._rereads:
             return self._reread(tensor, block, layout, is_shared)
+        written, as_written = block.last_write
+        # A reshape has the same elements in the same order.
+        if layout.walk == written.walk and layout.start == written.start:
+            return block.name + layout.packed + as_written[-len(_wire.NO_DIGEST) :]
         return block.uses.get(layout) or self._keep(block, layout, self._use(block, storage, layout))
 
     def wrote(self, tensor: Tensor, *, blank: bool = False) -> Use:
@@ -139,7 +146,10 @@ class Memory:
         if layout.walk is None or layout.end > storage.nbytes() or not (address := storage.data_ptr()):
             return _wire.NO_DIGEST
         if storage.device.type == "cpu":
-            return self._digester.digest(address + layout.start, layout.walk)
+            # By the second step PyTorch has started its threads. Doing it earlier could hang a forked child.
+            is_shared = layout.elements >= _WORTH_THREADS and self._recorder.step > 0
+            threads = torch.get_num_threads() if is_shared else 1
+            return self._digester.digest(address + layout.start, layout.walk, threads)
         on_host = bytes_of(storage, layout.start, layout.end).cpu()
         return self._digester.digest(on_host.data_ptr(), layout.walk)
 

@@ -70,6 +70,8 @@ class Layout:
         pieces = 1 if code is not None else 2 if self.dtype in _COMPLEX else width
         code = _COMPLEX.get(self.dtype, DType.BOOL) if code is None else code
         walk = pack_walk(code, (*self.shape, pieces), (*(stride * pieces for stride in self.strides), 1))
+        if not strides:
+            walk = pack_walk(code, (self.elements * pieces,), (1,))
         # Sharded training frees the storages of tensors that live on.
         self.walk = walk if self.elements and self.end <= storage_size else None
 
