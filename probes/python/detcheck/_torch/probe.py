@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import random
 import threading
 from typing import Any
 
@@ -45,6 +46,9 @@ class TorchProbe:
         hooks.wrap(torch, "save", self._save)
         hooks.wrap(torch.utils.data._utils.worker, "_worker_loop", self._run_loader_worker)
         hooks.wrap(torch.utils.data.dataloader._MultiProcessingDataLoaderIter, "__init__", self._start_loader)
+        hooks.when_imported(
+            "torch.distributed.launcher.api", lambda api: hooks.wrap(api, "launch_agent", _launch)
+        )
         os.register_at_fork(after_in_child=self._results.forget)
         if threading.current_thread() is not threading.main_thread():
             recorder.unseen("the ops of the main thread, because another thread imported torch")
@@ -137,3 +141,12 @@ class TorchProbe:
         self._mode.leave_thread()
         original(*args, **kwargs)
         self._recorder.finish_unprobed()
+
+
+def _launch(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """torchrun draws its waiting times from `random`, which is no unseeded draw of the program's."""
+    state = random.getstate()
+    try:
+        return original(*args, **kwargs)
+    finally:
+        random.setstate(state)
