@@ -23,9 +23,12 @@ if(CCACHE)
 endif()
 
 # A multiply and add that the compiler fuses by itself would change bits with the instruction set.
-add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math)
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
-                    $<$<BOOL:${DETCHECK_WERROR}>:-Werror>)
+set(host_options -ffp-contract=off -fno-math-errno -fno-trapping-math
+                 -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(DETCHECK_WERROR)
+  list(APPEND host_options -Werror)
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>")
 include_directories(${PROJECT_SOURCE_DIR})
 
 find_package(fmt REQUIRED)
@@ -33,12 +36,17 @@ find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
+include(cmake/cuda.cmake)
+
 add_subdirectory(core)
 add_subdirectory(probes/trace)
 add_subdirectory(kernels)
 add_subdirectory(probes/checks)
 add_subdirectory(probes/live)
 add_subdirectory(probes/python)
+if(DETCHECK_HAS_CUDA)
+  add_subdirectory(probes/cupti)
+endif()
 add_subdirectory(reports)
 add_subdirectory(cli)
 

@@ -7,3 +7,8 @@ set_target_properties(detcheck PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BIN
 # CLI11 is long to optimise and runs once.
 set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0
                             COMPILE_DEFINITIONS DETCHECK_VERSION="${PROJECT_VERSION}")
+
+if(DETCHECK_HAS_CUDA)
+  detcheck_device_module(cuda modules/cuda.cpp detcheck_cuda detcheck_cupti)
+  add_dependencies(detcheck detcheck-cuda)
+endif()

@@ -21,7 +21,8 @@ CLI::Option* add_list(CLI::App& command, const std::string& name, std::vector<st
 
 void add_target_options(CLI::App& command, Arguments& arguments) {
   command.add_option("model", arguments.files, "A model file; or give a program after --")->type_name("FILE");
-  command.add_option("--device", arguments.device, "Where ops run (default: cpu)")->type_name("DEVICE");
+  command.add_option("--device", arguments.device, "Where ops run: cpu (the default), cuda or cuda:N")
+      ->type_name("DEVICE");
   command.add_option("--kernels", arguments.kernels, "As frameworks do it (the default), or deterministic")
       ->check(CLI::IsMember({"native", "reference"}));
   command.add_option("--threads", arguments.threads, "Threads for each op (default: every core)")
@@ -56,7 +57,7 @@ void add_run(CLI::App& app, Arguments& arguments) {
   run.add_flag("--no-verify", arguments.no_verify, "Do not run again to prove the fix");
   run.add_flag("--no-provoke", arguments.no_provoke, "Count only differences that happen by themselves");
   CLI::Option* against = add_list(run, "--against", arguments.against,
-                                  "Also compare with other threads, isa, kernels or model keys");
+                                  "Also compare with another device, threads, isa, kernels or model keys");
   run.add_flag("--bitwise", arguments.bitwise, "With --against, make any differing bit an error");
   CLI::Option* baseline =
       run.add_option("--baseline", arguments.baseline, "A trace that the run must match bit for bit")
@@ -94,6 +95,13 @@ void add_ops(CLI::App& app, Arguments& arguments) {
   ops.add_option("--json", arguments.json, "Also write the list as JSON")->type_name("FILE");
 }
 
+void add_selftest(CLI::App& app, Arguments& arguments) {
+  CLI::App& selftest =
+      *app.add_subcommand("selftest", "Check the reference kernels on this machine's devices");
+  selftest.add_option("--device", arguments.device, "Check only this one")->type_name("DEVICE");
+  selftest.add_option("--json", arguments.json, "Also write the results as JSON")->type_name("FILE");
+}
+
 }  // namespace
 
 std::optional<Arguments> parse_arguments(std::span<const std::string> words) {
@@ -108,6 +116,7 @@ std::optional<Arguments> parse_arguments(std::span<const std::string> words) {
   add_record(app, arguments);
   add_diff(app, arguments);
   add_ops(app, arguments);
+  add_selftest(app, arguments);
 
   std::vector<std::string> commands;
   for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
@@ -125,7 +134,7 @@ std::optional<Arguments> parse_arguments(std::span<const std::string> words) {
     throw Error(std::string(error.what()) + "; see `detcheck --help`");
   }
   arguments.command = app.get_subcommands().front()->get_name();
-  if (!arguments.program.empty() && (arguments.command == "diff" || arguments.command == "ops")) {
+  if (!arguments.program.empty() && app.get_subcommands().front()->get_option_no_throw("model") == nullptr) {
     throw Error("`" + arguments.command + "` runs no program");
   }
   return arguments;

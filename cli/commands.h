@@ -13,5 +13,6 @@ int run_command(const Arguments& arguments);
 int record_command(const Arguments& arguments);
 int diff_command(const Arguments& arguments);
 int ops_command(const Arguments& arguments);
+int selftest_command(const Arguments& arguments);
 
 }  // namespace detcheck

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "cli/devices.h"
 #include "core/program/pins.h"
 #include "core/write_file.h"
 #include "kernels/cpu/cpu_backend.h"
@@ -54,7 +55,11 @@ Device ModelTarget::device_for(const Side& side) {
   const std::string isa = side.isa.empty() ? available_isas().front() : side.isa;
   std::shared_ptr<Backend>& backend = backends_[{threads, isa}];
   if (!backend) backend = make_cpu_backend(threads, isa);
-  return {backend, side.kernels.value_or(KernelFamily::Native)};
+  const KernelFamily kernels = side.kernels.value_or(KernelFamily::Native);
+  if (side.device.empty() || side.device == "cpu") return {backend, kernels};
+  std::shared_ptr<Backend>& gpu = gpus_[side.device];
+  if (!gpu) gpu = open_gpu(side.device);
+  return {gpu, kernels, backend};
 }
 
 }  // namespace detcheck

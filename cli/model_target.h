@@ -27,6 +27,7 @@ class ModelTarget : public Target {
   ModelDocument document_;
   std::shared_ptr<const LoweredModel> unpinned_;
   std::map<std::pair<int, std::string>, std::shared_ptr<Backend>> backends_;  // Runs share their threads.
+  std::map<std::string, std::shared_ptr<Backend>> gpus_;
 };
 
 }  // namespace detcheck

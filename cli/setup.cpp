@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "cli/devices.h"
 #include "cli/model_target.h"
 #include "core/error.h"
 #include "probes/live/live_target.h"
@@ -53,7 +54,7 @@ std::unique_ptr<Target> open_target(const Arguments& arguments, const std::vecto
 bool set_on_side(Side& side, const Assignment& assignment) {
   const auto& [key, value] = assignment;
   if (key == "device") {
-    if (value != "cpu") throw Error(fmt::format("this build has no device `{}`, only `cpu`", value));
+    check_device_name(value);
     side.device = value;
   } else if (key == "kernels" && !value.starts_with('{')) {
     if (value != "native" && value != "reference") {
@@ -76,7 +77,8 @@ bool set_on_side(Side& side, const Assignment& assignment) {
 CheckOptions options_of(const Arguments& arguments, ProgressLine& progress) {
   CheckOptions options{.settings = {.side = {.threads = arguments.threads, .isa = arguments.isa},
                                     .steps = arguments.steps,
-                                    .ops_from_step = arguments.from_step},
+                                    .ops_from_step = arguments.from_step,
+                                    .list_launches = arguments.command == "run"},
                        .runs = arguments.runs,
                        .verify = !arguments.no_verify,
                        .provoke = !arguments.no_provoke,

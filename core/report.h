@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/runtime/event.h"
+#include "core/runtime/profiler.h"
 
 namespace detcheck {
 
@@ -38,6 +39,12 @@ struct Fix {
   std::optional<double> time_ratio;  // A step with all the report's fixes, over one without.
 };
 
+// How far each side's result is from the op's in float64: the widest gap, over the largest true value.
+struct SideErrors {
+  double first = 0;
+  double second = 0;
+};
+
 struct Finding {
   FindingKind kind = FindingKind::Nondeterministic;
   Severity severity = Severity::Error;
@@ -53,6 +60,9 @@ struct Finding {
   bool approximate = false;  // The chain was not tested by experiment.
   Fix fix;
   std::string reproducer;
+  std::optional<SideErrors> errors;
+  std::vector<KernelLaunch> launches;                       // The op's kernels on a GPU.
+  std::optional<std::vector<KernelLaunch>> other_launches;  // The second run's, where they differ.
 };
 
 // The same for the same fault in every run, and after edits that only move it to another line.
@@ -67,6 +77,7 @@ struct RunSummary {
   std::vector<double> losses;
   std::optional<uint64_t> fingerprint;  // Of the final parameters and state, or of the results.
   double step_seconds = 0;              // The median.
+  std::string gpu;
 };
 
 // How far apart two runs are after one step.

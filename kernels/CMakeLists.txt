@@ -8,7 +8,14 @@ add_library(detcheck_digest STATIC digest/host_digest.cpp)
 pkg_check_modules(HIGHWAY REQUIRED libhwy)
 pkg_check_modules(OPENBLAS REQUIRED openblas)
 
+add_library(detcheck_kernel_support STATIC module.cpp row_groups.cpp)
+target_link_libraries(detcheck_kernel_support PUBLIC detcheck_core PRIVATE ${CMAKE_DL_LIBS})
+
 file(GLOB sources CONFIGURE_DEPENDS cpu/*.cpp)
 add_library(detcheck_cpu STATIC ${sources})
 target_include_directories(detcheck_cpu SYSTEM PRIVATE ${HIGHWAY_INCLUDE_DIRS} ${OPENBLAS_INCLUDE_DIRS})
-target_link_libraries(detcheck_cpu PUBLIC detcheck_core PRIVATE detcheck_digest Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(detcheck_cpu PUBLIC detcheck_kernel_support PRIVATE detcheck_digest Threads::Threads ${CMAKE_DL_LIBS})
+
+if(DETCHECK_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()

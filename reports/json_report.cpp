@@ -31,6 +31,7 @@ Json list_of(const Items& items, Convert convert) {
 
 Json run_json(const RunSummary& run) {
   return {{"device", run.device},
+          {"gpu", text_or_null(run.gpu)},
           {"kernels", run.kernels},
           {"isa", run.isa},
           {"threads", run.threads},
@@ -46,8 +47,22 @@ Json link_json(const ChainLink& link) {
 }
 
 Json size_json(const Difference& size) {
-  return {{"differing", size.differing}, {"total", size.total},           {"worst", size.worst},
-          {"first", number(size.first)}, {"second", number(size.second)}, {"ulps", size.ulps}};
+  return {{"differing", size.differing},        {"total", size.total},           {"worst", size.worst},
+          {"first", number(size.first)},        {"second", number(size.second)}, {"ulps", size.ulps},
+          {"relative", number(size.relative())}};
+}
+
+Json errors_json(const SideErrors& errors) {
+  return {{"first", number(errors.first)}, {"second", number(errors.second)}};
+}
+
+Json launch_json(const KernelLaunch& launch) {
+  return {{"name", launch.name},
+          {"grid", launch.grid},
+          {"block", launch.block},
+          {"stream", launch.stream},
+          {"microseconds", launch.microseconds},
+          {"step", launch.step}};
 }
 
 Json finding_json(const Finding& finding) {
@@ -70,7 +85,10 @@ Json finding_json(const Finding& finding) {
           {"tensors", finding.tensors},
           {"seen", finding.seen},
           {"size", finding.size ? size_json(*finding.size) : Json()},
+          {"errors", finding.errors ? errors_json(*finding.errors) : Json()},
           {"cause", finding.cause},
+          {"launches", list_of(finding.launches, launch_json)},
+          {"other_launches", finding.other_launches ? list_of(*finding.other_launches, launch_json) : Json()},
           {"note", site.note},
           {"chain", list_of(finding.chain, link_json)},
           {"approximate", finding.approximate},

@@ -46,13 +46,33 @@ std::string headline(const Finding& finding) {
 }
 
 std::string size_in_words(const Difference& difference) {
-  return fmt::format("{} of {}; worst {}: {} against {}{}", with_commas(difference.differing),
-                     counted(difference.total, "element"), to_string(difference.worst),
-                     number_in(difference.dtype, difference.first),
-                     number_in(difference.dtype, difference.second),
-                     is_float(difference.dtype) && difference.ulps > 0
-                         ? fmt::format(" ({} ulp)", with_commas(difference.ulps))
-                         : "");
+  return fmt::format(
+      "{} of {}; worst {}: {} against {}{}", with_commas(difference.differing),
+      counted(difference.total, "element"), to_string(difference.worst),
+      number_in(difference.dtype, difference.first), number_in(difference.dtype, difference.second),
+      is_float(difference.dtype) && difference.ulps > 0
+          ? fmt::format(" ({} ulp, relative {:.1e})", with_commas(difference.ulps), difference.relative())
+          : "");
+}
+
+std::string errors_in_words(const SideErrors& errors) {
+  if (errors.first == errors.second) return fmt::format("both sides are {:.1e} from float64", errors.first);
+  return fmt::format("{} side is nearer to float64: off by {:.1e} against {:.1e}",
+                     errors.first < errors.second ? "the first" : "the other",
+                     std::min(errors.first, errors.second), std::max(errors.first, errors.second));
+}
+
+std::string launch_in_words(const KernelLaunch& launch) {
+  // The parameters' types would fill lines; the JSON report keeps them.
+  std::string_view name = launch.name;
+  if (name.starts_with("void ")) name.remove_prefix(name.find(' ') + 1);
+  size_t end = name.size();
+  for (int depth = 0; end > 0 && (depth > 0 || (end == name.size() && name.back() == ')')); --end) {
+    depth += (name[end - 1] == ')' ? 1 : 0) - (name[end - 1] == '(' ? 1 : 0);
+  }
+  return fmt::format("{}, grid {}, block {}, stream {}, {:.1f} us", name.substr(0, end),
+                     fmt::join(launch.grid, "x"), fmt::join(launch.block, "x"), launch.stream,
+                     launch.microseconds);
 }
 
 std::string names_in_words(const std::vector<std::string>& names) {

@@ -18,4 +18,7 @@ std::string names_in_words(const std::vector<std::string>& names);
 // "2 runs of 20 steps agree; 4,000 ops probed; 60 replays"
 std::string basis_in_words(const Report& report);
 
+std::string errors_in_words(const SideErrors& errors);
+std::string launch_in_words(const KernelLaunch& launch);
+
 }  // namespace detcheck

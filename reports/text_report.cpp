@@ -52,6 +52,17 @@ std::string fix_in_words(const Fix& fix) {
   return fmt::format("{} (verified{})", fix.advice, cost);
 }
 
+void add_launches(Page& page, const Finding& finding) {
+  std::vector<std::string> lines;
+  for (const KernelLaunch& launch : finding.launches) lines.push_back(launch_in_words(launch));
+  if (finding.other_launches) {
+    lines.emplace_back(finding.other_launches->empty() ? "the second run launched none"
+                                                       : "the second run launched other kernels:");
+    for (const KernelLaunch& launch : *finding.other_launches) lines.push_back(launch_in_words(launch));
+  }
+  page.rows("kernels", lines);
+}
+
 void add_finding(Page& page, const Finding& finding, bool has_ranks) {
   const Site& site = finding.site;
   page.heading(kSeverityColours[static_cast<size_t>(finding.severity)], name_of(finding.severity),
@@ -65,7 +76,9 @@ void add_finding(Page& page, const Finding& finding, bool has_ranks) {
   if (site.stack.size() > 1) page.rows("stack", site.stack);
   page.row("seen", finding.seen);
   if (finding.size) page.row("size", size_in_words(*finding.size));
+  if (finding.errors) page.row("truth", errors_in_words(*finding.errors));
   page.row("cause", finding.cause);
+  add_launches(page, finding);
   std::vector<std::string> chain;
   for (const ChainLink& link : finding.chain) {
     chain.push_back(fmt::format("step {}, {} ({}): {}", link.step, place_in_words(link.site),

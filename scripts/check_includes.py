@@ -14,7 +14,7 @@ MAY_INCLUDE = {
     "core/math": [],
     "core": [],
     "kernels": ["core"],
-    "probes/python/native": ["core", "kernels/digest"],
+    "probes/python/native": ["core", "kernels/digest", "kernels/cuda/digest.h"],
     "probes": ["core"],
     "reports": ["core"],
     "cli": ["core", "kernels", "probes", "reports", "tests"],

@@ -22,3 +22,20 @@ detcheck_test_folder(core/math PkgConfig::MPFR)
 detcheck_test_folder(kernels detcheck_cpu detcheck_digest)
 detcheck_test_folder(core/ops detcheck_cpu)
 detcheck_test_folder(probes/checks detcheck_checks)
+
+add_subdirectory(emulator)
+detcheck_test_folder(kernels/cuda detcheck_emulator detcheck_cpu detcheck_digest)
+target_sources(test_kernels_cuda PRIVATE ${PROJECT_SOURCE_DIR}/probes/python/native/cuda_digest.cpp)
+foreach(user test_kernels test_core_ops)
+  add_dependencies(${user} detcheck-emulated-cuda)
+endforeach()
+
+if(DETCHECK_HAS_CUDA)
+  detcheck_test_folder(probes/cupti detcheck_cupti)
+else()
+  add_test(NAME probes/cupti COMMAND ${CMAKE_COMMAND} -E echo "skipped: no CUDA Toolkit")
+  set_tests_properties(probes/cupti PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+endif()
+
+# What `./dev gpu` runs.
+add_custom_target(gpu_checks DEPENDS detcheck test_kernels test_core_ops)

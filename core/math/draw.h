@@ -33,6 +33,9 @@ DETCHECK_INLINE double unit_interval(uint32_t high, uint32_t low) {
   return bit_cast<double>(bits_of(1.0) | (uint64_t{high} << 20) | (low >> 12)) - 1;
 }
 
+// Not low + u * (high - low), whose difference can overflow.
+DETCHECK_INLINE double between(double low, double high, double u) { return fma(u, high, (1 - u) * low); }
+
 // sin(pi t), for |t| up to 1/2.
 DETCHECK_INLINE double sin_pi(double t) {
   return t * polynomial(t * t, 3.141592653589793, -5.167712780049946, 2.550164039875995, -0.5992645292861377,

@@ -52,7 +52,8 @@ DETCHECK_INLINE T power(T base, T exponent) {
     }
     return static_cast<T>(result);
   } else {
-    return pow(base, exponent);
+    // A square is correctly rounded, so a kernel may multiply where it knows the exponent.
+    return exponent == 2 ? base * base : pow(base, exponent);
   }
 }
 
@@ -63,7 +64,7 @@ DETCHECK_INLINE T minimum(T a, T b) {
     return a < b ? a : b;
   } else {
     const T lower = bit_cast<T>(bits_of(a < b ? a : b) | bits_of(b < a ? b : a));
-    return __builtin_isunordered(a, b) ? nan<T>() : lower;
+    return either_is_nan(a, b) ? nan<T>() : lower;
   }
 }
 
@@ -73,7 +74,7 @@ DETCHECK_INLINE T maximum(T a, T b) {
     return a > b ? a : b;
   } else {
     const T higher = bit_cast<T>(bits_of(a > b ? a : b) & bits_of(b > a ? b : a));
-    return __builtin_isunordered(a, b) ? nan<T>() : higher;
+    return either_is_nan(a, b) ? nan<T>() : higher;
   }
 }
 
@@ -122,6 +123,7 @@ DETCHECK_INLINE T gelu_tanh_slope(T x) {
 #define DETCHECK_FUNCTOR(name, result, ...)                                \
   template <>                                                              \
   struct Functor<Fn::name> : Signature<__VA_ARGS__> {                      \
+    static constexpr const char* kName = #name;                            \
     template <class T>                                                     \
     static DETCHECK_INLINE auto apply(T a, [[maybe_unused]] T b = T{}) {   \
       return static_cast<std::conditional_t<kGivesBool, bool, T>>(result); \

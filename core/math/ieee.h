@@ -70,6 +70,15 @@ DETCHECK_INLINE bool is_nan(T x) {
   return __builtin_isnan(x);
 }
 
+template <class T>
+DETCHECK_INLINE bool either_is_nan(T a, T b) {
+#ifdef __CUDACC__
+  return is_nan(a) || is_nan(b);
+#else
+  return __builtin_isunordered(a, b);
+#endif
+}
+
 // Processors disagree on a NaN's sign and payload, so only one NaN is ever stored.
 template <class T>
 DETCHECK_INLINE T canonical(T x) {

@@ -2,6 +2,14 @@
 
 #include <cstdint>
 
+#include "core/math/portable.h"
+
+namespace detcheck {
+
+DETCHECK_INLINE constexpr int64_t divide_up(int64_t count, int64_t unit) { return (count + unit - 1) / unit; }
+
+}  // namespace detcheck
+
 // The constants that fix the order of reference arithmetic on every device; docs/numerics.md says how.
 namespace detcheck::order {
 

@@ -91,7 +91,7 @@ DETCHECK_INLINE T pow(T x, T y) {
   const T if_fraction = x < 0 ? negative_base : result;
   result = is_whole(abs(y)) ? if_whole : if_fraction;
 
-  result = __builtin_isunordered(x, y) ? nan<T>() : result;
+  result = either_is_nan(x, y) ? nan<T>() : result;
   result = y == 2 ? x * x : result;
   result = y == 0 ? T(1) : result;
   return x == 1 ? T(1) : result;

@@ -56,6 +56,7 @@ struct Node {
   Attributes attributes;
   std::string source;  // As given, or else "file:line" with the model file's own name.
   std::optional<KernelFamily> kernel;
+  bool on_host = false;  // "device": "cpu"
   bool allow_nonfinite = false;
   std::string when;
 };

@@ -48,6 +48,7 @@ std::vector<Value> Builder::apply(const OpDef& op, std::vector<Value> inputs, At
   instruction.output = result.slot;
   instruction.dtype = result.dtype;
   instruction.op = &op;
+  instruction.on_host = context_.on_host;
   if (op.freedom == Freedom::Draw) {
     instruction.seed = seed_of(attributes, model_->seed);
     Site site = *instruction.site;

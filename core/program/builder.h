@@ -13,6 +13,7 @@ struct Context {
   Site site;  // But for its kernel.
   int line = 0;
   std::optional<KernelFamily> kernel;
+  bool on_host = false;
   Slot gate = kNoSlot;
 };
 

@@ -103,7 +103,7 @@ class Lowering {
                     .note = std::string(op != nullptr ? op->framework_note : ""),
                     .allow_nonfinite = node.allow_nonfinite};
     const std::string lowered = phase == Phase::Backward ? node.name + ":backward" : node.name;
-    builder_.enter({site, node.line, rules_.choose(lowered, node.name, node.kernel)});
+    builder_.enter({site, node.line, rules_.choose(lowered, node.name, node.kernel), node.on_host});
   }
 
   void declare(const std::string& name, Value value, Kind kind) {

@@ -30,6 +30,7 @@ struct Instruction {
   const OpDef* op = nullptr;
   Attributes attributes;
   std::optional<KernelFamily> kernel;  // Else the run's own.
+  bool on_host = false;                // Its node asks for the CPU.
   Seed seed;                           // Of a draw.
 
   const TensorSpec* tensor = nullptr;

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 
 #include "core/math/fn.h"
+#include "core/runtime/profiler.h"
 #include "core/tensor/digest.h"
 #include "core/tensor/tensor.h"
 
@@ -52,13 +54,15 @@ struct Draw {
 
 // The kernels that every op is built from, on one device. Ops check shapes and indices once, for
 // all devices; kernels trust them. Any size may be zero. Kernels that do arithmetic take float32,
-// float64, int32 and int64 (ops widen the 16-bit types), and store every NaN as the canonical one.
+// float64, int32 and int64 (ops widen the 16-bit types), and the reference ones store every NaN as the
+// canonical one.
 class Backend {
  public:
   struct Description {
     std::string device;
     std::string isa;
-    int threads = 1;
+    std::string card;  // A GPU's name. Its work is queued, and goes on after each call returns.
+    int threads = 1;   // 0 on a GPU.
   };
 
   virtual ~Backend() = default;
@@ -97,6 +101,13 @@ class Backend {
   virtual Tensor draw_integers(int64_t low, int64_t high, uint64_t key, const Shape& shape) = 0;
 
   virtual Digest digest(const Tensor& tensor) = 0;
+  // Without waiting for the device: the result is filled in by the next `finish`.
+  virtual std::shared_ptr<const Digest> digest_later(const Tensor& tensor) {
+    return std::make_shared<Digest>(digest(tensor));
+  }
+  virtual void finish() {}
+
+  virtual Profiler* profiler() { return nullptr; }
 };
 
 }  // namespace detcheck

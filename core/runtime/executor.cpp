@@ -8,7 +8,9 @@
 #include <set>
 
 #include "core/hash.h"
+#include "core/runtime/backlog.h"
 #include "core/runtime/replay.h"
+#include "core/runtime/run_profile.h"
 
 namespace detcheck {
 namespace {
@@ -40,29 +42,40 @@ class Executor : public Run, public Inspector {
         entropy_(settings.entropy ? *settings.entropy : fresh_entropy()),
         machine_(lowered_->model, program_, std::move(device), entropy_),
         other_side_(std::move(other_side)),
-        updates_parameters_(std::ranges::any_of(program_.step, &Instruction::writes_parameter)) {
+        updates_parameters_(std::ranges::any_of(program_.step, &Instruction::writes_parameter)),
+        backend_(*machine_.device().backend),
+        runs_ahead_(!backend_.describe().card.empty() && !settings.inspect && !other_side_),
+        backlog_(backend_),
+        profile_(backend_.profiler(), settings.list_launches) {
     machine_.begin_step(0);
   }
 
   const Event* next() override {
     const Clock::time_point start = Clock::now();
-    const bool more = advance();
+    Event* event = runs_ahead_ ? next_from_backlog() : next_at_once();
     step_time_ += Clock::now() - start;
-    if (more && event_.kind == Event::Kind::StepEnd) {
-      event_.seconds = std::chrono::duration<double>(std::exchange(step_time_, {})).count();
+    if (event != nullptr && event->kind == Event::Kind::StepEnd) {
+      event->seconds = std::chrono::duration<double>(std::exchange(step_time_, {})).count();
+      profile_.end_step();
     }
-    return more ? &event_ : nullptr;
+    return event;
   }
 
-  Inspector* inspector() override { return current_ != nullptr ? this : nullptr; }
+  Inspector* inspector() override {
+    if (runs_ahead_) return backlog_.inspector();
+    return current_ != nullptr ? this : nullptr;
+  }
 
   Outcome outcome() const override {
-    const Backend::Description backend = machine_.device().backend->describe();
-    return {.device = backend.device,
-            .kernels = machine_.device().kernels == KernelFamily::Reference ? "reference" : "native",
-            .isa = backend.isa,
-            .threads = backend.threads,
-            .entropy = entropy_};
+    const Backend::Description about = backend_.describe();
+    Outcome outcome{.device = about.device,
+                    .kernels = machine_.device().kernels == KernelFamily::Reference ? "reference" : "native",
+                    .isa = about.isa,
+                    .threads = about.threads,
+                    .entropy = entropy_,
+                    .launches = profile_.launches()};
+    if (!about.card.empty()) outcome.environment["gpu"] = about.card;
+    return outcome;
   }
 
   Tensor operand(size_t read) override {
@@ -87,6 +100,31 @@ class Executor : public Run, public Inspector {
   }
 
  private:
+  Event* next_at_once() {
+    if (!advance()) return nullptr;
+    settle();
+    profile_.collect();
+    return &event_;
+  }
+
+  // Waiting for a GPU after each op would slow it, and hide its races.
+  Event* next_from_backlog() {
+    if (backlog_.empty()) {
+      for (bool more = true; more && advance();) {
+        more = event_.kind != Event::Kind::StepEnd;
+        backlog_.add(std::move(pending_));
+      }
+      backend_.finish();
+      profile_.collect();
+    }
+    return backlog_.next();
+  }
+
+  void settle() {
+    backend_.finish();
+    pending_.settle(backend_);
+  }
+
   // Runs up to the next event.
   bool advance() {
     while (step_ < steps_) {
@@ -160,10 +198,13 @@ class Executor : public Run, public Inspector {
   bool run(const Instruction& instruction) {
     current_ = &instruction;
     if (instruction.kind == Kind::Probe) return probe(instruction);
-    if (instruction.gate != kNoSlot && machine_.only_value(instruction.gate, "`when`") == 0) return false;
+    if (instruction.gate != kNoSlot && !machine_.is_open(instruction.gate)) return false;
     Machine::Trial trial;
     if (settings_.reorder) trial.order_seed = hash_combine(entropy_, step_);
-    result_ = machine_.compute(instruction, trial);
+    {
+      const RunProfile::Scope scope = profile_.enter(instruction.site, step_);
+      result_ = machine_.compute(instruction, trial);
+    }
     result_digest_.reset();
     updated_ = updated_ || instruction.writes_parameter;
     // Initial values are reported whatever the window, since they explain the masks of any step.
@@ -178,8 +219,8 @@ class Executor : public Run, public Inspector {
     const bool is_final = initialized_ && step_ == steps_ - 1 && instruction.part != Part::Gradient;
     if (settings_.probes == ProbeLevel::None && !is_loss && !is_final && initialized_) return false;
     begin_event(Event::Kind::Probe, instruction.site->phase);
-    if (is_loss)
-      event_.value = machine_.only_value(instruction.inputs[0], fmt::format("`{}`", instruction.name));
+    if (is_loss) machine_.require_one_element(instruction.inputs[0], fmt::format("`{}`", instruction.name));
+    pending_.probed = machine_[instruction.inputs[0]];
     event_.text = instruction.name;
     event_.part = instruction.part;
     add_read(instruction.inputs[0]);
@@ -196,27 +237,28 @@ class Executor : public Run, public Inspector {
       const Slot slot = instruction.inputs[i];
       if (instruction.reads(i)) {
         add_read(slot);
-        if (shares_elements(machine_[slot], result_)) result_digest_ = event_.reads.back().digest;
+        if (shares_elements(machine_[slot], result_)) result_digest_ = pending_.digests.back();
       } else if (slot != kNoSlot) {
         for (const int64_t size : machine_[slot].shape())
           event_.arguments = hash_combine(event_.arguments, size);
       }
     }
     if (instruction.gate != kNoSlot) add_read(instruction.gate);
-    const Digest digest = result_digest_ ? *result_digest_ : machine_.device().backend->digest(result_);
-    result_digest_ = digest;
+    if (!result_digest_) result_digest_ = backend_.digest_later(result_);
+    pending_.digests.push_back(result_digest_);
     event_.writes.push_back({.storage = static_cast<uint64_t>(instruction.output),
                              .dtype = result_.dtype(),
-                             .shape = result_.shape(),
-                             .digest = digest});
+                             .shape = result_.shape()});
 
     if (settings_.replay && may_reorder(instruction) && !varied_.contains(&instruction)) {
+      settle();
       replay_for_variation(machine_, instruction, result_, settings_.provoke, event_);
       if (event_.variation) varied_.insert(&instruction);
     }
     if (other_side_) {
-      event_.other_side_differs =
-          other_side_->backend->digest(machine_.compute(instruction, {.device = &*other_side_})) != digest;
+      settle();
+      event_.other_side_differs = other_side_->backend->digest(machine_.compute(
+                                      instruction, {.device = &*other_side_})) != *result_digest_;
       event_.same_bits_promised =
           !is_native(instruction, machine_.device()) && !is_native(instruction, *other_side_);
     }
@@ -234,17 +276,19 @@ class Executor : public Run, public Inspector {
   static bool is_native(const Instruction& instruction, const Device& device) {
     const Freedom freedom = instruction.op != nullptr ? instruction.op->freedom : Freedom::None;
     return (freedom == Freedom::Split || freedom == Freedom::Order) &&
-           instruction.kernel.value_or(device.kernels) == KernelFamily::Native;
+           kernels_of(instruction, device) == KernelFamily::Native;
   }
 
-  void begin_event(Event::Kind kind, Phase phase) { event_ = {.kind = kind, .step = step_, .phase = phase}; }
+  void begin_event(Event::Kind kind, Phase phase) {
+    pending_ = {{.kind = kind, .step = step_, .phase = phase}};
+  }
 
   void add_read(Slot slot) {
     event_.reads.push_back({.storage = static_cast<uint64_t>(slot),
                             .dtype = machine_[slot].dtype(),
                             .shape = machine_[slot].shape(),
-                            .literal = is_literal(slot),
-                            .digest = machine_.digest(slot)});
+                            .literal = is_literal(slot)});
+    pending_.digests.push_back(machine_.digest(slot));
   }
 
   std::shared_ptr<const LoweredModel> lowered_;
@@ -255,6 +299,10 @@ class Executor : public Run, public Inspector {
   Machine machine_;
   std::optional<Device> other_side_;
   bool updates_parameters_;
+  Backend& backend_;
+  bool runs_ahead_;
+  Backlog backlog_;
+  RunProfile profile_;
 
   int64_t step_ = 0;
   bool initialized_ = false;
@@ -265,8 +313,9 @@ class Executor : public Run, public Inspector {
 
   const Instruction* current_ = nullptr;
   Tensor result_;
-  std::optional<Digest> result_digest_;
-  Event event_;
+  std::shared_ptr<const Digest> result_digest_;
+  PendingEvent pending_;
+  Event& event_ = pending_.event;
 };
 
 }  // namespace

@@ -12,7 +12,8 @@ Machine::Machine(const Model& model, const Program& program, Device device, uint
       entropy_(entropy),
       step_number_(program.step_number),
       slots_(program.constants),
-      digests_(slots_.size()) {
+      digests_(slots_.size()),
+      gates_(slots_.size()) {
   for (Tensor& constant : slots_) {
     if (constant.has_storage()) constant = device_.backend->from_host(constant);
   }
@@ -32,14 +33,15 @@ void Machine::begin_step(int64_t step) {
 
 Tensor Machine::compute(const Instruction& instruction, const Trial& trial) {
   const Device& device = trial.device != nullptr ? *trial.device : device_;
-  Backend& backend = *device.backend;
+  Backend& backend = instruction.on_host && device.host ? *device.host : *device.backend;
   if (instruction.kind == Instruction::Kind::Load) {
     return sources_.try_emplace(instruction.tensor, *model_, *instruction.tensor, entropy_)
         .first->second.value(step_, backend);
   }
 
   const size_t count = instruction.inputs.size();
-  const bool as_they_are = trial.device == nullptr && trial.substitutes.empty() && !trial.in_float64;
+  const bool as_they_are =
+      &backend == device_.backend.get() && trial.substitutes.empty() && !trial.in_float64;
   std::vector<Tensor> changed(as_they_are ? 0 : count);
   std::vector<const Tensor*> operands(count);
   for (size_t i = 0; i < count; ++i) {
@@ -62,33 +64,40 @@ Tensor Machine::compute(const Instruction& instruction, const Trial& trial) {
   OpCall call{AttributeReader(instruction.attributes),
               operands,
               backend,
-              {instruction.kernel.value_or(device.kernels), trial.order_seed}};
+              {kernels_of(instruction, device), trial.order_seed}};
   if (instruction.op->freedom == Freedom::Draw) {
     const uint64_t stream =
         hash_combine(instruction.seed.value_or(entropy_), hash_text(instruction.site->node));
     constexpr uint64_t kWorker = 0;
     call.draw_key = hash_combine(hash_combine(stream, step_), kWorker);
   }
-  return evaluate(*instruction.op, call, instruction.dtype);
+  Tensor result = evaluate(*instruction.op, call, instruction.dtype);
+  if (&backend != device.backend.get()) result = device.backend->from_host(result);
+  return result;
 }
 
-double Machine::only_value(Slot slot, std::string_view what) {
+void Machine::require_one_element(Slot slot, std::string_view what) const {
   const Tensor& tensor = slots_[slot];
   if (tensor.size() != 1) {
     throw Misfit(fmt::format("{} must have one element, but has shape {}", what, to_string(tensor.shape())));
   }
-  return on_host(tensor).at(0);
 }
 
-void Machine::set(Slot slot, Tensor value, std::optional<Digest> digest) {
+bool Machine::is_open(Slot gate) {
+  require_one_element(gate, "`when`");
+  if (!gates_[gate]) gates_[gate] = on_host(slots_[gate]).at(0) != 0;
+  return *gates_[gate];
+}
+
+void Machine::set(Slot slot, Tensor value, std::shared_ptr<const Digest> digest) {
   slots_[slot] = std::move(value);
-  digests_[slot] = digest;
+  digests_[slot] = std::move(digest);
+  gates_[slot].reset();
 }
 
-const Digest& Machine::digest(Slot slot) {
-  std::optional<Digest>& digest = digests_[slot];
-  if (!digest) digest = device_.backend->digest(slots_[slot]);
-  return *digest;
+const std::shared_ptr<const Digest>& Machine::digest(Slot slot) {
+  if (!digests_[slot]) digests_[slot] = device_.backend->digest_later(slots_[slot]);
+  return digests_[slot];
 }
 
 }  // namespace detcheck

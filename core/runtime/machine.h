@@ -13,7 +13,14 @@ namespace detcheck {
 struct Device {
   std::shared_ptr<Backend> backend;
   KernelFamily kernels = KernelFamily::Native;
+  std::shared_ptr<Backend> host;  // For the nodes that ask for the CPU, if `backend` is not it.
 };
+
+// A node that is moved from a GPU to the CPU repeats, as it does in a framework, unless it asks otherwise.
+inline KernelFamily kernels_of(const Instruction& instruction, const Device& device) {
+  return instruction.kernel.value_or(instruction.on_host && device.host ? KernelFamily::Reference
+                                                                        : device.kernels);
+}
 
 // The values of a program's slots in one run, and the working out of one instruction.
 class Machine {
@@ -33,13 +40,15 @@ class Machine {
 
   // The instruction's result, which it does not keep. Throws Misfit or InvalidValue.
   Tensor compute(const Instruction& instruction, const Trial& trial);
-  // The one element of a gate or a loss.
-  double only_value(Slot slot, std::string_view what);
+  // Throws Misfit unless it has one element, as a gate and a loss must.
+  void require_one_element(Slot slot, std::string_view what) const;
+  bool is_open(Slot gate);
 
   const Tensor& operator[](Slot slot) const { return slots_[slot]; }
-  void set(Slot slot, Tensor value, std::optional<Digest> digest = std::nullopt);
+  void set(Slot slot, Tensor value, std::shared_ptr<const Digest> digest = nullptr);
   void release(Slot slot) { slots_[slot].release(); }
-  const Digest& digest(Slot slot);
+  // As Backend::digest_later.
+  const std::shared_ptr<const Digest>& digest(Slot slot);
   Tensor on_host(const Tensor& tensor) const { return device_.backend->to_host(tensor); }
 
  private:
@@ -49,7 +58,8 @@ class Machine {
   Slot step_number_;
   int64_t step_ = 0;
   std::vector<Tensor> slots_;
-  std::vector<std::optional<Digest>> digests_;
+  std::vector<std::shared_ptr<const Digest>> digests_;
+  std::vector<std::optional<bool>> gates_;  // Reading one waits for the device, and many ops share it.
   std::map<const TensorSpec*, TensorSource> sources_;
 };
 

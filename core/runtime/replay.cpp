@@ -31,7 +31,7 @@ void replay_for_variation(Machine& machine, const Instruction& instruction, cons
     if (results.insert(backend.digest(again).fingerprint).second && !other.has_storage()) other = again;
   };
 
-  for (int i = 0; i < kNaturalReplays && backend.describe().threads > 1; ++i) replay(std::nullopt);
+  for (int i = 0; i < kNaturalReplays && backend.describe().threads != 1; ++i) replay(std::nullopt);
   const bool observed = results.size() > 1;
   if (provoke && !observed) {
     replay(0);

@@ -47,6 +47,7 @@ struct RunSettings {
   bool inspect = false;
   std::optional<Side> other_side;   // Replay each op there too, and report whether its bits differ.
   std::optional<uint64_t> entropy;  // Repeats an earlier run's unseeded draws, where the target can.
+  bool list_launches = false;       // See Outcome::launches.
 
   // A program runs to its end inside Target::start, and calls these meanwhile: as a step begins, and with
   // the events of each step that has ended. The run itself still gives every event.
@@ -73,6 +74,12 @@ class Inspector {
   }
 };
 
+// The different GPU kernels that each op launched.
+struct Launches {
+  std::map<const Site*, std::vector<KernelLaunch>> by_site;
+  std::string gap;  // Why some may be missing.
+};
+
 // What is known of a run once its events have ended.
 struct Outcome {
   std::string device = "cpu";
@@ -87,6 +94,7 @@ struct Outcome {
   Pins unseeded;
   std::set<std::string> files_read;  // Those that it read without having written them itself.
   std::set<std::string> files_written;
+  Launches launches;
 };
 
 // Unless it is inspected, a run gives its events step by step, and stream by stream within a step.

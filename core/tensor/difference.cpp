@@ -20,6 +20,10 @@ __int128 rank_of(const Tensor& tensor, int64_t position) {
 
 }  // namespace
 
+double Difference::relative() const {
+  return first == second ? 0 : std::abs(first - second) / std::max(std::abs(first), std::abs(second));
+}
+
 Difference difference_of(const Tensor& first, const Tensor& second) {
   Difference difference{.total = first.size(), .dtype = first.dtype()};
   double widest = -1;

@@ -13,6 +13,9 @@ struct Difference {
   double first = 0;
   double second = 0;
   int64_t ulps = 0;  // The representable values from one to the other; 0 if either is NaN.
+
+  // The widest gap, over the larger of its two values.
+  double relative() const;
 };
 
 // Both are in host memory.

@@ -5,10 +5,6 @@
 namespace detcheck::cpu {
 namespace {
 
-// Loops over bool do not vectorise, and loops over bytes do.
-template <class T>
-using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
-
 template <class To, class From>
 DETCHECK_INLINE void cast_loop(const void* source, void* target, int64_t begin, int64_t end) {
   for (int64_t i = begin; i < end; ++i) {

@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/kernels.h"
 #include "kernels/digest/host_digest.h"
+#include "kernels/scatter_rules.h"
 
 namespace detcheck {
 namespace {
@@ -12,7 +13,9 @@ class CpuBackend final : public Backend {
  public:
   CpuBackend(int threads, Isa isa) : machine_{isa, cpu::ThreadPool(threads)} {}
 
-  Description describe() const override { return {"cpu", name_of(machine_.isa), machine_.pool.threads()}; }
+  Description describe() const override {
+    return {.device = "cpu", .isa = name_of(machine_.isa), .threads = machine_.pool.threads()};
+  }
 
   Tensor allocate(DType dtype, Shape shape) override {
     return Tensor::uninitialized(dtype, std::move(shape));
@@ -41,7 +44,9 @@ class CpuBackend final : public Backend {
     return cpu::gather(machine_, tensor, rows);
   }
   Tensor scatter(const Scatter& scatter, const KernelChoice& kernel) override {
-    return cpu::scatter(machine_, scatter, kernel);
+    const bool native = kernel.family == KernelFamily::Native && order_matters(scatter);
+    if (!native && widens(scatter)) return scatter_widened(*this, scatter);
+    return cpu::scatter(machine_, scatter, native ? kernel : KernelChoice{KernelFamily::Reference});
   }
   Tensor draw(const Draw& draw, uint64_t key, DType dtype, const Shape& shape) override {
     return cpu::draw(machine_, draw, key, dtype, shape);
@@ -67,10 +72,6 @@ class CpuBackend final : public Backend {
 };
 
 }  // namespace
-
-void cpu::refuse(const char* kernel, DType dtype) {
-  throw Error(std::string("the CPU's ") + kernel + " kernel does not take " + std::string(name_of(dtype)));
-}
 
 std::vector<std::string> available_isas() {
   std::vector<std::string> names;

@@ -1,7 +1,7 @@
 #include "core/math/draw.h"
 
-#include "core/math/convert.h"
 #include "kernels/cpu/kernels.h"
+#include "kernels/draw_range.h"
 
 namespace detcheck::cpu {
 namespace {
@@ -33,8 +33,7 @@ DETCHECK_INLINE void draw_block(const Draw& draw, uint64_t key, bool fine, int64
   const double offset = draw.first;
   const double scale = draw.second;
   if (draw.kind == Draw::Kind::Uniform) {
-    // Not offset + u * (scale - offset), whose difference can overflow.
-    for (int64_t i = 0; i < length; ++i) values[i] = math::fma(values[i], scale, (1 - values[i]) * offset);
+    for (int64_t i = 0; i < length; ++i) values[i] = math::between(offset, scale, values[i]);
     return;
   }
   for (int64_t i = 0; i < length; i += 2) {
@@ -45,23 +44,8 @@ DETCHECK_INLINE void draw_block(const Draw& draw, uint64_t key, bool fine, int64
 }
 
 template <class T>
-DETCHECK_INLINE void round_block(const double* values, double lowest, double highest, T* results,
-                                 int64_t count) {
-  for (int64_t i = 0; i < count; ++i) {
-    const double capped = highest < values[i] ? highest : values[i];
-    results[i] = math::canonical(convert<T>(lowest > capped ? lowest : capped));
-  }
-}
-
-// The greatest T below `limit`; rounding must not carry a uniform draw up to its limit.
-template <class T>
-double greatest_below(double limit) {
-  using Bits =
-      std::conditional_t<sizeof(T) == 2, uint16_t, std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>;
-  const auto nearest = convert<double>(convert<T>(limit));
-  if (nearest < limit) return nearest;
-  const auto bits = bit_cast<Bits>(convert<T>(nearest == 0 ? -0.0 : nearest));
-  return convert<double>(bit_cast<T>(static_cast<Bits>(nearest > 0 ? bits - 1 : bits + 1)));
+DETCHECK_INLINE void round_block(const double* values, DrawRange<T> range, T* results, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) results[i] = range.rounded(values[i]);
 }
 
 template <class T>
@@ -69,14 +53,12 @@ void draw_floats(Machine& machine, const Draw& draw, uint64_t key, const Tensor&
   const auto fill = compiled_for<draw_block>(machine.isa);
   const auto round = compiled_for<round_block<T>>(machine.isa);
   machine.pool.run_ranges(result.size(), 8 * kBlock, [&](int64_t begin, int64_t end) {
-    const bool bounded = draw.kind == Draw::Kind::Uniform;
-    const double lowest = bounded ? draw.first : -math::infinity<double>();
-    const double highest = bounded ? greatest_below<T>(draw.second) : math::infinity<double>();
+    const DrawRange<T> range(draw);
     alignas(64) double values[kBlock];
     for (int64_t first = begin; first < end; first += kBlock) {
       const int64_t count = std::min(kBlock, end - first);
       fill(draw, key, std::is_same_v<T, double>, first, count, values);
-      round(values, lowest, highest, result.data<T>() + first, count);
+      round(values, range, result.data<T>() + first, count);
     }
   });
 }

@@ -1,39 +1,12 @@
 #pragma once
 
 #include <algorithm>
-#include <limits>
 
-#include "core/math/convert.h"
-#include "core/math/functors.h"
 #include "core/math/order.h"
-#include "core/runtime/backend.h"
+#include "kernels/combine.h"
 
 // The pieces of the reference order that reductions, softmax and scatter share.
 namespace detcheck::cpu {
-
-template <Combine How, class T>
-DETCHECK_INLINE T combined(T a, T b) {
-  if constexpr (How == Combine::Replace) {
-    return b;
-  } else if constexpr (kIsHalf<T>) {
-    return convert<T>(combined<How>(widen(a), widen(b)));
-  } else {
-    constexpr Fn kFn = How == Combine::Add   ? Fn::Add
-                       : How == Combine::Mul ? Fn::Mul
-                       : How == Combine::Min ? Fn::Min
-                                             : Fn::Max;
-    return math::Functor<kFn>::apply(a, b);
-  }
-}
-
-// What Add, Min or Max can be combined with, and change no bit.
-template <Combine How, class T>
-constexpr T neutral() {
-  using Limits = std::numeric_limits<T>;
-  if (How == Combine::Min) return Limits::has_infinity ? Limits::infinity() : Limits::max();
-  if (How == Combine::Max) return Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
-  return -T(0);
-}
 
 template <Combine How, class T>
 DETCHECK_INLINE void combine_into(T* __restrict totals, const T* __restrict terms, int64_t count) {

@@ -1,11 +1,10 @@
 #pragma once
 
 #include <algorithm>
-#include <type_traits>
 
-#include "core/error.h"
 #include "core/runtime/backend.h"
 #include "kernels/cpu/thread_pool.h"
+#include "kernels/dispatch.h"
 #include "kernels/isa.h"
 
 // The CPU's kernels, one source file for each family. Backend documents what they compute.
@@ -40,22 +39,5 @@ Tensor softmax(Machine& machine, const Tensor& tensor, bool logarithm);
 Tensor scatter(Machine& machine, const Scatter& scatter, const KernelChoice& kernel);
 Tensor draw(Machine& machine, const Draw& draw, uint64_t key, DType dtype, const Shape& shape);
 Tensor draw_integers(Machine& machine, int64_t low, int64_t high, uint64_t key, const Shape& shape);
-
-[[noreturn]] void refuse(const char* kernel, DType dtype);
-
-// As visit_dtype, for the types that kernels compute in.
-template <class Visitor>
-decltype(auto) visit_float(const char* kernel, DType dtype, Visitor&& visitor) {
-  if (dtype == DType::Float32) return visitor(std::type_identity<float>{});
-  if (dtype == DType::Float64) return visitor(std::type_identity<double>{});
-  refuse(kernel, dtype);
-}
-
-template <class Visitor>
-decltype(auto) visit_number(const char* kernel, DType dtype, Visitor&& visitor) {
-  if (dtype == DType::Int32) return visitor(std::type_identity<int32_t>{});
-  if (dtype == DType::Int64) return visitor(std::type_identity<int64_t>{});
-  return visit_float(kernel, dtype, visitor);
-}
 
 }  // namespace detcheck::cpu

@@ -31,20 +31,9 @@ DETCHECK_INLINE void where_loop(const void* const* operands, void* results, int6
 
 template <class F>
 MapLoop loop_of(DType dtype, Isa isa) {
-  using math::Domain;
-  const auto typed = [&]<class T>(std::type_identity<T>) {
+  return visit_domain<F>(dtype, [&]<class T>(std::type_identity<T>) {
     return MapLoop{compiled_for<functor_loop<F, T>>(isa), F::kGivesBool};
-  };
-  if constexpr (F::kDomain == Domain::Bools || F::kDomain == Domain::NumbersAndBools) {
-    if (dtype == DType::Bool) return typed(std::type_identity<uint8_t>{});
-  }
-  if constexpr (F::kDomain == Domain::Bools) {
-    refuse("logical", dtype);
-  } else if constexpr (F::kDomain == Domain::Floats) {
-    return visit_float("elementwise", dtype, typed);
-  } else {
-    return visit_number("elementwise", dtype, typed);
-  }
+  });
 }
 
 template <int... Numbers>

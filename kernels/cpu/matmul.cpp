@@ -1,5 +1,6 @@
 #include "kernels/cpu/fold.h"
 #include "kernels/cpu/matrices.h"
+#include "kernels/product_sizes.h"
 
 namespace detcheck::cpu {
 namespace {
@@ -35,31 +36,26 @@ void multiply_plainly(Machine& machine, const Matrices<T>& p) {
 }  // namespace
 
 Tensor matmul(Machine& machine, const Product& product, const KernelChoice& kernel) {
-  const Shape& left = product.left.shape();
-  const Shape& right = product.right.shape();
-  const int64_t batch = left[0] == 1 ? right[0] : left[0];
-  const int64_t m = left[product.transpose_left ? 2 : 1];
-  const int64_t k = left[product.transpose_left ? 1 : 2];
-  const int64_t n = right[product.transpose_right ? 1 : 2];
-  Tensor result = Tensor::uninitialized(product.left.dtype(), {batch, m, n});
+  const ProductSizes sizes = sizes_of(product);
+  Tensor result = Tensor::uninitialized(product.left.dtype(), {sizes.batch, sizes.m, sizes.n});
   if (result.size() == 0) return result;
 
   visit_number("matrix product", result.dtype(), [&]<class T>(std::type_identity<T>) {
-    Matrices<T> matrices{batch,
-                         m,
-                         k,
-                         n,
+    Matrices<T> matrices{sizes.batch,
+                         sizes.m,
+                         sizes.k,
+                         sizes.n,
                          matrix_of<T>(product.left, product.transpose_left),
                          matrix_of<T>(product.right, product.transpose_right),
                          product.bias.data<T>(),
                          result.data<T>()};
-    if (right[0] == 1 && !product.transpose_left) {  // The batch is just more rows.
-      matrices.m *= batch;
+    if (batch_is_more_rows(product)) {
+      matrices.m *= sizes.batch;
       matrices.batch = 1;
     }
     if constexpr (std::is_floating_point_v<T>) {
-      if (k > 0 && kernel.family == KernelFamily::Native) return multiply_with_blas(machine, matrices);
-      if (k > 0) return multiply_reference(machine, matrices);
+      if (sizes.k > 0 && kernel.family == KernelFamily::Native) return multiply_with_blas(machine, matrices);
+      if (sizes.k > 0) return multiply_reference(machine, matrices);
     }
     multiply_plainly(machine, matrices);
   });

@@ -116,7 +116,7 @@ Tensor reduce(Machine& machine, Combine combine, const Tensor& tensor, const Ker
     if (combine == Combine::Add) return reduce_by<Combine::Add, T>(machine, tensor, kernel);
     if (combine == Combine::Min) return reduce_by<Combine::Min, T>(machine, tensor, kernel);
     if (combine == Combine::Max) return reduce_by<Combine::Max, T>(machine, tensor, kernel);
-    throw Error("the CPU's reduction kernel takes only Add, Min and Max");
+    throw Error("the reduction kernel takes only Add, Min and Max");
   });
 }
 

@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/fold.h"
 #include "kernels/cpu/kernels.h"
-#include "kernels/cpu/row_groups.h"
+#include "kernels/row_groups.h"
 #include "kernels/walk.h"
 
 namespace detcheck::cpu {
@@ -149,22 +149,11 @@ void scatter_by(Machine& machine, const Scatter& scatter, const KernelChoice& ke
   scatter_sorted<How, T>(machine, scatter, groups, native ? kOneChain : order::kScatterChunk, result);
 }
 
-Tensor scatter_widened(Machine& machine, Scatter widened) {
-  const DType dtype = widened.updates.dtype();
-  widened.updates = cast(machine, widened.updates, DType::Float32);
-  widened.base = widened.base.has_storage() ? cast(machine, widened.base, DType::Float32)
-                                            : Tensor(DType::Float32, widened.base.shape(), nullptr);
-  return cast(machine, scatter(machine, widened, {KernelFamily::Reference}), dtype);
-}
-
 }  // namespace
 
 Tensor scatter(Machine& machine, const Scatter& scatter, const KernelChoice& kernel) {
   const DType dtype = scatter.updates.dtype();
   const Combine how = scatter.combine;
-  const bool rounds = is_float(dtype) && (how == Combine::Add || how == Combine::Mul);
-  const bool reference = kernel.family == KernelFamily::Reference || !rounds;
-  if (how != Combine::Replace && is_half(dtype) && reference) return scatter_widened(machine, scatter);
 
   Tensor result = Tensor::uninitialized(dtype, scatter.base.shape());
   if (result.size() == 0) return result;
@@ -174,17 +163,15 @@ Tensor scatter(Machine& machine, const Scatter& scatter, const KernelChoice& ker
     });
     return result;
   }
-  // Where nothing rounds, every order gives the reference kernel's result.
-  const KernelChoice chosen = reference ? KernelChoice{KernelFamily::Reference} : kernel;
   visit_dtype(dtype, [&]<class T>(std::type_identity<T>) {
     if constexpr (std::is_same_v<T, bool>) {
       refuse("scatter", dtype);
     } else {
-      if (how == Combine::Add) scatter_by<Combine::Add, T>(machine, scatter, chosen, result);
-      if (how == Combine::Mul) scatter_by<Combine::Mul, T>(machine, scatter, chosen, result);
+      if (how == Combine::Add) scatter_by<Combine::Add, T>(machine, scatter, kernel, result);
+      if (how == Combine::Mul) scatter_by<Combine::Mul, T>(machine, scatter, kernel, result);
       if constexpr (!kIsHalf<T>) {
-        if (how == Combine::Min) scatter_by<Combine::Min, T>(machine, scatter, chosen, result);
-        if (how == Combine::Max) scatter_by<Combine::Max, T>(machine, scatter, chosen, result);
+        if (how == Combine::Min) scatter_by<Combine::Min, T>(machine, scatter, kernel, result);
+        if (how == Combine::Max) scatter_by<Combine::Max, T>(machine, scatter, kernel, result);
       }
     }
   });

@@ -8,9 +8,9 @@
 #include <thread>
 #include <vector>
 
-namespace detcheck::cpu {
+#include "core/math/order.h"
 
-constexpr int64_t divide_up(int64_t count, int64_t unit) { return (count + unit - 1) / unit; }
+namespace detcheck::cpu {
 
 // Runs numbered tasks on the calling thread and on workers, which start when first needed. Tasks go
 // to whichever thread is free, and the caller never waits for a worker that has not taken one, so a

@@ -41,13 +41,16 @@ class SideWatcher : public Watcher {
                     .stream = event.stream,
                     .seen = "different results on the two sides, from identical inputs"};
     finding.site.note.clear();
-    if (gap) finding.size = gap->difference;
+    if (gap) {
+      finding.size = gap->difference;
+      finding.errors = gap->errors;
+    }
     if (event.same_bits_promised) {
       finding.cause = "two reference kernels differ, which is a fault in detcheck or in this machine";
       finding.fix.advice = "report it, with this model and both sides' settings";
     } else if (gap && !gap->is_rounding) {
       finding.cause = "the results differ by more than rounding explains";
-      finding.fix.advice = "compare each side's kernel with a float64 run, and avoid the one that is wrong";
+      finding.fix.advice = "avoid the kernel of the side that is further from float64";
     } else {
       finding.cause = gap ? "the two sides round in different orders"
                           : "the size of the difference could not be measured";
@@ -76,6 +79,7 @@ bool run_beside(Runner& runner, const RunSettings& own, const RunSettings& other
   WatchedRun first = runner.start(own, "comparing with the other side");
   WatchedRun second = runner.start(other, "comparing with the other side", variant);
   const std::optional<Divergence> divergence = read_in_lockstep({&first, &second});
+  runner.count(second);
   report.runs.insert(report.runs.begin() + 1, second.summary());
   if (const std::string flaw = flaw_of(second, other); !flaw.empty()) {
     report.inconclusive = "on the other side, " + flaw;

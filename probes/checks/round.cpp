@@ -121,6 +121,8 @@ Round play_round(Runner& runner, const Pins& pins) {
   }
   if (!is_first) return round;
 
+  runner.launches().compare(round.plain.launches, round.probed.launches,
+                            std::min(round.runs[0].steps, round.runs[1].steps));
   round.findings = find_origins(runner, nonfinite[1], probed);
   for (size_t i = 0; i < runs.size(); ++i) {
     const bool found = std::ranges::count(round.findings, Severity::Error, &Finding::severity) > 0;

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "core/report.h"
 #include "core/runtime/target.h"
 
 namespace detcheck {
@@ -9,6 +10,7 @@ namespace detcheck {
 struct SideGap {
   Difference difference;
   bool is_rounding = false;
+  std::optional<SideErrors> errors;  // If the op can run in a wider type than its own.
 };
 
 // How the inspected op's results on the other side differ from its own, and whether another order of the

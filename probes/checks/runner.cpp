@@ -57,10 +57,12 @@ void Runner::complete(Report& report) const {
          .cause = "without a `training_mode` input it passes its data through unchanged",
          .fix = {"give it `true` as its third input, or remove it"}});
   }
+  launches_.annotate(report);
   std::ranges::stable_sort(report.findings, {}, &Finding::severity);
 }
 
 void Runner::count(const WatchedRun& run) {
+  launches_.add(run.outcome().launches);
   const Coverage& seen = run.coverage();
   coverage_.streams = std::max(coverage_.streams, seen.streams);
   coverage_.ops = std::max(coverage_.ops, seen.ops);

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 
+#include "probes/checks/launch_book.h"
 #include "probes/checks/pairing.h"
 #include "probes/checks/watched_run.h"
 
@@ -42,6 +43,7 @@ class Runner {
   WatchedRun start(const RunSettings& settings, std::string_view purpose, Target* other = nullptr);
   // Adds a run that has been read.
   void count(const WatchedRun& run);
+  LaunchBook& launches() { return launches_; }
   // Adds what all the runs covered, and what the target says of itself, and puts errors first.
   void complete(Report& report) const;
   // The probes of each step of one more run, for comparing with another's.
@@ -53,6 +55,7 @@ class Runner {
   Target* target_;
   const CheckOptions* options_;
   Coverage coverage_;
+  LaunchBook launches_;
 };
 
 }  // namespace detcheck

@@ -104,6 +104,7 @@ void WatchedRun::take_probe(const Event& event) {
 RunSummary WatchedRun::summary() const {
   const Outcome ended = outcome();
   RunSummary summary{ended.device, ended.kernels, ended.isa, ended.threads, 0, losses_};
+  if (ended.environment.contains("gpu")) summary.gpu = ended.environment.at("gpu");
   for (const auto& [rank, stream] : streams_) {
     summary.steps = std::max(summary.steps, stream.steps);
     if (stream.steps > 0) summary.fingerprint = summary.fingerprint.value_or(0) + stream.final_kept;

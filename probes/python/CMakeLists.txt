@@ -1,13 +1,21 @@
 # The folder that detcheck puts in PYTHONPATH, laid out beside the executable.
 set(folder ${PROJECT_BINARY_DIR}/python)
 
-add_library(detcheck_python_digest MODULE native/digest.cpp)
-target_link_libraries(detcheck_python_digest PRIVATE detcheck_digest)
-# The user's environment may have an older libstdc++.
-target_link_options(detcheck_python_digest PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL
-                    LINKER:--gc-sections)
-set_target_properties(detcheck_python_digest PROPERTIES OUTPUT_NAME digest
-                      LIBRARY_OUTPUT_DIRECTORY ${folder}/detcheck)
+function(detcheck_python_library name)
+  add_library(detcheck_python_${name} MODULE native/${name}.cpp)
+  target_link_libraries(detcheck_python_${name} PRIVATE ${ARGN})
+  # The user's environment may have an older libstdc++.
+  target_link_options(detcheck_python_${name} PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL
+                      LINKER:--gc-sections LINKER:--as-needed)
+  set_target_properties(detcheck_python_${name} PROPERTIES OUTPUT_NAME ${name}
+                        LIBRARY_OUTPUT_DIRECTORY ${folder}/detcheck)
+endfunction()
+
+detcheck_python_library(digest detcheck_digest)
+if(DETCHECK_HAS_CUDA)
+  detcheck_python_library(cuda_digest detcheck_cuda_digest)
+  add_dependencies(detcheck_python_digest detcheck_python_cuda_digest)
+endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} detcheck/*.py)
 foreach(source sitecustomize.py ${sources})

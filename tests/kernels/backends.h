@@ -3,21 +3,37 @@
 #include <doctest/doctest.h>
 
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <random>
 #include <string>
 #include <vector>
 
+#include "core/error.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/module.h"
+#include "tests/kernels/staged_backend.h"
 
 namespace detcheck {
 
 constexpr KernelChoice kReference{KernelFamily::Reference};
 constexpr KernelChoice kNative{KernelFamily::Native};
 
+// The emulator, unless DETCHECK_TEST_DEVICE is cuda.
+inline const std::shared_ptr<Backend>& gpu_backend() {
+  static const std::shared_ptr<Backend> backend = [] {
+    const char* device = std::getenv("DETCHECK_TEST_DEVICE");
+    const std::filesystem::path build =
+        std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+    return load_backend(
+        build / ("detcheck-" + std::string(device != nullptr ? device : "emulated-cuda") + ".so"), 0);
+  }();
+  return backend;
+}
+
 // Every instruction set, each on another number of threads, then the best on one and on two.
-inline const std::vector<std::shared_ptr<Backend>>& all_backends() {
+inline const std::vector<std::shared_ptr<Backend>>& cpu_backends() {
   static const std::vector<std::shared_ptr<Backend>> backends = [] {
     std::vector<std::shared_ptr<Backend>> made;
     int threads = 7;
@@ -31,7 +47,15 @@ inline const std::vector<std::shared_ptr<Backend>>& all_backends() {
   return backends;
 }
 
+// All take tensors in host memory.
+inline std::vector<std::shared_ptr<Backend>> all_backends() {
+  std::vector<std::shared_ptr<Backend>> backends = cpu_backends();
+  backends.push_back(std::make_shared<StagedBackend>(gpu_backend()));
+  return backends;
+}
+
 inline std::string name_of(const Backend& backend) {
+  if (backend.describe().isa.empty()) return backend.describe().device;
   return backend.describe().isa + " on " + std::to_string(backend.describe().threads) + " threads";
 }
 

@@ -17,7 +17,7 @@ double moment(const Tensor& x, double centre, int power) {
 }  // namespace
 
 TEST_CASE("a drawn element depends on its key and position alone") {
-  Backend& first = *all_backends()[0];
+  Backend& first = *cpu_backends()[0];
   for (const DType dtype : {DType::Float32, DType::Float64, DType::Float16, DType::BFloat16}) {
     for (const Draw& draw : {kNormal, Draw{}}) {
       const Tensor all = first.draw(draw, 7, dtype, {kCount});
@@ -32,7 +32,7 @@ TEST_CASE("a drawn element depends on its key and position alone") {
 }
 
 TEST_CASE("draws have their distribution's moments") {
-  Backend& backend = *all_backends()[0];
+  Backend& backend = *cpu_backends()[0];
   const Tensor normal = backend.draw(kNormal, 1, DType::Float32, {kCount});
   CHECK(std::abs(moment(normal, 3, 1)) < 0.04);
   CHECK(std::abs(moment(normal, 3, 2) - 4) < 0.12);
@@ -48,7 +48,7 @@ TEST_CASE("draws have their distribution's moments") {
 }
 
 TEST_CASE("rounding never carries a uniform draw up to its limit") {
-  Backend& backend = *all_backends()[0];
+  Backend& backend = *cpu_backends()[0];
   for (const double limit : {1.0, 0.0, -1.0}) {
     const Tensor x =
         backend.draw({Draw::Kind::Uniform, limit - 1, limit}, 1, DType::BFloat16, {1, kCount, 1});

@@ -41,7 +41,7 @@ TEST_CASE("every function of floats gives the same bits everywhere, and only the
       const auto map = [&](Backend& b) {
         return b.map(fn, std::span(operands).first(unary ? 1 : 2), {20011});
       };
-      const Tensor first = map(*all_backends()[0]);
+      const Tensor first = map(*cpu_backends()[0]);
       check_on_all_backends(first, map);
       CHECK_FALSE(has_foreign_nan(first));
     }
@@ -104,7 +104,7 @@ TEST_CASE("copies and gathers move elements of any width") {
 TEST_CASE("the caller's rounding mode changes no result, and is kept") {
   const std::array operands = {random_tensor(DType::Float32, {50000}, 1)};
   const auto exponentials = [&](Backend& backend) { return backend.map(Fn::Exp, operands, {50000}); };
-  const Tensor expected = exponentials(*all_backends()[0]);
+  const Tensor expected = exponentials(*cpu_backends()[0]);
   std::fesetround(FE_UPWARD);
   const Tensor result = exponentials(*make_cpu_backend(3, available_isas().front()));
   const int mode = std::fegetround();
@@ -117,7 +117,7 @@ TEST_CASE("impossible settings and types are refused") {
   CHECK_THROWS_AS(make_cpu_backend(0, "scalar"), Error);
   CHECK_THROWS_WITH_AS(make_cpu_backend(1, "mmx"), doctest::Contains("scalar"), Error);
   const std::array integers = {random_tensor(DType::Int32, {2}, 1)};
-  CHECK_THROWS_AS(all_backends()[0]->map(Fn::Exp, integers, {2}), Error);
+  CHECK_THROWS_AS(cpu_backends()[0]->map(Fn::Exp, integers, {2}), Error);
 }
 
 }  // namespace detcheck

@@ -77,10 +77,13 @@ TEST_CASE_TEMPLATE("a reference product has the documented order, and a native o
 }
 
 TEST_CASE("a large product adds its blocks in the documented order too") {
-  const Sizes sizes{1, 1, 190, 515, 180};
-  const Product product = product_of(DType::Float32, sizes, false, false);
-  check_on_all_backends(documented_product<float>(product, sizes),
-                        [&](Backend& backend) { return backend.matmul(product, kReference); });
+  for (const Sizes& sizes : {Sizes{1, 1, 190, 515, 180}, Sizes{17, 17, 66, 515, 65}}) {
+    for (const bool transposed : {false, true}) {
+      const Product product = product_of(DType::Float32, sizes, transposed, transposed);
+      check_on_all_backends(documented_product<float>(product, sizes),
+                            [&](Backend& backend) { return backend.matmul(product, kReference); });
+    }
+  }
 }
 
 TEST_CASE("a product stores the canonical NaN, and an Inf does not leak through padding") {
@@ -88,9 +91,21 @@ TEST_CASE("a product stores the canonical NaN, and an Inf does not leak through 
   const Tensor right = Tensor::from_doubles(DType::Float32, {1, 2, 2}, std::vector{0.0, 1.0, 1.0, 1.0});
   const Tensor expected =
       Tensor::from_doubles(DType::Float32, {1, 2, 2}, std::vector{std::nan(""), HUGE_VAL, 1.0, 2.0});
-  for (const KernelChoice& kernel : {kReference, kNative}) {
-    check_on_all_backends(expected, [&](Backend& backend) { return backend.matmul({left, right}, kernel); });
+  check_on_all_backends(expected, [&](Backend& backend) {
+    return backend.matmul({left, right}, kReference);
+  });
+  for (const auto& backend : all_backends()) {
+    CHECK(backend->digest(backend->matmul({left, right}, kNative)) == backend->digest(expected));
   }
+}
+
+TEST_CASE("padding keeps the sign of a product that underflows to zero") {
+  const auto one_element = [](double x) {
+    return Tensor::from_doubles(DType::Float32, {1, 1, 1}, std::array{x});
+  };
+  check_on_all_backends(one_element(-0.0), [&](Backend& backend) {
+    return backend.matmul({one_element(-0x1p-100), one_element(0x1p-100)}, kReference);
+  });
 }
 
 }  // namespace detcheck

@@ -81,7 +81,7 @@ TEST_CASE("a reference sum has the documented order along any axis") {
 
 TEST_CASE("a native sum loses no term, and its rounding follows the number of threads") {
   const Tensor whole = random_tensor(DType::Int32, {1, 70001, 2}, 1).converted(DType::Float32);
-  check_on_all_backends(all_backends()[0]->reduce(Combine::Add, whole, kReference),
+  check_on_all_backends(cpu_backends()[0]->reduce(Combine::Add, whole, kReference),
                         [&](Backend& b) { return b.reduce(Combine::Add, whole, kNative); });
   const Tensor x = random_tensor(DType::Float32, {1, 9001, 8}, 1);
   std::set<uint64_t> results;
@@ -147,9 +147,9 @@ TEST_CASE("a seed fixes a native scatter's order on any number of threads") {
     return [&, seed](Backend& backend) { return backend.scatter(scatter, {KernelFamily::Native, seed}); };
   };
   check_on_all_backends(documented_scatter(scatter, SIZE_MAX, true), with_seed(0));
-  const Tensor shuffled = with_seed(1)(*all_backends()[0]);
+  const Tensor shuffled = with_seed(1)(*cpu_backends()[0]);
   check_on_all_backends(shuffled, with_seed(1));
-  CHECK_FALSE(same_bits(shuffled, with_seed(2)(*all_backends()[0])));
+  CHECK_FALSE(same_bits(shuffled, with_seed(2)(*cpu_backends()[0])));
   check_on_all_backends(documented_scatter(scatter, 256), [&](Backend& backend) {
     return backend.scatter(scatter, {KernelFamily::Reference, 1});
   });
@@ -158,7 +158,7 @@ TEST_CASE("a seed fixes a native scatter's order on any number of threads") {
 TEST_CASE("a native scatter loses no update, racing or shuffled") {
   // Sums of small integers are exact in any order.
   Scatter scatter = scatter_of({2, 3, 5}, 30000, true, DType::Int32);
-  const Tensor expected = all_backends()[0]->scatter(scatter, kReference).converted(DType::Float32);
+  const Tensor expected = cpu_backends()[0]->scatter(scatter, kReference).converted(DType::Float32);
   scatter.base = scatter.base.converted(DType::Float32);
   scatter.updates = scatter.updates.converted(DType::Float32);
   for (const KernelChoice& kernel : {kNative, KernelChoice{KernelFamily::Native, 5}}) {
@@ -170,16 +170,16 @@ TEST_CASE("in 16 bits, a reference scatter rounds once and a native one after ea
   const Scatter scatter{Tensor(DType::BFloat16, {1, 1, 1}, nullptr),
                         Tensor::from_doubles(DType::BFloat16, {1, 512, 1}, std::vector(512, 1.0)),
                         random_rows(512, 1, 0)};
-  CHECK(all_backends()[0]->scatter(scatter, kReference).at(0) == 512);
-  CHECK(all_backends()[0]->scatter(scatter, kNative).at(0) == 256);
+  CHECK(cpu_backends()[0]->scatter(scatter, kReference).at(0) == 512);
+  CHECK(cpu_backends()[0]->scatter(scatter, kNative).at(0) == 256);
 }
 
 TEST_CASE("of repeated replacements the last wins, unless the order is changed") {
   const Scatter scatter{Tensor(DType::Int64, {1, 2, 1}, nullptr),
                         Tensor::from_integers({1, 3, 1}, Shape{4, 5, 6}),
                         Tensor::from_integers({3}, Shape{1, 1, 1}), Combine::Replace};
-  CHECK(all_backends()[0]->scatter(scatter, kReference).to_integers() == Shape{0, 6});
-  CHECK(all_backends()[0]->scatter(scatter, {KernelFamily::Native, 0}).to_integers() == Shape{0, 4});
+  CHECK(cpu_backends()[0]->scatter(scatter, kReference).to_integers() == Shape{0, 6});
+  CHECK(cpu_backends()[0]->scatter(scatter, {KernelFamily::Native, 0}).to_integers() == Shape{0, 4});
 }
 
 }  // namespace detcheck

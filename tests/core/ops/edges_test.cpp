@@ -20,7 +20,7 @@ Tensor floats(const Numbers& values, const Shape& shape = {}) {
 Tensor integers(const Shape& values) { return Tensor::from_integers({std::ssize(values)}, values); }
 Tensor flag(bool value) { return Tensor::from_doubles(DType::Bool, {}, Numbers{value ? 1.0 : 0.0}); }
 
-Device reference() { return {all_backends().back(), KernelFamily::Reference}; }
+Device reference() { return {cpu_backends().back(), KernelFamily::Reference}; }
 
 std::string text_of(const Tensor& tensor) {
   std::ostringstream text;

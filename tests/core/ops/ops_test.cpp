@@ -125,28 +125,30 @@ class Trial {
     const Results expected = row_.definition(call_);
     REQUIRE(expected.size() == call_.observed.size());
     check_results(results, expected);
-    check_results(probes_of(forward_, native()), expected);
+    for (const Device& device : natives()) check_results(probes_of(forward_, device), expected);
     training_ = node_.training(weights);
     if (!weights.empty()) gradients_ = same_everywhere(training_);
   }
 
   void check_gradients() {
     if (weights_.empty()) return;
-    const Tensors native_gradients = probes_of(training_, native());
+    std::vector<Tensors> all = {gradients_};
+    for (const Device& device : natives()) all.push_back(probes_of(training_, device));
     for (const size_t input : trained_) {
       const std::string name = "grad:x" + std::to_string(input);
       const Array expected = finite_differences(input);
       const double relative = std::max(4 * epsilon_of(call_.dtype), 1e-7);
       INFO(name);
-      for (const Tensor& gradient : {gradients_.at(name), native_gradients.at(name)}) {
-        CHECK(mismatch(gradient, expected, call_.dtype, relative, relative * largest_finite(expected)) == "");
+      for (const Tensors& gradients : all) {
+        CHECK(mismatch(gradients.at(name), expected, call_.dtype, relative,
+                       relative * largest_finite(expected)) == "");
       }
     }
   }
 
   // The checks' experiments rest on every kernel being replayable, from copies and in float64.
   void check_replays(std::set<std::string>& kernels) const {
-    const Device device{all_backends().back(), KernelFamily::Reference};
+    const Device device{cpu_backends().back(), KernelFamily::Reference};
     const std::unique_ptr<Run> run = execute(training_, {.probes = ProbeLevel::Ops, .entropy = 0}, device);
     while (const Event* event = run->next()) {
       if (event->kind != Event::Kind::Op) continue;
@@ -163,11 +165,15 @@ class Trial {
   }
 
  private:
-  static Device native() { return {all_backends().back(), KernelFamily::Native}; }
+  static std::vector<Device> natives() {
+    return {{cpu_backends().back(), KernelFamily::Native}, {gpu_backend(), KernelFamily::Native}};
+  }
 
   static Tensors same_everywhere(const std::shared_ptr<const LoweredModel>& model) {
     Tensors first;
-    for (const auto& backend : all_backends()) {
+    std::vector<std::shared_ptr<Backend>> backends = cpu_backends();
+    backends.push_back(gpu_backend());
+    for (const auto& backend : backends) {
       const Tensors probes = probes_of(model, {backend, KernelFamily::Reference});
       if (first.empty()) first = probes;
       for (const auto& [name, tensor] : probes) {

@@ -66,7 +66,7 @@ void check_optimizer(const std::string& arguments, DType dtype, double tolerance
   const Tensor start = Tensor::from_doubles(dtype, {3}, std::vector{1.5, -0.25, 0.75});
   const auto lowered = lowered_with(model_text(arguments), {{"w", start}});
   const OptimizerSpec& optimizer = *lowered->model.optimizer;
-  const Tensors probes = probes_of(lowered, {all_backends().back(), KernelFamily::Reference});
+  const Tensors probes = probes_of(lowered, {cpu_backends().back(), KernelFamily::Reference});
   const int first = optimizer.when.empty() ? 0 : 2;
   for (int64_t i = 0; i < start.size(); ++i) {
     Formula formula(optimizer, start.at(i));

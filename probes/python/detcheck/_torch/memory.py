@@ -150,6 +150,12 @@ class Memory:
             is_shared = layout.elements >= _WORTH_THREADS and self._recorder.step > 0
             threads = torch.get_num_threads() if is_shared else 1
             return self._digester.digest(address + layout.start, layout.walk, threads)
+        if storage.device.type == "cuda" and torch.version.cuda:
+            with torch.cuda.device(storage.device):
+                stream = torch.cuda.current_stream().cuda_stream
+                size = torch.cuda.get_device_properties(storage.device).multi_processor_count
+                if digest := self._digester.digest_on_gpu(address + layout.start, layout.walk, stream, size):
+                    return digest
         on_host = bytes_of(storage, layout.start, layout.end).cpu()
         return self._digester.digest(on_host.data_ptr(), layout.walk)
 

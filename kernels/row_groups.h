@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-namespace detcheck::cpu {
+namespace detcheck {
 
 // The updates of a scatter, sorted by the row that they go to. Each row has a group, unless the updates
 // are sparse: then only the rows that they name have one.
@@ -15,13 +15,14 @@ class RowGroups {
   RowGroups(std::span<const int64_t> rows, int64_t row_count, std::optional<uint64_t> order_seed);
 
   bool sparse() const { return sparse_; }
+  int64_t count() const { return std::ssize(starts_) - 1; }
   int64_t row_of(int64_t group) const { return sparse_ ? named_rows_[group] : group; }
   std::span<const int64_t> updates_of(int64_t group) const {
     return {updates_.data() + starts_[group], updates_.data() + starts_[group + 1]};
   }
 
   // The groups and the updates, counted together.
-  int64_t work() const { return std::ssize(starts_) - 1 + std::ssize(updates_); }
+  int64_t work() const { return count() + std::ssize(updates_); }
   // The first group that has at least this much work before it.
   int64_t group_after(int64_t work) const;
 
@@ -35,4 +36,4 @@ class RowGroups {
   std::vector<int64_t> updates_;
 };
 
-}  // namespace detcheck::cpu
+}  // namespace detcheck

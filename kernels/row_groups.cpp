@@ -1,11 +1,11 @@
-#include "kernels/cpu/row_groups.h"
+#include "kernels/row_groups.h"
 
 #include <algorithm>
 #include <numeric>
 
 #include "core/hash.h"
 
-namespace detcheck::cpu {
+namespace detcheck {
 namespace {
 
 // With this many rows for each update, comparing the updates is cheaper than counting into the rows.
@@ -63,4 +63,4 @@ int64_t RowGroups::group_after(int64_t work) const {
   return std::partition_point(starts_.begin(), starts_.end() - 1, before) - starts_.begin();
 }
 
-}  // namespace detcheck::cpu
+}  // namespace detcheck

@@ -1,0 +1,46 @@
+#include "cli/devices.h"
+
+#include <fmt/format.h>
+
+#include <charconv>
+#include <optional>
+
+#include "core/error.h"
+#include "kernels/module.h"
+
+namespace detcheck {
+namespace {
+
+std::optional<int> cuda_ordinal(std::string_view device) {
+  if (device == "cuda") return 0;
+  if (!device.starts_with("cuda:")) return std::nullopt;
+  int ordinal = -1;
+  const auto [end, error] = std::from_chars(device.begin() + device.find(':') + 1, device.end(), ordinal);
+  return end == device.end() && ordinal >= 0 ? std::optional(ordinal) : std::nullopt;
+}
+
+std::filesystem::path module_of(std::string_view device) {
+  return std::filesystem::read_symlink("/proc/self/exe")
+      .replace_filename(fmt::format("detcheck-{}.so", device));
+}
+
+}  // namespace
+
+void check_device_name(const std::string& device) {
+  if (device == "cpu" || cuda_ordinal(device) || (device == "emulated-cuda" && exists(module_of(device))))
+    return;
+  throw Error(fmt::format("`device` must be cpu, cuda or cuda:N, but is `{}`", device));
+}
+
+std::shared_ptr<Backend> open_gpu(const std::string& device) {
+  const std::optional<int> ordinal = cuda_ordinal(device);
+  const std::filesystem::path module = module_of(ordinal ? "cuda" : device);
+  try {
+    if (!exists(module)) throw Error("detcheck was built without the CUDA Toolkit");
+    return load_backend(module, ordinal.value_or(0));
+  } catch (const Error& error) {
+    throw Error(fmt::format("the device `{}` cannot be used: {}", device, error.what()));
+  }
+}
+
+}  // namespace detcheck

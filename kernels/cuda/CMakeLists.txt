@@ -1,0 +1,22 @@
+set(nvcc_options
+    --generate-code=arch=compute_80,code=[sm_80,sm_90,compute_80]
+    # What keeps the bits equal to the CPU's.
+    --fmad=false --ftz=false --prec-div=true --prec-sqrt=true -Xcompiler=-ffp-contract=off
+    --expt-relaxed-constexpr
+    # A test reads the PTX in these very objects.
+    -Xfatbin=-compress=false)
+if(DETCHECK_WERROR)
+  list(APPEND nvcc_options --Werror=all-warnings)
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
+
+# The live probe loads this one kernel alone.
+add_library(detcheck_cuda_digest STATIC digest.cu)
+target_link_libraries(detcheck_cuda_digest PUBLIC CUDA::cudart_static)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cu *.cpp)
+list(FILTER sources EXCLUDE REGEX "/digest[.]cu$")
+add_library(detcheck_cuda STATIC ${sources})
+target_link_libraries(detcheck_cuda PUBLIC detcheck_kernel_support PRIVATE detcheck_cuda_digest CUDA::cublas)
+# clang-tidy reads these sources through the emulator's build of them.
+set_target_properties(detcheck_cuda detcheck_cuda_digest PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -1,0 +1,20 @@
+# The CUDA backend's own sources, compiled for the host against the headers in include/.
+file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
+file(GLOB launchers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cpp)
+set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
+
+add_library(detcheck_emulator STATIC ${kernels} ${launchers} blas.cpp memory.cpp runtime.cpp threads.cpp)
+target_include_directories(detcheck_emulator BEFORE PUBLIC include)
+target_link_libraries(detcheck_emulator PUBLIC detcheck_kernel_support PRIVATE ${CMAKE_DL_LIBS})
+# Kernels read shared memory under more than one type, and their `#pragma unroll` is for nvcc.
+target_compile_options(detcheck_emulator PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas)
+# Kernels are named from the symbol table.
+set_target_properties(detcheck_emulator PROPERTIES CXX_VISIBILITY_PRESET default)
+
+include(CheckCXXSourceRuns)
+check_cxx_source_runs([[int main() { return __builtin_cpu_supports("fma") ? 0 : 1; }]] DETCHECK_HOST_HAS_FMA)
+if(DETCHECK_HOST_HAS_FMA)
+  target_compile_options(detcheck_emulator PRIVATE -mfma)  # Or each multiply-add is a call.
+endif()
+
+detcheck_device_module(emulated-cuda module.cpp detcheck_emulator)
