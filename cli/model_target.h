@@ -15,6 +15,7 @@ class ModelTarget : public Target {
 
   std::unique_ptr<Run> start(const RunSettings& settings) override;
   bool is_live() const override { return false; }
+  int64_t first_step() const override { return unpinned_->model.first_step; }
   std::string advice(const std::string& pin) const override;
   std::vector<const Site*> idle_ops() const override { return unpinned_->program.idle_dropouts; }
   std::optional<std::filesystem::path> save_fixed(const Pins& pins,

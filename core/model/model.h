@@ -16,6 +16,11 @@ namespace detcheck {
 // Nothing means fresh entropy in each run.
 using Seed = std::optional<uint64_t>;
 
+enum class Precision : uint8_t { Float32, Float64, MixedFloat16, MixedBFloat16 };
+
+constexpr std::array<std::string_view, 4> kPrecisionNames = {"float32", "float64", "mixed_float16", "mixed_bfloat16"};
+constexpr std::array<std::string_view, 6> kOptimizerNames = {"SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "LAMB"};
+
 struct TensorSpec {
   enum class Source : uint8_t { Values, Fill, Normal, Uniform, Integers, File };
 
@@ -56,6 +61,7 @@ struct Node {
   Attributes attributes;
   std::string source;  // As given, or else "file:line" with the model file's own name.
   std::optional<KernelFamily> kernel;
+  std::optional<Precision> precision;
   bool on_host = false;  // "device": "cpu"
   bool allow_nonfinite = false;
   std::string when;
@@ -63,7 +69,7 @@ struct Node {
 
 // Holds PyTorch's defaults for the type wherever the file is silent.
 struct OptimizerSpec {
-  enum class Type : uint8_t { Sgd, Adam, AdamW };
+  enum class Type : uint8_t { Sgd, Adam, AdamW, RmsProp, Adagrad, Lamb };
 
   Type type = Type::Sgd;
   int line = 0;
@@ -79,6 +85,19 @@ struct OptimizerSpec {
   double beta2 = 0.999;
   double eps = 1e-8;
   bool amsgrad = false;
+  double alpha = 0.99;
+  bool centered = false;
+  double lr_decay = 0;
+  double initial_accumulator_value = 0;
+};
+
+struct LossScale {
+  double initial = 1;
+  bool dynamic = false;
+  int64_t growth_interval = 2000;
+  int line = 0;
+
+  bool is_used() const { return dynamic || initial != 1; }
 };
 
 struct KernelRule {
@@ -94,13 +113,22 @@ struct Model {
   std::string name;
   Seed seed = 0;
   int64_t steps = 10;
+  int64_t first_step = 0;
+  std::filesystem::path checkpoint;  // Ready to open; empty for none.
+  int checkpoint_line = 0;
+  Precision precision = Precision::Float32;
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> parameters;
   std::vector<TensorSpec> state;
   std::vector<Node> forward;
   std::string loss;
   int loss_line = 0;
+  LossScale loss_scale;
   std::vector<Node> gradients;
+  int64_t accumulate = 1;
+  int accumulate_line = 0;
+  std::optional<double> clip_norm;
+  int clip_norm_line = 0;
   std::optional<OptimizerSpec> optimizer;
   std::vector<Node> update;
   std::vector<KernelRule> kernels;  // In the file's order.

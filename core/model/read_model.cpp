@@ -84,14 +84,7 @@ bool holds_only(const Field& field, const std::string& defaults) {
 
 // Ignoring one of these would check another training run than the one that the user described.
 void refuse_unsupported(const Field& root) {
-  if (const auto precision = root.find_set("precision")) require_default_precision(*precision);
-  for (const char* key : {"loss_scale", "accumulate"}) {
-    if (const auto field = root.find_set(key))
-      field->require_default(field->as_number() && field->real() == 1);
-  }
-  if (const auto limit = root.find_set("clip_norm")) limit->require_default(false);
-  constexpr std::array kDefaults = {std::pair{"start", R"({"step": 0})"},
-                                    std::pair{"workers", R"({"count": 1, "mode": "sync"})"},
+  constexpr std::array kDefaults = {std::pair{"workers", R"({"count": 1, "mode": "sync"})"},
                                     std::pair{"checkpoint", R"({"exclude": [], "shards": 1})"}};
   for (const auto& [key, defaults] : kDefaults) {
     if (const auto field = root.find_set(key)) field->require_default(holds_only(*field, defaults));
@@ -99,11 +92,6 @@ void refuse_unsupported(const Field& root) {
 }
 
 }  // namespace
-
-void require_default_precision(const Field& field) {
-  field.require_default(
-      field.choice("precision", {"float32", "float64", "mixed_float16", "mixed_bfloat16"}) == 0);
-}
 
 Model read_model(const Field& root) {
   // A newer format may have keys that this one lacks, so its version is the better complaint.
@@ -135,6 +123,7 @@ Model read_model(const Field& root) {
     model.loss = loss->name();
     model.loss_line = loss->line();
   }
+  read_training(root, model);
   if (const auto optimizer = root.find_set("optimizer")) model.optimizer = read_optimizer(*optimizer);
   if (const auto kernels = root.find_set("kernels")) {
     for (const Field& rule : kernels->members()) {

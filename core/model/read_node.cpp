@@ -61,7 +61,7 @@ Node read_node(const Field& declaration) {
   if (const auto allow = field.find("allow_nonfinite")) node.allow_nonfinite = allow->boolean();
   if (const auto when = field.find_set("when")) node.when = when->name();
   if (const auto device = field.find_set("device")) node.on_host = device->choice("device", {"cpu"}) == 0;
-  if (const auto precision = field.find_set("precision")) require_default_precision(*precision);
+  if (const auto precision = field.find_set("precision")) node.precision = read_precision(*precision);
   return node;
 }
 

@@ -1,5 +1,6 @@
-// The names, defaults and ranges are those of torch.optim.
+// The names, defaults and ranges are those of torch.optim, and for LAMB those of its paper.
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/model/readers.h"
@@ -9,21 +10,25 @@ namespace {
 
 using Type = OptimizerSpec::Type;
 
-Type read_type(const Field& field) {
-  // Those of OptimizerSpec::Type come first, in its order.
-  const size_t position = field.choice("type", {"SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "LAMB"});
-  field.require_default(position <= static_cast<size_t>(Type::AdamW));
-  return static_cast<Type>(position);
-}
-
 Field::Names keys_of(Type type) {
   Field::Names keys = {"type", "lr", "weight_decay", "maximize", "when"};
-  if (type == Type::Sgd) {
-    keys.insert(keys.end(), {"momentum", "dampening", "nesterov"});
-  } else {
-    keys.insert(keys.end(), {"betas", "eps", "amsgrad"});
-  }
+  const std::array<Field::Names, kOptimizerNames.size()> own = {{{"momentum", "dampening", "nesterov"},
+                                                                 {"betas", "eps", "amsgrad"},
+                                                                 {"betas", "eps", "amsgrad"},
+                                                                 {"alpha", "eps", "momentum", "centered"},
+                                                                 {"lr_decay", "eps", "initial_accumulator_value"},
+                                                                 Field::Names{"betas", "eps"}}};
+  std::ranges::copy(own[static_cast<size_t>(type)], std::back_inserter(keys));
   return keys;
+}
+
+OptimizerSpec defaults_of(Type type) {
+  OptimizerSpec spec{.type = type};
+  if (type == Type::AdamW || type == Type::Lamb) spec.weight_decay = 0.01;
+  if (type == Type::RmsProp || type == Type::Adagrad) spec.lr = 0.01;
+  if (type == Type::Adagrad) spec.eps = 1e-10;
+  if (type == Type::Lamb) spec.eps = 1e-6;
+  return spec;
 }
 
 double non_negative(const Field& field) {
@@ -38,7 +43,7 @@ double read_beta(const Field& field) {
   return value;
 }
 
-void read_sgd(const Field& field, OptimizerSpec& spec) {
+void read_momentum(const Field& field, OptimizerSpec& spec) {
   if (const auto momentum = field.find("momentum")) spec.momentum = non_negative(*momentum);
   if (const auto dampening = field.find("dampening")) spec.dampening = dampening->real();
   if (const auto nesterov = field.find("nesterov")) {
@@ -49,7 +54,7 @@ void read_sgd(const Field& field, OptimizerSpec& spec) {
   }
 }
 
-void read_adam(const Field& field, OptimizerSpec& spec) {
+void read_averages(const Field& field, OptimizerSpec& spec) {
   if (const auto betas = field.find("betas")) {
     const auto [first, second] = betas->pair("two numbers, such as [0.9, 0.999]");
     spec.beta1 = read_beta(first);
@@ -57,6 +62,12 @@ void read_adam(const Field& field, OptimizerSpec& spec) {
   }
   if (const auto eps = field.find("eps")) spec.eps = non_negative(*eps);
   if (const auto amsgrad = field.find("amsgrad")) spec.amsgrad = amsgrad->boolean();
+  if (const auto alpha = field.find("alpha")) spec.alpha = non_negative(*alpha);
+  if (const auto centered = field.find("centered")) spec.centered = centered->boolean();
+  if (const auto decay = field.find("lr_decay")) spec.lr_decay = non_negative(*decay);
+  if (const auto initial = field.find("initial_accumulator_value")) {
+    spec.initial_accumulator_value = non_negative(*initial);
+  }
 }
 
 }  // namespace
@@ -65,7 +76,9 @@ OptimizerSpec read_optimizer(const Field& declaration) {
   if (!declaration.is<JsonTree::Object>())
     declaration.fail_expecting(R"(an object such as {"type": "Adam"})");
   const Field field = declaration.about("optimizer");
-  OptimizerSpec spec{.type = read_type(field.required("type")), .line = field.line()};
+  OptimizerSpec spec = defaults_of(
+      static_cast<Type>(field.required("type").choice("type", {kOptimizerNames.begin(), kOptimizerNames.end()})));
+  spec.line = field.line();
   field.allow_keys(keys_of(spec.type));
 
   if (const auto lr = field.find("lr")) {
@@ -75,11 +88,11 @@ OptimizerSpec read_optimizer(const Field& declaration) {
       spec.lr = non_negative(*lr);
     }
   }
-  if (spec.type == Type::AdamW) spec.weight_decay = 0.01;
   if (const auto decay = field.find("weight_decay")) spec.weight_decay = non_negative(*decay);
   if (const auto maximize = field.find("maximize")) spec.maximize = maximize->boolean();
   if (const auto when = field.find_set("when")) spec.when = when->name();
-  (spec.type == Type::Sgd ? read_sgd : read_adam)(field, spec);
+  read_momentum(field, spec);
+  read_averages(field, spec);
   return spec;
 }
 

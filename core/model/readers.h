@@ -11,10 +11,12 @@ Model read_model(const Field& root);
 TensorSpec read_tensor(const Field& declaration, bool is_input, Seed model_seed);
 Node read_node(const Field& declaration);
 OptimizerSpec read_optimizer(const Field& declaration);
+// Fills in the precision, start, loss scale, accumulation and clipping of a model that has its loss.
+void read_training(const Field& root, Model& model);
 
 Seed read_seed(const Field& field);
 KernelFamily read_kernel_family(const Field& field);
-void require_default_precision(const Field& field);
+Precision read_precision(const Field& field);
 
 // A number, a bool, or evenly nested arrays of them.
 Tensor read_values(const Field& field, DType dtype);

@@ -60,8 +60,16 @@ TensorSource::TensorSource(const Model& model, const TensorSpec& spec, uint64_t 
 
 DType TensorSource::dtype() {
   try {
-    if (!dtype_) dtype_ = stored(0).dtype();
+    if (!dtype_) dtype_ = stored(model_->first_step).dtype();
     return *dtype_;
+  } catch (const Error& error) {
+    fail(error);
+  }
+}
+
+Shape TensorSource::whole_shape() {
+  try {
+    return spec_->source == Source::File ? stored(model_->first_step).shape() : spec_->shape;
   } catch (const Error& error) {
     fail(error);
   }
@@ -74,8 +82,8 @@ Tensor TensorSource::value(int64_t step, Backend& backend) {
     const Tensor all = spec_->is_drawn() ? backend.to_host(drawn(step, backend)) : stored(step);
     if (all.dtype() != expected) {
       throw Error(
-          fmt::format("it is {} in step {} but {} in step 0; set `dtype` to read every step as one type",
-                      name_of(all.dtype()), step, name_of(expected)));
+          fmt::format("it is {} in step {} but {} in step {}; set `dtype` to read every step as one type",
+                      name_of(all.dtype()), step, name_of(expected), model_->first_step));
     }
     return backend.from_host(spec_->batch ? batch_of(all, *spec_->batch, step) : all);
   } catch (const Error& error) {

@@ -15,8 +15,10 @@ class TensorSource {
   // `entropy` stands in for a null seed. `model` and `spec` must outlive the source.
   TensorSource(const Model& model, const TensorSpec& spec, uint64_t entropy);
 
-  // The type of every step's value; reads step 0's file if the model does not say.
+  // The type of every step's value; reads the first step's file if the model does not say.
   DType dtype();
+  // In the first step, before any batch is taken.
+  Shape whole_shape();
   Tensor value(int64_t step, Backend& backend);
 
   // The key of a draw in this step; 0 for a tensor that is not drawn.

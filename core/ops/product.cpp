@@ -172,6 +172,7 @@ std::vector<OpDef> product_ops() {
              return emit(i == 0 ? "MatMulLeftGrad" : "MatMulRightGrad", {b.gradient, b[0], b[1]});
            },
        .widens = true,
+       .is_product = true,
        .freedom = Freedom::Split},
       matmul_gradient("MatMulLeftGrad", {{"gradient"}, like("A"), {"B"}}, matmul_left_gradient),
       matmul_gradient("MatMulRightGrad", {{"gradient"}, {"A"}, like("B")}, matmul_right_gradient),
@@ -181,7 +182,8 @@ std::vector<OpDef> product_ops() {
        .attributes = {number_attribute("alpha", 1), number_attribute("beta", 1),
                       integer_attribute("transA", 0), integer_attribute("transB", 0)},
        .expand = expand_gemm,
-       .widens = true},
+       .widens = true,
+       .is_product = true},
       {.name = "Linear",
        .inputs = {{"A"}, {"B"}, optional("C")},
        .evaluate = linear,

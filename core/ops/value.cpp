@@ -29,6 +29,12 @@ Value where(Value condition, Value if_true, Value if_false) {
 Value only_where(Value condition, Value x) { return where(condition, x, scalar_like(x, 0)); }
 Value sum_like(Value x, Value like) { return emit("SumLike", {x, like}); }
 
+Value norm_of(Value x) {
+  return emit("ReduceL2", {is_half(x.dtype) ? cast(x, DType::Float32) : x}, {{"keepdims", int64_t{0}}});
+}
+
+Value both(Value a, Value b) { return a && b ? emit("And", {a, b}) : (a ? a : b); }
+
 Value operator+(Value a, Value b) { return emit("Add", {a, b}); }
 Value operator-(Value a, Value b) { return emit("Sub", {a, b}); }
 Value operator*(Value a, Value b) { return emit("Mul", {a, b}); }

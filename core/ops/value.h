@@ -42,6 +42,10 @@ Value where(Value condition, Value if_true, Value if_false);
 Value only_where(Value condition, Value x);
 // Undoes broadcasting: sums `x` down to the shape of `like`.
 Value sum_like(Value x, Value like);
+// Of all the elements; in float32 for the 16-bit types.
+Value norm_of(Value x);
+// And, where a missing condition is true.
+Value both(Value a, Value b);
 
 Value operator+(Value a, Value b);
 Value operator-(Value a, Value b);

@@ -23,6 +23,17 @@ Seed seed_of(const Attributes& attributes, Seed model_seed) {
 
 }  // namespace
 
+void Builder::enter(const std::string& name, std::string_view op, Phase phase, int line) {
+  // An optimizer is one place to mend, whichever parameter it went wrong for.
+  enter({{.node = name,
+          .op = std::string(op),
+          .phase = phase,
+          .source = location(model_->path.filename(), line),
+          .unit = phase > Phase::Backward ? std::string(op) : name,
+          .pin = kernel_pin(name)},
+         line});
+}
+
 Value Builder::emit(std::string_view op, std::vector<Value> inputs, Attributes attributes) {
   const OpDef* definition = find_op(op);
   if (definition == nullptr) throw std::logic_error("lowering emitted the unknown op " + std::string(op));

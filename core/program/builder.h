@@ -26,12 +26,15 @@ class Builder : public Emitter {
   Program& program() { return program_; }
   Context& context() { return context_; }
   void enter(Context context) { context_ = std::move(context); }
+  // For instructions that no node of the file stands for.
+  void enter(const std::string& name, std::string_view op, Phase phase, int line);
 
   Value emit(std::string_view op, std::vector<Value> inputs, Attributes attributes) override;
   Value constant(Tensor value) override;
   // All of an op's outputs. Throws Misfit.
   std::vector<Value> apply(const OpDef& op, std::vector<Value> inputs, Attributes attributes);
 
+  Value scalar(DType dtype, double number) { return scalar_like({this, kNoSlot, dtype}, number); }
   Value new_slot(DType dtype);
   Value value_of(Slot slot);
   Value load(const TensorSpec& tensor, DType dtype);

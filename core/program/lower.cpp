@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <set>
 
-#include "core/model/tensor_source.h"
 #include "core/program/autodiff.h"
 #include "core/program/kernel_rules.h"
 #include "core/program/optimizer.h"
 #include "core/program/pins.h"
+#include "core/program/precision.h"
+#include "core/program/reduce_phase.h"
 #include "core/program/scope.h"
 #include "core/program/signature.h"
 
@@ -15,10 +16,6 @@ namespace detcheck {
 namespace {
 
 using Kind = Binding::Kind;
-
-constexpr std::array<std::string_view, 6> kSourceNames = {"Values",  "Fill",     "Normal",
-                                                          "Uniform", "Integers", "File"};
-constexpr std::array<std::string_view, 3> kOptimizerNames = {"SGD", "Adam", "AdamW"};
 
 // Frees each value after its last use in the step, unless it lasts from step to step.
 void mark_last_reads(Program& program) {
@@ -42,7 +39,7 @@ void mark_last_reads(Program& program) {
 
 class Lowering {
  public:
-  explicit Lowering(const Model& model) : model_(model), builder_(model), scope_(model), rules_(model) {}
+  explicit Lowering(const Model& model) : model_(model), builder_(model), scope_(model), rules_(model), variables_(builder_, scope_) {}
 
   Program run() {
     survey_nodes();
@@ -58,8 +55,9 @@ class Lowering {
       const Context& context = builder_.context();
       throw Error(fmt::format("{}: {}", place_of(model_, context.site, context.line), misfit.what()));
     }
-    probe_variables(Phase::Init);
-    probe_variables(Phase::Update);
+    variables_.check_checkpoint_used();
+    variables_.probe_all(Phase::Init);
+    variables_.probe_all(Phase::Update);
     rules_.check_all_matched();
     mark_last_reads(builder_.program());
     return std::move(builder_.program());
@@ -81,17 +79,6 @@ class Lowering {
     if (model_.optimizer) read_names_.insert({model_.optimizer->when, model_.optimizer->lr_name});
   }
 
-  // For instructions that no node of the file stands for.
-  void enter(const std::string& name, std::string_view op, Phase phase, int line) {
-    const Site site{.node = name,
-                    .op = std::string(op),
-                    .phase = phase,
-                    .source = location(model_.path.filename(), line),
-                    .unit = phase == Phase::Update ? std::string(op) : name,
-                    .pin = kernel_pin(name)};
-    builder_.enter({site, line});
-  }
-
   void enter(const Node& node, Phase phase) {
     const OpDef* op = find_op(node.op);
     const Site site{.node = node.name,
@@ -106,47 +93,26 @@ class Lowering {
     builder_.enter({site, node.line, rules_.choose(lowered, node.name, node.kernel), node.on_host});
   }
 
-  void declare(const std::string& name, Value value, Kind kind) {
-    scope_.bind(name, {value, kind});
-    if (kind == Kind::Parameter || kind == Kind::State) variables_.push_back(name);
-  }
-
-  void load(const TensorSpec& tensor, Phase phase, Kind kind) {
-    enter(tensor.name, kSourceNames[static_cast<size_t>(tensor.source)], phase, tensor.line);
-    Site& site = builder_.context().site;
-    // State holds the model's constants, such as masks, wherever they are kept.
-    const bool is_data = tensor.source == TensorSpec::Source::File && kind != Kind::State;
-    site.origin = is_data ? Origin::Data : Origin::Constant;
-    if (tensor.is_drawn()) site.origin = Origin::Draw;
-    site.pin = tensor.is_drawn() ? seed_pin(tensor.name) : "";
-    declare(tensor.name, builder_.load(tensor, TensorSource(model_, tensor, 0).dtype()), kind);
-  }
-
   void declare_tensors() {
     const Value step = builder_.new_slot(DType::Int64);
     builder_.program().step_number = step.slot;
     scope_.bind("step", {step});
     scope_.bind("worker", {scalar_like(step, 0)});
-    scope_.bind("optimizer.loss_scale", {scalar_like({&builder_, kNoSlot, DType::Float32}, 1)});
-    for (const TensorSpec& tensor : model_.parameters) load(tensor, Phase::Init, Kind::Parameter);
-    for (const TensorSpec& tensor : model_.state) load(tensor, Phase::Init, Kind::State);
-    if (model_.optimizer) {
-      const auto declare_slot = [&](const std::string& name, Value like) {
-        enter(name, "Fill", Phase::Init, model_.optimizer->line);
-        declare(name, emit("ZerosLike", {like}), Kind::State);
-      };
-      declare_slot("optimizer.step", scalar_like(step, 0));
+    for (const TensorSpec& tensor : model_.parameters) variables_.declare_given(tensor, Kind::Parameter);
+    for (const TensorSpec& tensor : model_.state) variables_.declare_given(tensor, Kind::State);
+    if (const std::optional<OptimizerSpec>& optimizer = model_.optimizer) {
+      variables_.declare_scalar("optimizer.step", DType::Int64, 0, optimizer->line);
       for (const TensorSpec& parameter : model_.parameters) {
-        for (const std::string& slot : slot_names(*model_.optimizer)) {
-          declare_slot(slot_name(slot, parameter.name), scope_.find(parameter.name).value);
+        for (const std::string& slot : slot_names(*optimizer)) {
+          variables_.declare_slot(slot, parameter.name, optimizer->initial_accumulator_value, optimizer->line);
         }
       }
     }
-    for (const TensorSpec& tensor : model_.inputs) load(tensor, Phase::Input, Kind::Fixed);
-  }
-
-  static std::string slot_name(const std::string& slot, const std::string& parameter) {
-    return fmt::format("optimizer.{}:{}", slot, parameter);
+    reduce_.emplace(builder_, scope_, variables_, rules_);
+    for (const TensorSpec& tensor : model_.inputs) {
+      variables_.declare_given(tensor, Kind::Fixed);
+      builder_.program().names[tensor.name] = scope_.find(tensor.name).value.slot;
+    }
   }
 
   Value gate_named(const std::string& name) {
@@ -158,7 +124,8 @@ class Lowering {
     return gate;
   }
 
-  void lower_nodes(const std::vector<Node>& nodes, Phase phase) {
+  // Assigns are made only if `gate` holds too.
+  void lower_nodes(const std::vector<Node>& nodes, Phase phase, Value gate = {}) {
     for (const Node& node : nodes) {
       enter(node, phase);
       const OpDef& op = op_of(node);
@@ -176,26 +143,28 @@ class Lowering {
       if (op.name == "Dropout" && !model_.loss.empty() && (inputs.size() < 3 || !inputs[2])) {
         builder_.program().idle_dropouts.push_back(intern(builder_.context().site));
       }
-      std::vector<Value> results = builder_.apply(op, inputs, std::move(attributes));
+      std::vector<Value> results = apply_in_precision(builder_, node, op, inputs, std::move(attributes));
       if (op.name == "Assign") {
-        results[0] = assign(node, results[0]);
+        results[0] = assign(node, results[0], gate);
       } else if (!node.when.empty()) {
         throw Misfit("only Assign takes `when`");
       }
       for (size_t i = 0; i < node.outputs.size(); ++i) {
-        if (!node.outputs[i].empty()) scope_.bind(node.outputs[i], {results[i]});
+        if (node.outputs[i].empty()) continue;
+        scope_.bind(node.outputs[i], {results[i]});
+        builder_.program().names[node.outputs[i]] = results[i].slot;
       }
     }
   }
 
   // Returns the target's value afterwards.
-  Value assign(const Node& node, Value value) {
+  Value assign(const Node& node, Value value, Value gate) {
     const std::string& name = node.inputs[0].name;
     if (name.empty() || scope_.find(name).kind == Kind::Fixed) {
       throw Misfit("its first input must name a parameter, state or gradient");
     }
     const Binding target = scope_.find(name);
-    builder_.context().gate = gate_named(node.when).slot;
+    builder_.context().gate = both(gate, gate_named(node.when)).slot;
     builder_.store(target.value, value, target.kind == Kind::Parameter);
     builder_.context().gate = kNoSlot;
     const bool is_read = !node.outputs.empty() && read_names_.contains(node.outputs[0]);
@@ -213,20 +182,28 @@ class Lowering {
   }
 
   void lower_training() {
-    const std::set<std::string> trained = lower_backward();
+    const std::vector<std::string> trained = lower_backward();
+    reduce_->unscale(trained);
     lower_nodes(model_.gradients, Phase::Reduce);
     for (const TensorSpec& parameter : model_.parameters) {
       const std::string name = "grad:" + parameter.name;
-      enter(name, "Gradient", Phase::Reduce, parameter.line);
+      builder_.enter(name, "Gradient", Phase::Reduce, parameter.line);
       builder_.probe(scope_.find(name).value, name, Part::Gradient);
+      // A rule may name these whether or not they turn out to have work.
+      for (const std::string prefix : {"reduce:", "optimizer:"}) {
+        rules_.choose(prefix + parameter.name, prefix + parameter.name, std::nullopt);
+      }
     }
-    if (model_.optimizer) lower_optimizer(*model_.optimizer, trained);
-    lower_nodes(model_.update, Phase::Update);
+    const Value gate = reduce_->finish(trained);
+    if (model_.optimizer) lower_optimizer(*model_.optimizer, trained, gate);
+    // Without an optimizer, these nodes are the update.
+    lower_nodes(model_.update, Phase::Update, model_.optimizer ? Value{} : gate);
+    reduce_->adjust_scale();
   }
 
   // Returns the parameters that have a gradient. As in PyTorch, the optimizer leaves the others alone.
-  std::set<std::string> lower_backward() {
-    enter(model_.loss, "loss", Phase::Forward, model_.loss_line);
+  std::vector<std::string> lower_backward() {
+    builder_.enter(model_.loss, "loss", Phase::Forward, model_.loss_line);
     const Value loss = scope_.find(model_.loss).value;
     if (!is_float(loss.dtype)) {
       throw Misfit(fmt::format("the loss must be of a floating-point type, but is {}", name_of(loss.dtype)));
@@ -238,57 +215,47 @@ class Lowering {
     for (const TensorSpec& parameter : model_.parameters) leaves.push_back(scope_.find(parameter.name).value);
     builder_.context().site.phase = Phase::Backward;
     const std::vector<Value> gradients =
-        differentiate(builder_, loss, leaves, [&](const Instruction& forward) {
+        differentiate(builder_, loss, reduce_->seed_for(loss), leaves, [&](const Instruction& forward) {
           enter(*nodes_.at(forward.site->node), Phase::Backward);
           return builder_.context();
         });
     // A rule may name the gradient of a node that turns out to have none.
     for (const Node& node : model_.forward) rules_.choose(node.name + ":backward", node.name, node.kernel);
 
-    std::set<std::string> trained;
+    std::vector<std::string> trained;
     for (size_t i = 0; i < leaves.size(); ++i) {
       const TensorSpec& parameter = model_.parameters[i];
       const std::string name = "grad:" + parameter.name;
-      enter(name, "Gradient", Phase::Backward, parameter.line);
+      builder_.enter(name, "Gradient", Phase::Backward, parameter.line);
       // Its own slot, because two parameters may share a gradient and Assign writes only one.
-      declare(name, gradients[i] ? emit("Identity", {gradients[i]}) : emit("ZerosLike", {leaves[i]}),
-              Kind::Gradient);
+      scope_.bind(name, {gradients[i] ? emit("Identity", {gradients[i]}) : emit("ZerosLike", {leaves[i]}), Kind::Gradient});
       if (gradients[i] || (assigned_later_.contains(name) && is_float(leaves[i].dtype)))
-        trained.insert(parameter.name);
+        trained.push_back(parameter.name);
     }
     return trained;
   }
 
-  void lower_optimizer(const OptimizerSpec& optimizer, const std::set<std::string>& trained) {
+  void lower_optimizer(const OptimizerSpec& optimizer, const std::vector<std::string>& trained, Value allowed) {
+    Value gate;
     const auto enter_update = [&](const std::string& name) {
-      enter(name, kOptimizerNames[static_cast<size_t>(optimizer.type)], Phase::Update, optimizer.line);
+      builder_.enter(name, kOptimizerNames[static_cast<size_t>(optimizer.type)], Phase::Update, optimizer.line);
       builder_.context().kernel = rules_.choose(name, name, std::nullopt);
-      builder_.context().gate = gate_named(optimizer.when).slot;
+      builder_.context().gate = gate.slot;
     };
     enter_update("optimizer");
+    gate = both(allowed, gate_named(optimizer.when));
+    enter_update("optimizer");
     const Value rate = optimizer.lr_name.empty()
-                           ? scalar_like({&builder_, kNoSlot, DType::Float64}, optimizer.lr)
+                           ? builder_.scalar(DType::Float64, optimizer.lr)
                            : cast(scope_.find(optimizer.lr_name).value, DType::Float64);
     const StepFactors factors = begin_update(builder_, optimizer, emit("Reshape", {rate, integers(rate, {})}),
                                              scope_.find("optimizer.step").value);
-    for (const TensorSpec& parameter : model_.parameters) {
-      enter_update("optimizer:" + parameter.name);
-      rules_.choose("reduce:" + parameter.name, "reduce:" + parameter.name, std::nullopt);
-      if (!trained.contains(parameter.name)) continue;
+    for (const std::string& parameter : trained) {
+      enter_update("optimizer:" + parameter);
       std::map<std::string, Value> slots;
-      for (const std::string& slot : slot_names(optimizer)) {
-        slots[slot] = scope_.find(slot_name(slot, parameter.name)).value;
-      }
-      update_parameter(builder_, optimizer, factors, scope_.find(parameter.name).value,
-                       scope_.find("grad:" + parameter.name).value, slots);
-    }
-  }
-
-  void probe_variables(Phase phase) {
-    for (const std::string& name : variables_) {
-      const Binding& variable = scope_.find(name);
-      enter(name, "Probe", phase, 0);
-      builder_.probe(variable.value, name, variable.kind == Kind::Parameter ? Part::Parameter : Part::State);
+      for (const std::string& slot : slot_names(optimizer)) slots[slot] = scope_.find(slot_name(slot, parameter)).value;
+      update_parameter(builder_, optimizer, factors, scope_.find(parameter).value,
+                       scope_.find("grad:" + parameter).value, slots);
     }
   }
 
@@ -296,11 +263,12 @@ class Lowering {
   Builder builder_;
   Scope scope_;
   KernelRules rules_;
+  Variables variables_;
+  std::optional<ReducePhase> reduce_;
   std::map<std::string, const Node*> nodes_;
   std::set<std::string> read_names_;
   std::set<std::string> assigned_in_forward_;
   std::set<std::string> assigned_later_;
-  std::vector<std::string> variables_;
 };
 
 }  // namespace

@@ -9,7 +9,7 @@
 // The optimizers as ordinary ops, with PyTorch's formulas.
 namespace detcheck {
 
-// The tensors that the optimizer keeps for each parameter, such as "m". They start at zero.
+// The tensors that the optimizer keeps for each parameter, such as "m".
 std::vector<std::string> slot_names(const OptimizerSpec& optimizer);
 
 // What the updates of all parameters share. The numbers are float64 scalars, so that 1 - beta^t keeps
@@ -17,8 +17,9 @@ std::vector<std::string> slot_names(const OptimizerSpec& optimizer);
 struct StepFactors {
   Value rate;
   Value first_step;       // bool
-  Value step_size;        // Adam's rate over its first bias correction.
-  Value root_correction;  // The root of its second.
+  Value step_size;        // The rate, after Adam's first bias correction or Adagrad's decay.
+  Value mean_correction;  // The first bias correction.
+  Value root_correction;  // The root of the second.
 };
 
 // Advances `count`, the number of updates so far.

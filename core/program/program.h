@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -46,12 +48,21 @@ struct Instruction {
   }
 };
 
+// A tensor that lasts from step to step.
+struct Variable {
+  std::string name;
+  Slot slot = kNoSlot;
+};
+
 // A model as flat lists of instructions. It refers to its Model, which must outlive it.
 struct Program {
   std::vector<Instruction> init;
   std::vector<Instruction> step;
   std::vector<Tensor> constants;  // By slot; with storage only for a literal.
   Slot step_number = kNoSlot;     // The executor sets it before each step.
+  std::vector<Variable> variables;
+  std::map<std::string, Slot> names;  // Of the inputs and the nodes' results.
+  std::deque<TensorSpec> restored;    // The checkpoint's tensors, which instructions load.
   std::vector<const Site*> idle_dropouts;
 };
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/program/precision.h"
 #include "core/text.h"
 
 namespace detcheck {
@@ -181,7 +182,8 @@ std::vector<Value> inputs_of(const Node& node, const OpDef& op, Builder& builder
                                name_of(inputs[i].dtype)));
     }
   }
-  const DType data_type = typed_by ? inputs[*typed_by].dtype : type_of_literals(node, op);
+  const DType data_type =
+      typed_by ? inputs[*typed_by].dtype : held_type(builder.model().precision, type_of_literals(node, op));
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (const std::optional<Tensor>& literal = node.inputs[i].literal) {
       const InputDef& input = op.input(i);

@@ -34,7 +34,7 @@ OpSurvey survey(const OpDef& op) {
     const Context backward{{.phase = Phase::Backward}};
     builder.enter(backward);
     const std::vector<Value> gradients = differentiate(
-        builder, result, inputs, [&](const Instruction& /*forward*/) { return Context(backward); });
+        builder, result, scalar_like(result, 1), inputs, [&](const Instruction& /*forward*/) { return Context(backward); });
     found.has_gradient =
         op.name != "Assign" && std::ranges::any_of(gradients, [](Value value) { return bool(value); });
   }

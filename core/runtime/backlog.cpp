@@ -7,8 +7,9 @@ void PendingEvent::settle(Backend& backend) {
   for (std::vector<TensorUse>* uses : {&event.reads, &event.writes}) {
     for (TensorUse& use : *uses) use.digest = **digest++;
   }
-  if (event.kind == Event::Kind::Probe && event.part == Part::Loss)
-    event.value = backend.to_host(probed).at(0);
+  if (event.kind == Event::Kind::Probe && (event.part == Part::Loss || event.text == kLossScaleName)) {
+    event.value = backend.to_host(operand).at(0);
+  }
 }
 
 Event* Backlog::next() {

@@ -10,14 +10,15 @@ namespace detcheck {
 struct PendingEvent {
   Event event;
   std::vector<std::shared_ptr<const Digest>> digests;  // Of the reads, then of the writes.
-  Tensor probed;
+  Tensor operand;  // The first, of a probe or of an op whose result is kept.
+  Tensor result;   // Only a float16 one is kept, for the checks of its range.
 
   // Fills in the event. The backend must have finished.
   void settle(Backend& backend);
 };
 
-// The events of a step that has run ahead of its reader, so that the device was waited for only once. Its
-// ops' operands are gone, and only its probes can be inspected.
+// The events of a step that has run ahead of its reader, so that the device was waited for only once. Most
+// of its tensors are gone: only those of a PendingEvent can be seen, and no op can be replayed.
 class Backlog : public Inspector {
  public:
   explicit Backlog(Backend& backend) : backend_(&backend) {}
@@ -26,15 +27,17 @@ class Backlog : public Inspector {
   bool empty() const { return waiting_.empty(); }
   // Null if it is empty. The backend must have finished.
   Event* next();
-  Inspector* inspector() { return current_.probed.has_storage() ? this : nullptr; }
+  Inspector* inspector() { return current_.operand.has_storage() || current_.result.has_storage() ? this : nullptr; }
 
-  Tensor operand(size_t /*read*/) override { return backend_->to_host(current_.probed); }
-  Tensor result(size_t /*write*/) override { return {}; }
+  Tensor operand(size_t read) override { return on_host(read == 0 ? current_.operand : Tensor()); }
+  Tensor result(size_t /*write*/) override { return on_host(current_.result); }
   std::vector<Tensor> replay(const std::vector<Tensor>& /*substitutes*/, Mode /*mode*/) override {
     return {};
   }
 
  private:
+  Tensor on_host(const Tensor& tensor) { return tensor.has_storage() ? backend_->to_host(tensor) : tensor; }
+
   Backend* backend_;
   std::deque<PendingEvent> waiting_;
   PendingEvent current_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -35,6 +36,11 @@ struct Variation {
 // What a probed tensor is to training.
 enum class Part : uint8_t { Loss, Result, Gradient, Parameter, State };
 
+// A probe of this name carries the scale as its value.
+constexpr std::string_view kLossScaleName = "optimizer.loss_scale";
+
+struct Snapshot;
+
 // One thing that happened in a run. Each stream's events are in order.
 struct Event {
   enum class Kind : uint8_t {
@@ -69,11 +75,12 @@ struct Event {
   // Probe
   Part part = Part::Parameter;
   bool replicated = false;  // Every stream is meant to hold the same value under this name.
-  double value = 0;         // Of a loss.
+  double value = 0;         // Of a loss or a loss scale.
 
   // StepEnd; and the Probe of a loss that a program gave up on at its end, which only per-op probes can see.
   bool skipped = false;  // A gate or a loss scaler left the parameters as they were.
   double seconds = 0;
+  std::shared_ptr<const Snapshot> began_with;  // If RunSettings::snapshots asks, and the target can.
 
   bool is_abandoned_loss() const { return kind == Kind::Probe && skipped; }
 };

@@ -11,6 +11,7 @@
 #include "core/runtime/backlog.h"
 #include "core/runtime/replay.h"
 #include "core/runtime/run_profile.h"
+#include "core/runtime/snapshot.h"
 
 namespace detcheck {
 namespace {
@@ -18,9 +19,11 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Kind = Instruction::Kind;
 
-uint64_t fresh_entropy() {
+uint64_t entropy_for(const RunSettings& settings) {
+  if (settings.resume) return settings.resume->entropy;
+  if (settings.entropy) return *settings.entropy;
   std::random_device device;
-  return (uint64_t{device()} << 32U) | device();
+  return (uint64_t{device()} << 31U) ^ device();  // Of 63 bits, so that a model file can hold it as a seed.
 }
 
 uint64_t hash_of(const Attribute& attribute) {
@@ -38,17 +41,16 @@ class Executor : public Run, public Inspector {
       : lowered_(std::move(lowered)),
         program_(lowered_->program),
         settings_(settings),
-        steps_(settings.steps.value_or(lowered_->model.steps)),
-        entropy_(settings.entropy ? *settings.entropy : fresh_entropy()),
-        machine_(lowered_->model, program_, std::move(device), entropy_),
+        step_(settings.resume ? settings.resume->step : lowered_->model.first_step),
+        end_(lowered_->model.first_step + std::min(settings.steps.value_or(lowered_->model.steps), INT64_MAX / 2)),
+        entropy_(entropy_for(settings)),
+        machine_(lowered_->model, program_, std::move(device), entropy_, step_),
         other_side_(std::move(other_side)),
         updates_parameters_(std::ranges::any_of(program_.step, &Instruction::writes_parameter)),
         backend_(*machine_.device().backend),
         runs_ahead_(!backend_.describe().card.empty() && !settings.inspect && !other_side_),
         backlog_(backend_),
-        profile_(backend_.profiler(), settings.list_launches) {
-    machine_.begin_step(0);
-  }
+        profile_(backend_.profiler(), settings.list_launches) {}
 
   const Event* next() override {
     const Clock::time_point start = Clock::now();
@@ -127,7 +129,7 @@ class Executor : public Run, public Inspector {
 
   // Runs up to the next event.
   bool advance() {
-    while (step_ < steps_) {
+    while (step_ < end_) {
       commit();
       const std::vector<Instruction>& list = initialized_ ? program_.step : program_.init;
       if (position_ < list.size()) {
@@ -135,13 +137,30 @@ class Executor : public Run, public Inspector {
         continue;
       }
       position_ = 0;
+      std::shared_ptr<const Snapshot> began_with = std::exchange(snapshot_, snapshot(step_ + (initialized_ ? 1 : 0)));
       if (!std::exchange(initialized_, true)) continue;
       begin_event(Event::Kind::StepEnd, Phase::Update);
+      event_.began_with = std::move(began_with);
       event_.skipped = updates_parameters_ && !std::exchange(updated_, false);
       machine_.begin_step(++step_);
       return true;
     }
     return false;
+  }
+
+  std::shared_ptr<const Snapshot> snapshot(int64_t step) const {
+    if (!settings_.snapshots) return nullptr;
+    auto taken = std::make_shared<Snapshot>(Snapshot{step, entropy_, {}, machine_.device().backend});
+    taken->variables.reserve(program_.variables.size());
+    for (const Variable& variable : program_.variables) taken->variables.push_back(machine_[variable.slot]);
+    return taken;
+  }
+
+  // After the initial values have been reported, since they explain the masks.
+  void restore(const Snapshot& snapshot) {
+    for (size_t i = 0; i < program_.variables.size(); ++i) {
+      machine_.set(program_.variables[i].slot, backend_.from_host(snapshot.backend->to_host(snapshot.variables[i])));
+    }
   }
 
   // A result is kept back until its event has been seen, so that a store's old operands can be inspected.
@@ -191,7 +210,7 @@ class Executor : public Run, public Inspector {
     event_.site = instruction.site;
     event_.text = cause.what();
     current_ = nullptr;
-    steps_ = 0;
+    end_ = 0;
   }
 
   // Returns whether it made an event.
@@ -215,12 +234,13 @@ class Executor : public Run, public Inspector {
   }
 
   bool probe(const Instruction& instruction) {
+    if (!initialized_ && settings_.resume) restore(*std::exchange(settings_.resume, nullptr));
     const bool is_loss = instruction.part == Part::Loss;
-    const bool is_final = initialized_ && step_ == steps_ - 1 && instruction.part != Part::Gradient;
+    const bool is_final = initialized_ && step_ == end_ - 1 && instruction.part != Part::Gradient;
     if (settings_.probes == ProbeLevel::None && !is_loss && !is_final && initialized_) return false;
     begin_event(Event::Kind::Probe, instruction.site->phase);
-    if (is_loss) machine_.require_one_element(instruction.inputs[0], fmt::format("`{}`", instruction.name));
-    pending_.probed = machine_[instruction.inputs[0]];
+    if (is_loss) machine_.require_one_element(instruction.inputs[0], "`" + instruction.name + "`");
+    pending_.operand = machine_[instruction.inputs[0]];
     event_.text = instruction.name;
     event_.part = instruction.part;
     add_read(instruction.inputs[0]);
@@ -246,6 +266,10 @@ class Executor : public Run, public Inspector {
     if (instruction.gate != kNoSlot) add_read(instruction.gate);
     if (!result_digest_) result_digest_ = backend_.digest_later(result_);
     pending_.digests.push_back(result_digest_);
+    if (runs_ahead_ && result_.dtype() == DType::Float16) {
+      pending_.result = result_;
+      if (!event_.reads.empty()) pending_.operand = machine_[static_cast<Slot>(event_.reads[0].storage)];
+    }
     event_.writes.push_back({.storage = static_cast<uint64_t>(instruction.output),
                              .dtype = result_.dtype(),
                              .shape = result_.shape()});
@@ -294,7 +318,8 @@ class Executor : public Run, public Inspector {
   std::shared_ptr<const LoweredModel> lowered_;
   const Program& program_;
   RunSettings settings_;
-  int64_t steps_;
+  int64_t step_;
+  int64_t end_;
   uint64_t entropy_;
   Machine machine_;
   std::optional<Device> other_side_;
@@ -304,10 +329,10 @@ class Executor : public Run, public Inspector {
   Backlog backlog_;
   RunProfile profile_;
 
-  int64_t step_ = 0;
   bool initialized_ = false;
   size_t position_ = 0;
   bool updated_ = false;
+  std::shared_ptr<const Snapshot> snapshot_;
   Clock::duration step_time_{};
   std::set<const Instruction*> varied_;
 

@@ -6,7 +6,7 @@
 
 namespace detcheck {
 
-Machine::Machine(const Model& model, const Program& program, Device device, uint64_t entropy)
+Machine::Machine(const Model& model, const Program& program, Device device, uint64_t entropy, int64_t step)
     : model_(&model),
       device_(std::move(device)),
       entropy_(entropy),
@@ -17,6 +17,7 @@ Machine::Machine(const Model& model, const Program& program, Device device, uint
   for (Tensor& constant : slots_) {
     if (constant.has_storage()) constant = device_.backend->from_host(constant);
   }
+  begin_step(step);
   // Runs are read side by side, so each must see its files as they were when it began.
   for (const auto* list : {&program.init, &program.step}) {
     for (const Instruction& instruction : *list) {
@@ -35,8 +36,11 @@ Tensor Machine::compute(const Instruction& instruction, const Trial& trial) {
   const Device& device = trial.device != nullptr ? *trial.device : device_;
   Backend& backend = instruction.on_host && device.host ? *device.host : *device.backend;
   if (instruction.kind == Instruction::Kind::Load) {
-    return sources_.try_emplace(instruction.tensor, *model_, *instruction.tensor, entropy_)
-        .first->second.value(step_, backend);
+    const TensorSpec& tensor = *instruction.tensor;
+    // An initial value is the same wherever the run begins.
+    const int64_t initial_step = tensor.is_drawn() ? 0 : model_->first_step;
+    return sources_.try_emplace(&tensor, *model_, tensor, entropy_)
+        .first->second.value(instruction.site->phase == Phase::Init ? initial_step : step_, backend);
   }
 
   const size_t count = instruction.inputs.size();

@@ -33,7 +33,7 @@ class Machine {
     bool in_float64 = false;
   };
 
-  Machine(const Model& model, const Program& program, Device device, uint64_t entropy);
+  Machine(const Model& model, const Program& program, Device device, uint64_t entropy, int64_t step);
 
   const Device& device() const { return device_; }
   void begin_step(int64_t step);

@@ -47,6 +47,8 @@ struct RunSettings {
   bool inspect = false;
   std::optional<Side> other_side;   // Replay each op there too, and report whether its bits differ.
   std::optional<uint64_t> entropy;  // Repeats an earlier run's unseeded draws, where the target can.
+  bool snapshots = false;
+  std::shared_ptr<const Snapshot> resume;  // Begin there, and end where the whole run would.
   bool list_launches = false;       // See Outcome::launches.
 
   // A program runs to its end inside Target::start, and calls these meanwhile: as a step begins, and with
@@ -116,6 +118,7 @@ class Target {
   virtual std::unique_ptr<Run> start(const RunSettings& settings) = 0;
   // Whether values can pass between ops unseen, and runs have effects of their own, as in a program.
   virtual bool is_live() const = 0;
+  virtual int64_t first_step() const { return 0; }
   // The change that gives the user what a pin does, as one sentence.
   virtual std::string advice(const std::string& pin) const = 0;
   // Pins that may remove a difference which enters from outside any op, beyond Outcome::unseeded.

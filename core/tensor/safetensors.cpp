@@ -89,6 +89,17 @@ void require_full_cover(const std::vector<Entry>& entries, const FileSource& fil
   }
 }
 
+// The file must stand at the entry's first byte.
+Tensor read_entry(FileSource& file, const Entry& entry) {
+  const std::optional<StoredType> type = safetensors_type(entry.dtype);
+  if (!type) throw Error(fmt::format("`{}` has the type {}, which is not supported", entry.key, entry.dtype));
+  if (const uint64_t needed = stored_bytes(*type, entry.shape); needed != entry.end - entry.begin) {
+    throw Error(fmt::format("the header is damaged: `{}` is {} {}, which takes {} bytes, but it has {}",
+                            entry.key, entry.dtype, to_string(entry.shape), needed, entry.end - entry.begin));
+  }
+  return read_elements(file, *type, entry.shape, /*big_endian=*/false);
+}
+
 }  // namespace
 
 Tensor read_safetensors(const std::filesystem::path& path, const std::string& key) {
@@ -99,14 +110,25 @@ Tensor read_safetensors(const std::filesystem::path& path, const std::string& ke
   std::vector<std::string> keys(entries.size());
   std::ranges::transform(entries, keys.begin(), &Entry::key);
   const Entry& entry = entries[position_of_key(key, keys)];
-  const std::optional<StoredType> type = safetensors_type(entry.dtype);
-  if (!type) throw Error(fmt::format("`{}` has the type {}, which is not supported", entry.key, entry.dtype));
-  if (const uint64_t needed = stored_bytes(*type, entry.shape); needed != entry.end - entry.begin) {
-    throw Error(fmt::format("the header is damaged: `{}` is {} {}, which takes {} bytes, but it has {}",
-                            entry.key, entry.dtype, to_string(entry.shape), needed, entry.end - entry.begin));
-  }
   file.skip(entry.begin);
-  return read_elements(file, *type, entry.shape, /*big_endian=*/false);
+  return read_entry(file, entry);
+}
+
+std::map<std::string, Tensor> read_all_safetensors(const std::filesystem::path& path) {
+  try {
+    FileSource file(path);
+    const std::vector<Entry> entries = entries_of(read_header(file));
+    require_full_cover(entries, file);
+    std::map<std::string, Tensor> tensors;
+    for (const Entry& entry : entries) {
+      if (!tensors.emplace(entry.key, read_entry(file, entry)).second) {
+        throw Error(fmt::format("more than one tensor is named `{}`", entry.key));
+      }
+    }
+    return tensors;
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}: {}", path.string(), error.what()));
+  }
 }
 
 void write_safetensors(const std::filesystem::path& path, const std::map<std::string, Tensor>& tensors) {

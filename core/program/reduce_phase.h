@@ -1,0 +1,41 @@
+#pragma once
+
+#include "core/program/kernel_rules.h"
+#include "core/program/variables.h"
+
+namespace detcheck {
+
+// What happens to gradients between the backward pass and the update, as PyTorch's GradScaler and
+// clip_grad_norm_ do it.
+class ReducePhase {
+ public:
+  // Declares the loss scale and the accumulators.
+  ReducePhase(Builder& builder, Scope& scope, Variables& variables, KernelRules& rules);
+
+  // The backward pass starts from this.
+  Value seed_for(Value loss) const;
+  void unscale(const std::vector<std::string>& parameters);
+  // Accumulates, checks for overflow and clips. Returns whether the update is to run; nothing for always.
+  Value finish(const std::vector<std::string>& parameters);
+  // After the update.
+  void adjust_scale();
+
+ private:
+  Value gradient_of(const std::string& parameter) const { return scope_->find("grad:" + parameter).value; }
+  void enter(const std::string& parameter, std::string_view op, int line, Value gate = {});
+  Value all_finite(const std::vector<std::string>& parameters);
+  void accumulate(const std::vector<std::string>& parameters);
+  void clip(const std::vector<std::string>& parameters, Value gate);
+
+  Builder* builder_;
+  Scope* scope_;
+  KernelRules* rules_;
+  const Model* model_;
+  Value scale_;
+  Value good_steps_;  // Updates since the dynamic scale last changed.
+  Value overflowed_;  // In a step that has been accumulated.
+  Value is_last_;     // Of the steps that are accumulated.
+  Value finite_;
+};
+
+}  // namespace detcheck
