@@ -18,8 +18,10 @@ using Seed = std::optional<uint64_t>;
 
 enum class Precision : uint8_t { Float32, Float64, MixedFloat16, MixedBFloat16 };
 
-constexpr std::array<std::string_view, 4> kPrecisionNames = {"float32", "float64", "mixed_float16", "mixed_bfloat16"};
-constexpr std::array<std::string_view, 6> kOptimizerNames = {"SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "LAMB"};
+constexpr std::array<std::string_view, 4> kPrecisionNames = {"float32", "float64", "mixed_float16",
+                                                             "mixed_bfloat16"};
+constexpr std::array<std::string_view, 6> kOptimizerNames = {"SGD",     "Adam",    "AdamW",
+                                                             "RMSprop", "Adagrad", "LAMB"};
 
 struct TensorSpec {
   enum class Source : uint8_t { Values, Fill, Normal, Uniform, Integers, File };

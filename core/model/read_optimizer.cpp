@@ -12,12 +12,13 @@ using Type = OptimizerSpec::Type;
 
 Field::Names keys_of(Type type) {
   Field::Names keys = {"type", "lr", "weight_decay", "maximize", "when"};
-  const std::array<Field::Names, kOptimizerNames.size()> own = {{{"momentum", "dampening", "nesterov"},
-                                                                 {"betas", "eps", "amsgrad"},
-                                                                 {"betas", "eps", "amsgrad"},
-                                                                 {"alpha", "eps", "momentum", "centered"},
-                                                                 {"lr_decay", "eps", "initial_accumulator_value"},
-                                                                 Field::Names{"betas", "eps"}}};
+  const std::array<Field::Names, kOptimizerNames.size()> own = {
+      {{"momentum", "dampening", "nesterov"},
+       {"betas", "eps", "amsgrad"},
+       {"betas", "eps", "amsgrad"},
+       {"alpha", "eps", "momentum", "centered"},
+       {"lr_decay", "eps", "initial_accumulator_value"},
+       Field::Names{"betas", "eps"}}};
   std::ranges::copy(own[static_cast<size_t>(type)], std::back_inserter(keys));
   return keys;
 }
@@ -76,8 +77,8 @@ OptimizerSpec read_optimizer(const Field& declaration) {
   if (!declaration.is<JsonTree::Object>())
     declaration.fail_expecting(R"(an object such as {"type": "Adam"})");
   const Field field = declaration.about("optimizer");
-  OptimizerSpec spec = defaults_of(
-      static_cast<Type>(field.required("type").choice("type", {kOptimizerNames.begin(), kOptimizerNames.end()})));
+  OptimizerSpec spec = defaults_of(static_cast<Type>(
+      field.required("type").choice("type", {kOptimizerNames.begin(), kOptimizerNames.end()})));
   spec.line = field.line();
   field.allow_keys(keys_of(spec.type));
 

@@ -119,7 +119,7 @@ struct OpDef {
   std::vector<Value> (*expand)(const OpUse&) = nullptr;
   DType (*result_type)(const OpUse&) = nullptr;  // The Data inputs' type if null.
 
-  bool widens = false;  // Computes on the 16-bit types in float32, and rounds once.
+  bool widens = false;      // Computes on the 16-bit types in float32, and rounds once.
   bool is_product = false;  // Mixed precision rounds its operands and its result.
   Freedom freedom = Freedom::None;
   bool internal = false;  // Emitted by lowering; a model file cannot name it.

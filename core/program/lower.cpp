@@ -39,7 +39,8 @@ void mark_last_reads(Program& program) {
 
 class Lowering {
  public:
-  explicit Lowering(const Model& model) : model_(model), builder_(model), scope_(model), rules_(model), variables_(builder_, scope_) {}
+  explicit Lowering(const Model& model)
+      : model_(model), builder_(model), scope_(model), rules_(model), variables_(builder_, scope_) {}
 
   Program run() {
     survey_nodes();
@@ -104,7 +105,8 @@ class Lowering {
       variables_.declare_scalar("optimizer.step", DType::Int64, 0, optimizer->line);
       for (const TensorSpec& parameter : model_.parameters) {
         for (const std::string& slot : slot_names(*optimizer)) {
-          variables_.declare_slot(slot, parameter.name, optimizer->initial_accumulator_value, optimizer->line);
+          variables_.declare_slot(slot, parameter.name, optimizer->initial_accumulator_value,
+                                  optimizer->line);
         }
       }
     }
@@ -228,32 +230,35 @@ class Lowering {
       const std::string name = "grad:" + parameter.name;
       builder_.enter(name, "Gradient", Phase::Backward, parameter.line);
       // Its own slot, because two parameters may share a gradient and Assign writes only one.
-      scope_.bind(name, {gradients[i] ? emit("Identity", {gradients[i]}) : emit("ZerosLike", {leaves[i]}), Kind::Gradient});
+      scope_.bind(name, {gradients[i] ? emit("Identity", {gradients[i]}) : emit("ZerosLike", {leaves[i]}),
+                         Kind::Gradient});
       if (gradients[i] || (assigned_later_.contains(name) && is_float(leaves[i].dtype)))
         trained.push_back(parameter.name);
     }
     return trained;
   }
 
-  void lower_optimizer(const OptimizerSpec& optimizer, const std::vector<std::string>& trained, Value allowed) {
+  void lower_optimizer(const OptimizerSpec& optimizer, const std::vector<std::string>& trained,
+                       Value allowed) {
     Value gate;
     const auto enter_update = [&](const std::string& name) {
-      builder_.enter(name, kOptimizerNames[static_cast<size_t>(optimizer.type)], Phase::Update, optimizer.line);
+      builder_.enter(name, kOptimizerNames[static_cast<size_t>(optimizer.type)], Phase::Update,
+                     optimizer.line);
       builder_.context().kernel = rules_.choose(name, name, std::nullopt);
       builder_.context().gate = gate.slot;
     };
     enter_update("optimizer");
     gate = both(allowed, gate_named(optimizer.when));
     enter_update("optimizer");
-    const Value rate = optimizer.lr_name.empty()
-                           ? builder_.scalar(DType::Float64, optimizer.lr)
-                           : cast(scope_.find(optimizer.lr_name).value, DType::Float64);
+    const Value rate = optimizer.lr_name.empty() ? builder_.scalar(DType::Float64, optimizer.lr)
+                                                 : cast(scope_.find(optimizer.lr_name).value, DType::Float64);
     const StepFactors factors = begin_update(builder_, optimizer, emit("Reshape", {rate, integers(rate, {})}),
                                              scope_.find("optimizer.step").value);
     for (const std::string& parameter : trained) {
       enter_update("optimizer:" + parameter);
       std::map<std::string, Value> slots;
-      for (const std::string& slot : slot_names(optimizer)) slots[slot] = scope_.find(slot_name(slot, parameter)).value;
+      for (const std::string& slot : slot_names(optimizer))
+        slots[slot] = scope_.find(slot_name(slot, parameter)).value;
       update_parameter(builder_, optimizer, factors, scope_.find(parameter).value,
                        scope_.find("grad:" + parameter).value, slots);
     }

@@ -37,7 +37,8 @@ struct Update {
       if (optimizer.dampening == 0) {
         builder.store(buffer, kept + gradient);
       } else {  // The first gradient is not dampened.
-        builder.store(buffer, where(factors.first_step, gradient, kept + gradient * (1 - optimizer.dampening)));
+        builder.store(buffer,
+                      where(factors.first_step, gradient, kept + gradient * (1 - optimizer.dampening)));
       }
       direction = optimizer.nesterov ? gradient + buffer * optimizer.momentum : buffer;
     }

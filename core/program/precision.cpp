@@ -11,8 +11,8 @@ DType working_type(Precision precision, const OpDef& op) {
 
 }  // namespace
 
-std::vector<Value> apply_in_precision(Builder& builder, const Node& node, const OpDef& op, std::vector<Value> inputs,
-                                      Attributes attributes) {
+std::vector<Value> apply_in_precision(Builder& builder, const Node& node, const OpDef& op,
+                                      std::vector<Value> inputs, Attributes attributes) {
   const Precision model_precision = builder.model().precision;
   const DType held = held_type(model_precision, DType::Float32);
   const DType working = working_type(node.precision.value_or(model_precision), op);
@@ -30,7 +30,9 @@ std::vector<Value> apply_in_precision(Builder& builder, const Node& node, const 
   }
   std::vector<Value> results = builder.apply(op, std::move(inputs), std::move(attributes));
   for (Value& result : results) {
-    if (result) result = cast(result, converted && result.dtype == working ? held : held_type(model_precision, result.dtype));
+    if (result)
+      result = cast(result,
+                    converted && result.dtype == working ? held : held_type(model_precision, result.dtype));
   }
   return results;
 }

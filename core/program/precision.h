@@ -11,7 +11,7 @@ inline DType held_type(Precision precision, DType dtype) {
 
 // Applies a node's op in its own precision, or else the model's, with casts on the way in and out. Their
 // gradients round the backward pass in the same way.
-std::vector<Value> apply_in_precision(Builder& builder, const Node& node, const OpDef& op, std::vector<Value> inputs,
-                                      Attributes attributes);
+std::vector<Value> apply_in_precision(Builder& builder, const Node& node, const OpDef& op,
+                                      std::vector<Value> inputs, Attributes attributes);
 
 }  // namespace detcheck

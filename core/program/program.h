@@ -42,6 +42,12 @@ struct Instruction {
   std::string name;
   Part part = Part::Parameter;
 
+  bool draws_unseeded() const {
+    return tensor != nullptr ? tensor->is_drawn() && !tensor->seed
+                             : op != nullptr && op->freedom == Freedom::Draw && !seed;
+  }
+  bool has_free_order() const { return op != nullptr && op->freedom == Freedom::Order; }
+
   // Whether the value of this input is read, and not only its shape.
   bool reads(size_t input) const {
     return inputs[input] != kNoSlot && (op == nullptr || op->input(input).role != Role::Like);

@@ -21,7 +21,8 @@ ReducePhase::ReducePhase(Builder& builder, Scope& scope, Variables& variables, K
     scope.bind(std::string(kLossScaleName), {scale_});
   }
   if (model_->accumulate == 1) return;
-  if (scale.dynamic) overflowed_ = variables.declare_scalar("optimizer.overflowed", DType::Bool, 0, scale.line);
+  if (scale.dynamic)
+    overflowed_ = variables.declare_scalar("optimizer.overflowed", DType::Bool, 0, scale.line);
   for (const TensorSpec& parameter : model_->parameters) {
     variables.declare_slot(kAccumulator, parameter.name, 0, model_->accumulate_line);
   }
@@ -125,8 +126,8 @@ void ReducePhase::adjust_scale() {
   builder_->enter(std::string(kLossScaleName), "LossScale", Phase::Update, model_->loss_scale.line);
   builder_->context().gate = is_last_.slot;
   const Value good = only_where(finite_, good_steps_ + 1);
-  const Value is_due =
-      emit("GreaterOrEqual", {good, scalar_like(good, static_cast<double>(model_->loss_scale.growth_interval))});
+  const Value is_due = emit(
+      "GreaterOrEqual", {good, scalar_like(good, static_cast<double>(model_->loss_scale.growth_interval))});
   const Value has_room = emit("Less", {scale_, scalar_like(scale_, 0x1p127)});
   const Value growth = where(both(is_due, has_room), scalar_like(scale_, 2), scalar_like(scale_, 1));
   builder_->store(scale_, scale_ * where(finite_, growth, scalar_like(scale_, 0.5)));

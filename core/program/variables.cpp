@@ -21,7 +21,8 @@ std::string slot_name(const std::string& slot, const std::string& parameter) {
   return fmt::format("optimizer.{}:{}", slot, parameter);
 }
 
-Variables::Variables(Builder& builder, Scope& scope) : builder_(&builder), scope_(&scope), model_(&builder.model()) {
+Variables::Variables(Builder& builder, Scope& scope)
+    : builder_(&builder), scope_(&scope), model_(&builder.model()) {
   try {
     if (!model_->checkpoint.empty()) saved_ = read_all_safetensors(model_->checkpoint);
   } catch (const Error& error) {
@@ -55,13 +56,15 @@ void Variables::declare_given(const TensorSpec& tensor, Kind kind) {
   if (lasts) builder_->program().variables.push_back({tensor.name, value.slot});
 }
 
-Value Variables::declare_slot(const std::string& slot, const std::string& parameter, double initial, int line) {
+Value Variables::declare_slot(const std::string& slot, const std::string& parameter, double initial,
+                              int line) {
   const std::string name = slot_name(slot, parameter);
   const Value like = scope_->find(parameter).value;
   builder_->enter(name, "Fill", Phase::Init, line);
   builder_->context().site.origin = Origin::Constant;
-  return declare_state(name, model_->checkpoint.empty() ? emit("BroadcastLike", {scalar_like(like, initial), like})
-                                                        : restored(name, like.dtype, shapes_.at(parameter)));
+  return declare_state(name, model_->checkpoint.empty()
+                                 ? emit("BroadcastLike", {scalar_like(like, initial), like})
+                                 : restored(name, like.dtype, shapes_.at(parameter)));
 }
 
 Value Variables::declare_scalar(const std::string& name, DType dtype, double initial, int line) {
@@ -86,7 +89,8 @@ Value Variables::restored(const std::string& name, DType dtype, const Shape& sha
                      to_string(tensor.shape()), name_of(dtype), to_string(shape)));
   }
   return builder_->load(
-      builder_->program().restored.emplace_back(TensorSpec{.name = name, .dtype = dtype, .values = tensor}), dtype);
+      builder_->program().restored.emplace_back(TensorSpec{.name = name, .dtype = dtype, .values = tensor}),
+      dtype);
 }
 
 void Variables::check_checkpoint_used() const {
@@ -95,14 +99,16 @@ void Variables::check_checkpoint_used() const {
 
 void Variables::fail(const std::string& cause) const {
   throw Error(fmt::format("{}: start: the checkpoint {} does not fit: {}",
-                          location(model_->path, model_->checkpoint_line), model_->checkpoint.string(), cause));
+                          location(model_->path, model_->checkpoint_line), model_->checkpoint.string(),
+                          cause));
 }
 
 void Variables::probe_all(Phase phase) {
   for (const Variable& variable : builder_->program().variables) {
     const Binding& binding = scope_->find(variable.name);
     builder_->enter(variable.name, "Probe", phase, 0);
-    builder_->probe(binding.value, variable.name, binding.kind == Kind::Parameter ? Part::Parameter : Part::State);
+    builder_->probe(binding.value, variable.name,
+                    binding.kind == Kind::Parameter ? Part::Parameter : Part::State);
   }
 }
 

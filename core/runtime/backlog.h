@@ -27,7 +27,9 @@ class Backlog : public Inspector {
   bool empty() const { return waiting_.empty(); }
   // Null if it is empty. The backend must have finished.
   Event* next();
-  Inspector* inspector() { return current_.operand.has_storage() || current_.result.has_storage() ? this : nullptr; }
+  Inspector* inspector() {
+    return current_.operand.has_storage() || current_.result.has_storage() ? this : nullptr;
+  }
 
   Tensor operand(size_t read) override { return on_host(read == 0 ? current_.operand : Tensor()); }
   Tensor result(size_t /*write*/) override { return on_host(current_.result); }

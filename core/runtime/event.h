@@ -72,7 +72,7 @@ struct Event {
   bool other_side_differs = false;  // See RunSettings::other_side.
   bool same_bits_promised = false;  // Both sides ran a reference kernel.
 
-  // Probe
+  // Probe. Where names are the same in every run, as a model file's are, `arguments` is a hash of its own.
   Part part = Part::Parameter;
   bool replicated = false;  // Every stream is meant to hold the same value under this name.
   double value = 0;         // Of a loss or a loss scale.

@@ -42,7 +42,8 @@ class Executor : public Run, public Inspector {
         program_(lowered_->program),
         settings_(settings),
         step_(settings.resume ? settings.resume->step : lowered_->model.first_step),
-        end_(lowered_->model.first_step + std::min(settings.steps.value_or(lowered_->model.steps), INT64_MAX / 2)),
+        end_(lowered_->model.first_step +
+             std::min(settings.steps.value_or(lowered_->model.steps), INT64_MAX / 2)),
         entropy_(entropy_for(settings)),
         machine_(lowered_->model, program_, std::move(device), entropy_, step_),
         other_side_(std::move(other_side)),
@@ -65,7 +66,7 @@ class Executor : public Run, public Inspector {
 
   Inspector* inspector() override {
     if (runs_ahead_) return backlog_.inspector();
-    return current_ != nullptr ? this : nullptr;
+    return current_ != nullptr && (current_->kind == Kind::Probe || result_.has_storage()) ? this : nullptr;
   }
 
   Outcome outcome() const override {
@@ -75,7 +76,8 @@ class Executor : public Run, public Inspector {
                     .isa = about.isa,
                     .threads = about.threads,
                     .entropy = entropy_,
-                    .launches = profile_.launches()};
+                    .launches = profile_.launches(),
+                    .shaken = shaken_};
     if (!about.card.empty()) outcome.environment["gpu"] = about.card;
     return outcome;
   }
@@ -137,7 +139,8 @@ class Executor : public Run, public Inspector {
         continue;
       }
       position_ = 0;
-      std::shared_ptr<const Snapshot> began_with = std::exchange(snapshot_, snapshot(step_ + (initialized_ ? 1 : 0)));
+      std::shared_ptr<const Snapshot> began_with =
+          std::exchange(snapshot_, snapshot(step_ + (initialized_ ? 1 : 0)));
       if (!std::exchange(initialized_, true)) continue;
       begin_event(Event::Kind::StepEnd, Phase::Update);
       event_.began_with = std::move(began_with);
@@ -159,7 +162,8 @@ class Executor : public Run, public Inspector {
   // After the initial values have been reported, since they explain the masks.
   void restore(const Snapshot& snapshot) {
     for (size_t i = 0; i < program_.variables.size(); ++i) {
-      machine_.set(program_.variables[i].slot, backend_.from_host(snapshot.backend->to_host(snapshot.variables[i])));
+      machine_.set(program_.variables[i].slot,
+                   backend_.from_host(snapshot.backend->to_host(snapshot.variables[i])));
     }
   }
 
@@ -217,19 +221,50 @@ class Executor : public Run, public Inspector {
   bool run(const Instruction& instruction) {
     current_ = &instruction;
     if (instruction.kind == Kind::Probe) return probe(instruction);
-    if (instruction.gate != kNoSlot && !machine_.is_open(instruction.gate)) return false;
+    if (instruction.gate != kNoSlot && !machine_.is_open(instruction.gate))
+      return report_skipped(instruction);
     Machine::Trial trial;
     if (settings_.reorder) trial.order_seed = hash_combine(entropy_, step_);
     {
       const RunProfile::Scope scope = profile_.enter(instruction.site, step_);
       result_ = machine_.compute(instruction, trial);
     }
+    shake(instruction);
     result_digest_.reset();
     updated_ = updated_ || instruction.writes_parameter;
-    // Initial values are reported whatever the window, since they explain the masks of any step.
-    if (settings_.probes != ProbeLevel::Ops || (initialized_ && step_ < settings_.ops_from_step))
-      return false;
+    if (!reports_ops()) return false;
     report_op(instruction);
+    return true;
+  }
+
+  // Initial values are reported whatever the window, since they explain the masks of any step.
+  bool reports_ops() const {
+    return settings_.probes == ProbeLevel::Ops && (!initialized_ || step_ >= settings_.ops_from_step);
+  }
+
+  void shake(const Instruction& instruction) {
+    const Shake& shake = settings_.shake;
+    if (shake.ops.empty() || !instruction.has_free_order() ||
+        !shake.ops.contains({instruction.site->node, instruction.site->phase})) {
+      return;
+    }
+    if (std::optional<Tensor> moved = shaken(machine_, instruction, result_, step_, shake.direction)) {
+      result_ = std::move(*moved);
+      ++shaken_;
+    }
+  }
+
+  // A variable that a gate has left alone still depends on the gate, as if no element of it were written.
+  bool report_skipped(const Instruction& instruction) {
+    if (instruction.kind != Kind::Store || !reports_ops()) return false;
+    begin_event(Event::Kind::Op, instruction.site->phase);
+    event_.site = instruction.site;
+    add_read(instruction.gate);
+    event_.writes.push_back({.storage = static_cast<uint64_t>(instruction.output),
+                             .dtype = instruction.dtype,
+                             .shape = {0},
+                             .whole = false});
+    pending_.digests.push_back(std::make_shared<Digest>());
     return true;
   }
 
@@ -242,6 +277,7 @@ class Executor : public Run, public Inspector {
     if (is_loss) machine_.require_one_element(instruction.inputs[0], "`" + instruction.name + "`");
     pending_.operand = machine_[instruction.inputs[0]];
     event_.text = instruction.name;
+    event_.arguments = hash_text(instruction.name);
     event_.part = instruction.part;
     add_read(instruction.inputs[0]);
     return true;
@@ -274,9 +310,15 @@ class Executor : public Run, public Inspector {
                              .dtype = result_.dtype(),
                              .shape = result_.shape()});
 
-    if (settings_.replay && may_reorder(instruction) && !varied_.contains(&instruction)) {
+    const bool may_reorder = instruction.has_free_order() && is_native(instruction, machine_.device());
+    if (settings_.replay && (may_reorder || instruction.draws_unseeded()) &&
+        !varied_.contains(&instruction)) {
       settle();
-      replay_for_variation(machine_, instruction, result_, settings_.provoke, event_);
+      if (may_reorder) {
+        replay_for_variation(machine_, instruction, result_, settings_.provoke, event_);
+      } else {
+        redraw_for_variation(machine_, instruction, result_, event_);
+      }
       if (event_.variation) varied_.insert(&instruction);
     }
     if (other_side_) {
@@ -290,10 +332,6 @@ class Executor : public Run, public Inspector {
 
   static bool shares_elements(const Tensor& a, const Tensor& b) {
     return a.bytes() == b.bytes() && a.size() == b.size() && a.dtype() == b.dtype();
-  }
-
-  bool may_reorder(const Instruction& instruction) const {
-    return is_native(instruction, machine_.device()) && instruction.op->freedom == Freedom::Order;
   }
 
   // Where frameworks have no freedom, the native kernel is the reference one.
@@ -332,6 +370,7 @@ class Executor : public Run, public Inspector {
   bool initialized_ = false;
   size_t position_ = 0;
   bool updated_ = false;
+  int64_t shaken_ = 0;
   std::shared_ptr<const Snapshot> snapshot_;
   Clock::duration step_time_{};
   std::set<const Instruction*> varied_;

@@ -39,8 +39,9 @@ Tensor Machine::compute(const Instruction& instruction, const Trial& trial) {
     const TensorSpec& tensor = *instruction.tensor;
     // An initial value is the same wherever the run begins.
     const int64_t initial_step = tensor.is_drawn() ? 0 : model_->first_step;
-    return sources_.try_emplace(&tensor, *model_, tensor, entropy_)
-        .first->second.value(instruction.site->phase == Phase::Init ? initial_step : step_, backend);
+    const int64_t step = instruction.site->phase == Phase::Init ? initial_step : step_;
+    if (trial.entropy) return TensorSource(*model_, tensor, *trial.entropy).value(step, backend);
+    return sources_.try_emplace(&tensor, *model_, tensor, entropy_).first->second.value(step, backend);
   }
 
   const size_t count = instruction.inputs.size();
@@ -68,10 +69,10 @@ Tensor Machine::compute(const Instruction& instruction, const Trial& trial) {
   OpCall call{AttributeReader(instruction.attributes),
               operands,
               backend,
-              {kernels_of(instruction, device), trial.order_seed}};
+              {trial.is_native ? KernelFamily::Native : kernels_of(instruction, device), trial.order_seed}};
   if (instruction.op->freedom == Freedom::Draw) {
-    const uint64_t stream =
-        hash_combine(instruction.seed.value_or(entropy_), hash_text(instruction.site->node));
+    const uint64_t stream = hash_combine(instruction.seed.value_or(trial.entropy.value_or(entropy_)),
+                                         hash_text(instruction.site->node));
     constexpr uint64_t kWorker = 0;
     call.draw_key = hash_combine(hash_combine(stream, step_), kWorker);
   }

@@ -29,6 +29,8 @@ class Machine {
   struct Trial {
     const Device* device = nullptr;
     std::optional<uint64_t> order_seed;
+    bool is_native = false;           // Whatever the model and the run choose.
+    std::optional<uint64_t> entropy;  // For a draw without a seed.
     std::vector<Tensor> substitutes;  // By input, in host memory; without storage for none.
     bool in_float64 = false;
   };

@@ -1,6 +1,8 @@
 #include "core/runtime/replay.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 #include <set>
 
 #include "core/hash.h"
@@ -12,34 +14,89 @@ constexpr int kNaturalReplays = 3;
 
 // A large op has so many sums that one new order is all but sure to show; a small one may have only
 // one order in several that rounds differently, and is cheap to try often.
-int provoked_replays(const Event& event) {
-  int64_t elements = 1;
-  for (const TensorUse& read : event.reads) elements += element_count(read.shape);
+int seeded_replays(const Machine& machine, const Instruction& instruction, const Tensor& result) {
+  int64_t elements = instruction.inputs.empty() ? 1 + result.size() : 1;
+  for (size_t i = 0; i < instruction.inputs.size(); ++i) {
+    if (instruction.reads(i)) elements += machine[instruction.inputs[i]].size();
+  }
   return static_cast<int>(std::clamp<int64_t>(200'000 / elements, 3, 24));
 }
+
+uint64_t order_seed(int64_t step, int number) { return number == 0 ? 0 : hash_combine(step, number); }
+
+class Replays {
+ public:
+  Replays(Machine& machine, const Instruction& instruction, Event& event)
+      : machine_(machine),
+        instruction_(instruction),
+        event_(event),
+        results_{event.writes[0].digest.fingerprint} {}
+
+  bool vary() const { return results_.size() > 1; }
+
+  void add(const Machine::Trial& trial) {
+    const Tensor again = machine_.compute(instruction_, trial);
+    ++event_.replays;
+    const bool is_new = results_.insert(machine_.device().backend->digest(again).fingerprint).second;
+    if (is_new && !other_.has_storage()) other_ = again;
+  }
+
+  void report(const Tensor& result, Evidence evidence) {
+    if (!vary()) return;
+    event_.variation = {evidence, static_cast<int>(results_.size()),
+                        difference_of(machine_.on_host(result), machine_.on_host(other_))};
+  }
+
+ private:
+  Machine& machine_;
+  const Instruction& instruction_;
+  Event& event_;
+  std::set<uint64_t> results_;
+  Tensor other_;
+};
 
 }  // namespace
 
 void replay_for_variation(Machine& machine, const Instruction& instruction, const Tensor& result,
                           bool provoke, Event& event) {
-  Backend& backend = *machine.device().backend;
-  std::set<uint64_t> results = {event.writes[0].digest.fingerprint};
-  Tensor other;
-  const auto replay = [&](std::optional<uint64_t> order_seed) {
-    const Tensor again = machine.compute(instruction, {.order_seed = order_seed});
-    ++event.replays;
-    if (results.insert(backend.digest(again).fingerprint).second && !other.has_storage()) other = again;
-  };
-
-  for (int i = 0; i < kNaturalReplays && backend.describe().threads != 1; ++i) replay(std::nullopt);
-  const bool observed = results.size() > 1;
-  if (provoke && !observed) {
-    replay(0);
-    for (int i = 1; i < provoked_replays(event); ++i) replay(hash_combine(event.step, i));
+  Replays replays(machine, instruction, event);
+  for (int i = 0; i < kNaturalReplays && machine.device().backend->describe().threads != 1; ++i)
+    replays.add({});
+  if (!provoke || replays.vary()) return replays.report(result, Evidence::Observed);
+  for (int i = 0; i < seeded_replays(machine, instruction, result); ++i) {
+    replays.add({.order_seed = order_seed(event.step, i)});
   }
-  if (results.size() == 1) return;
-  event.variation = {observed ? Evidence::Observed : Evidence::Provoked, static_cast<int>(results.size()),
-                     difference_of(machine.on_host(result), machine.on_host(other))};
+  replays.report(result, Evidence::Provoked);
+}
+
+void redraw_for_variation(Machine& machine, const Instruction& instruction, const Tensor& result,
+                          Event& event) {
+  Replays replays(machine, instruction, event);
+  for (int i = 0; i < seeded_replays(machine, instruction, result) && !replays.vary(); ++i) {
+    replays.add({.entropy = hash_combine(event.step, i)});
+  }
+  replays.report(result, Evidence::Observed);
+}
+
+std::optional<Tensor> shaken(Machine& machine, const Instruction& instruction, const Tensor& result,
+                             int64_t step, int direction) {
+  const Tensor own = machine.on_host(result);
+  const size_t width = size_of(own.dtype());
+  std::vector<double> values(own.size());
+  for (int64_t at = 0; at < own.size(); ++at) values[at] = own.at(at);
+  bool moved = false;
+  for (int i = 0; i < seeded_replays(machine, instruction, result); ++i) {
+    const Tensor other =
+        machine.on_host(machine.compute(instruction, {.order_seed = order_seed(step, i), .is_native = true}));
+    for (int64_t at = 0; at < own.size(); ++at) {
+      if (std::memcmp(own.bytes() + at * width, other.bytes() + at * width, width) == 0) continue;
+      const double far = 2 * std::max({1.0, std::abs(own.at(at)), std::abs(other.at(at))});
+      values[at] = direction == 0 ? other.at(at) : direction * far;
+      moved = true;
+    }
+  }
+  if (!moved) return std::nullopt;
+  return machine.device().backend->from_host(Tensor::from_doubles(own.dtype(), own.shape(), values));
 }
 
 }  // namespace detcheck

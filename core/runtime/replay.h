@@ -9,4 +9,13 @@ namespace detcheck {
 void replay_for_variation(Machine& machine, const Instruction& instruction, const Tensor& result,
                           bool provoke, Event& event);
 
+// The same for a draw without a seed, which is drawn again as other runs would draw it.
+void redraw_for_variation(Machine& machine, const Instruction& instruction, const Tensor& result,
+                          Event& event);
+
+// The result, with the elements that another order would change moved as Shake says. Nothing
+// if there are none.
+std::optional<Tensor> shaken(Machine& machine, const Instruction& instruction, const Tensor& result,
+                             int64_t step, int direction);
+
 }  // namespace detcheck

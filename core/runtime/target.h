@@ -33,6 +33,13 @@ using Pins = std::set<std::string>;
 
 struct Outcome;
 
+// Moves the elements of some ops' results that another order would change: far up for a direction of 1, far
+// down for -1, and for 0 to that order's values.
+struct Shake {
+  std::set<std::pair<std::string, Phase>> ops;  // By node.
+  int direction = 0;
+};
+
 struct RunSettings {
   Side side;
   ProbeLevel probes = ProbeLevel::Gradients;
@@ -47,9 +54,10 @@ struct RunSettings {
   bool inspect = false;
   std::optional<Side> other_side;   // Replay each op there too, and report whether its bits differ.
   std::optional<uint64_t> entropy;  // Repeats an earlier run's unseeded draws, where the target can.
+  Shake shake;
   bool snapshots = false;
   std::shared_ptr<const Snapshot> resume;  // Begin there, and end where the whole run would.
-  bool list_launches = false;       // See Outcome::launches.
+  bool list_launches = false;              // See Outcome::launches.
 
   // A program runs to its end inside Target::start, and calls these meanwhile: as a step begins, and with
   // the events of each step that has ended. The run itself still gives every event.
@@ -97,6 +105,7 @@ struct Outcome {
   std::set<std::string> files_read;  // Those that it read without having written them itself.
   std::set<std::string> files_written;
   Launches launches;
+  int64_t shaken = 0;  // The results that RunSettings::shake has moved.
 };
 
 // Unless it is inspected, a run gives its events step by step, and stream by stream within a step.

@@ -67,7 +67,7 @@ Finding finding_of(const Culprit& culprit) {
                   .cause = std::string(wording.cause),
                   .fix = {std::string(wording.advice)},
                   .reproducer = culprit.reproducer};
-  if (culprit.variation) {
+  if (culprit.variation && culprit.kind == Kind::Result) {
     const bool provoked = culprit.variation->evidence == Evidence::Provoked;
     finding.evidence = culprit.variation->evidence;
     finding.size = culprit.variation->difference;

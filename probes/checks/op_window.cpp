@@ -46,9 +46,8 @@ void WindowReader::append(OpWindow& window, const Event& event) {
                   .writes = static_cast<uint32_t>(event.writes.size())};
   const uint64_t place = hash_combine(event.step, event.stream);
   if (event.kind == Event::Kind::Op) {
-    // Not the node or the line, which another commit may change.
     const auto [op, is_new] = op_hashes_.try_emplace(event.site);
-    if (is_new) op->second = hash_text(event.site->kernel);
+    if (is_new) op->second = hash_text(by_node_ ? event.site->node + event.site->kernel : event.site->kernel);
     record.op = hash_combine(place, op->second);
   }
   record.with_reads = record.op;

@@ -48,7 +48,7 @@ struct OpWindow {
 // Cuts a run into windows, and keeps those on either side of the current one that share its step.
 class WindowReader {
  public:
-  explicit WindowReader(Run& run) : run_(&run), ahead_(run.next()) { advance(); }
+  WindowReader(Run& run, bool by_node) : run_(&run), by_node_(by_node), ahead_(run.next()) { advance(); }
 
   bool ended() const { return current_.records.empty(); }
   // Whether the run failed in this window, or before it.
@@ -62,6 +62,7 @@ class WindowReader {
   void append(OpWindow& window, const Event& event);
 
   Run* run_;
+  bool by_node_;
   const Event* ahead_;
   OpWindow before_;
   OpWindow current_;

@@ -26,7 +26,7 @@ Kind kind_by_origin(Origin origin) {
 }
 
 struct Half {
-  explicit Half(Run& run) : reader(run) {}
+  Half(Run& run, bool by_node) : reader(run, by_node) {}
 
   WindowReader reader;
   HashIndex index;
@@ -39,7 +39,7 @@ struct Half {
 
 class Matcher {
  public:
-  Matcher(Run& first, Run& second) : first_(first), second_(second) {}
+  Matcher(Run& first, Run& second, bool by_node) : first_(first, by_node), second_(second, by_node) {}
 
   Pairing run(const PairingRules& rules) {
     common_steps_only_ = rules.common_steps_only;
@@ -226,7 +226,7 @@ class Matcher {
 }  // namespace
 
 Pairing pair_ops(Run& first, Run& second, const PairingRules& rules) {
-  return Matcher(first, second).run(rules);
+  return Matcher(first, second, rules.by_node).run(rules);
 }
 
 }  // namespace detcheck

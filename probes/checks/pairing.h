@@ -21,6 +21,7 @@ struct PairingRules {
   // outside only the first is blamed.
   bool live = false;
   bool common_steps_only = false;
+  bool by_node = false;  // Both runs give their ops the same names, as another commit may not.
 };
 
 // Compares two runs op by op, in bounded memory. Ops are matched within a step by what they are and what

@@ -7,6 +7,7 @@
 
 #include "core/text.h"
 #include "probes/checks/lockstep.h"
+#include "probes/checks/masking.h"
 #include "probes/checks/nonfinite/origins.h"
 #include "probes/checks/replicas.h"
 #include "probes/checks/variations.h"
@@ -95,6 +96,7 @@ Round play_round(Runner& runner, const Pins& pins) {
   Round round;
   round.divergence = read_in_lockstep(all);
   round.culprits = variations.culprits();
+  clear_masked(runner, pins, round.culprits);
   round.plain = plain.outcome();
   round.probed = probed.outcome();
   round.plain_history = plain.history();

@@ -35,9 +35,10 @@ Pairing Runner::pair(const RunSettings& first, const RunSettings& second, Target
   WatchedRun first_run = start(first, "comparing op by op");
   WatchedRun second_run = start(second, "comparing op by op", other);
   const bool cut_short = !first_run.outcome().failure.empty() || !second_run.outcome().failure.empty();
-  Pairing pairing =
-      pair_ops(first_run, second_run,
-               {.live = target_->is_live(), .common_steps_only = cut_short || other != nullptr});
+  Pairing pairing = pair_ops(first_run, second_run,
+                             {.live = target_->is_live(),
+                              .common_steps_only = cut_short || other != nullptr,
+                              .by_node = !target_->is_live()});
   count(first_run);
   return pairing;
 }

@@ -16,7 +16,9 @@ void VariationWatcher::on(const Event& event, Inspector* /*inspector*/) {
 
 void VariationWatcher::on_op(const Event& event) {
   if (event.variation || (event.varies_elsewhere && !varying_.contains(event.site))) {
-    const Culprit culprit{event.variation ? Culprit::Kind::Result : Culprit::Kind::Elsewhere,
+    const Culprit::Kind kind =
+        event.site->origin == Origin::Draw ? Culprit::Kind::Draw : Culprit::Kind::Result;
+    const Culprit culprit{event.variation ? kind : Culprit::Kind::Elsewhere,
                           event.site,
                           event.step,
                           event.stream,

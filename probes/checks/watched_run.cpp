@@ -14,8 +14,9 @@ uint64_t content_of(const TensorUse& tensor) {
 }
 
 uint64_t content_of_probe(const Event& probe) {
-  return hash_combine(hash_combine(content_of(probe.reads[0]), static_cast<uint64_t>(probe.part)),
-                      probe.stream);
+  return hash_combine(
+      hash_combine(content_of(probe.reads[0]) + probe.arguments, static_cast<uint64_t>(probe.part)),
+      probe.stream);
 }
 
 const Event* WatchedRun::peek() {

@@ -22,7 +22,7 @@ struct ProbedTensor {
   std::string name;
   Part part = Part::Parameter;
   int stream = 0;
-  uint64_t content = 0;  // Of its part, stream, shape and elements; not its name, which may differ by run.
+  uint64_t content = 0;  // Of its part, stream, shape and elements, and in a model its name.
   Tensor value;          // Of a parameter, where the run can show it.
 };
 

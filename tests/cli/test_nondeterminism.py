@@ -139,3 +139,49 @@ def test_a_dropout_that_does_nothing_is_a_warning(detcheck):
     result = detcheck("run", model)
     assert (result.status, [warning["node"] for warning in result.findings("warning")]) == (0, ["drop"])
     assert detcheck("run", model, "--fail-on", "warning").status == 1
+
+
+def cancelling_sum(*rest, **keys):
+    """Its first segment is 0 in the source's order, and 1 in some others."""
+    inputs = {"x": [1e8, 1, -1e8, 5], "ids": {"values": [0, 0, 0, 1], "dtype": "int64"}}
+    forward = [node("sum", "UnsortedSegmentSum", "x", "ids", 2), *rest]
+    return {"inputs": inputs, "forward": forward, "steps": 3, **keys}
+
+
+@pytest.mark.parametrize("test", ["Greater", "Equal"])
+def test_an_op_that_decides_a_closed_gate_is_blamed(detcheck, test):
+    gate = [node("first", "Slice", "sum", [0], [1]), node("open", test, "first", 1 if test == "Equal" else 0.5)]
+    optimizer = {"type": "SGD", "when": "open"}
+    trains = cancelling_sum(*gate, node("l", "Neg", "w"), parameters={"w": [1]}, loss="l", optimizer=optimizer)
+    assigns = cancelling_sum(*gate, node("set", "Assign", "s", 2, when="open"), state={"s": [1]})
+    for model in (trains, assigns):
+        assert detcheck("run", model).blamed("node") == [("sum",)]
+
+
+@pytest.mark.parametrize(("kept", "severity"), [(0, "error"), (1, "note")])
+def test_a_varying_element_counts_only_if_it_is_used(detcheck, kept, severity):
+    sliced = node("result", "Slice", "sum", [kept], [kept + 1])
+    selected = node("result", "Where", [kept == 0, kept == 1], "sum", 0)
+    for use in (sliced, selected):
+        result = detcheck("run", cancelling_sum(use))
+        assert [(f["node"], f["severity"]) for f in result.report["findings"]] == [("sum", severity)]
+
+
+def test_two_zeros_do_not_hide_each_other(detcheck):
+    again = node("again", "UnsortedSegmentSum", "x", "ids", 2)
+    model = cancelling_sum(again, node("product", "Mul", "sum", "again"))
+    assert detcheck("run", model).blamed("node") == [("again",), ("sum",)]
+
+
+def test_tensors_that_swap_their_values_differ(detcheck):
+    first, second = ({"state": {"a": a, "b": b}, "forward": []} for a, b in ([1, 2], [2, 1]))
+    fingerprints = {detcheck("record", model).report["runs"][0]["fingerprint"] for model in (first, second)}
+    assert len(fingerprints) == 2
+
+
+def test_an_unseeded_draw_is_blamed_however_seldom_it_shows(detcheck):
+    forward = [node("rare", "Less", "coin", 1e-9), node("rate", "Where", "rare", 1, 2), node("y", "Mul", "rate", "w")]
+    coin = {"shape": [1], "uniform": [0, 1], "seed": None}
+    result = detcheck("run", trained(forward, inputs={"coin": coin}, parameters={"w": [1]}))
+    assert result.blamed("node", "phase", "step") == [("coin", "input", 0)]
+    assert detcheck("run", result.report["fixed_model"]).status == 0

@@ -208,3 +208,40 @@ def test_random_graphs_blame_the_planted_node_alone(detcheck, faulty):
     for seed in range(40):
         model, planted = random_graph(random.Random(seed), faulty)
         assert detcheck("run", model).blamed("node", "step") == planted, seed
+
+
+@pytest.mark.parametrize("command", [["run"], ["run", "--only", "nonfinite"], ["record"]])
+@pytest.mark.parametrize("value", ["nan", "inf", 3])
+def test_a_running_maximum_may_start_at_minus_inf_and_no_more(detcheck, tmp_path, command, value):
+    (tmp_path / "x.csv").write_text(f"a,b\n1,-inf\n2,{value}\n" if value != 3 else "a,b\n1,2\n2,3\n")
+    model = {
+        "inputs": {"x": {"file": "x.csv", "columns": ["a", "b"], "batch": 1}},
+        "state": {"peak": {"shape": [1, 2], "fill": "-inf"}},
+        "forward": [node("higher", "Max", "peak", "x"), node("keep", "Assign", "peak", "higher")],
+        "steps": 2,
+    }
+    assert detcheck(*command, model).blamed("node") == ([] if value == 3 else [("x",)])
+
+
+def test_a_nan_is_not_blamed_on_a_later_op_that_would_give_inf(detcheck):
+    model = {"inputs": {"x": [-1]}, "forward": [node("root", "Sqrt", "x"), node("ratio", "Div", "root", 0)]}
+    assert detcheck("run", model).blamed("node") == [("root",)]
+
+
+def test_many_harmless_infs_do_not_crowd_out_the_fault(detcheck):
+    logs = [node(f"log{i}", "Log", "zero") for i in range(40)]
+    joined = node("joined", "Concat", *(log["name"] for log in logs), "root", attributes={"axis": 0})
+    forward = [*logs, node("root", "Sqrt", "negative"), joined, node("back", "Exp", "joined")]
+    model = {"inputs": {"zero": [0], "negative": [-1]}, "forward": forward, "steps": 1}
+    assert detcheck("run", model).blamed("node") == [("root",)]
+
+
+def test_an_allowed_value_that_gets_through_is_one_finding(detcheck):
+    forward = [node("log", "Log", "x", allow_nonfinite=True), node("y", "Mul", "log", "w")]
+    result = detcheck("run", trained(forward, inputs={"x": [0, 1]}, parameters={"w": [1, 2]}, steps=1))
+    assert [finding["severity"] for finding in result.report["findings"]] == ["error"]
+
+
+def test_state_that_is_rewritten_is_reported_at_its_first_step(detcheck):
+    model = {"state": {"s": [0]}, "forward": [node("set", "Assign", "s", "nan")], "steps": 4}
+    assert detcheck("run", model).blamed("node", "step") == [("set", 0)]

@@ -136,7 +136,7 @@ class Experiment {
     const Marks::Set marked = reads_[read].at(element);
     Marks::Set fitting = 0;
     for (size_t bit = 0; bit < reads_[read].links().size(); ++bit) {
-      if (reads_[read].links()[bit]->nan == (sort == Sort::Nan)) fitting |= 1U << bit;
+      if (reads_[read].links()[bit]->nan == (sort == Sort::Nan)) fitting |= Marks::Set{1} << bit;
     }
     if ((marked & fitting) != 0) return marked & fitting;
     return fitting != 0 ? fitting : marked;
@@ -149,7 +149,7 @@ class Experiment {
       if (operand_sorts_[i].empty()) continue;
       Marks::Set keep = 0;
       for (size_t bit = 0; bit < reads_[i].links().size(); ++bit) {
-        if (reads_[i].links()[bit].get() == kept) keep |= 1U << bit;
+        if (reads_[i].links()[bit].get() == kept) keep |= Marks::Set{1} << bit;
       }
       const Tensor filler = Tensor::from_doubles(operands_[i].dtype(), {}, std::array{stand_in});
       substitutes[i] = Tensor::uninitialized(operands_[i].dtype(), operands_[i].shape());
@@ -189,8 +189,8 @@ class Experiment {
       const auto add_chain = [&](size_t i) {
         links |= result == Sort::Nan && !incoming_[i]->nan ? add_made(2 + i) : marks.add(incoming_[i]);
       };
-      // Where the op makes it bad anyway, leaving a chain in proves nothing.
-      if (born[at] != Sort::Finite) links = add_made(result == Sort::Nan ? 1 : 0);
+      // Where the op gives this anyway, leaving a chain in proves nothing.
+      if (born[at] == result) links = add_made(result == Sort::Nan ? 1 : 0);
       // First the chains that alone give this very result; else it takes several, as Inf - Inf does.
       for (const int pass : {0, 1, 2}) {
         if (links != 0) break;

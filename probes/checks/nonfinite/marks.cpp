@@ -30,11 +30,14 @@ Marks::Set Marks::add(const LinkPtr& link) {
   if (place == links_.end() && links_.size() < std::numeric_limits<Set>::digits) {
     place = links_.insert(place, link);
   } else if (place == links_.end()) {
-    place = std::ranges::find_if(links_, [](const LinkPtr& held) { return is_only_mask(*held); });
-    if (place == links_.end()) return 0;
-    if (!is_only_mask(*link)) *place = link;
+    const auto gravity = [](const LinkPtr& held) { return is_only_mask(*held) ? 0 : (held->nan ? 2 : 1); };
+    place = std::ranges::min_element(links_, {}, gravity);
+    // Two chains now share one place, so what it says of either is a guess.
+    Link kept = gravity(link) > gravity(*place) ? *link : **place;
+    kept.tested = kept.tested && is_only_mask(**place);
+    *place = std::make_shared<const Link>(std::move(kept));
   }
-  return static_cast<Set>(1U << (place - links_.begin()));
+  return Set{1} << (place - links_.begin());
 }
 
 void Marks::set(int64_t element, Set links) {

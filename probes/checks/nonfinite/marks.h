@@ -10,11 +10,11 @@ namespace detcheck {
 // means nothing.
 class Marks {
  public:
-  using Set = uint16_t;  // Of positions in links().
+  using Set = uint64_t;  // Of positions in links().
 
   const std::vector<LinkPtr>& links() const { return links_; }
   // The set of this link alone. Links with one route are one, and once the list is full a fault displaces
-  // a mask.
+  // a mask, and a NaN an Inf.
   Set add(const LinkPtr& link);
   void replace(size_t position, LinkPtr link) { links_[position] = std::move(link); }
 
@@ -31,7 +31,7 @@ class Marks {
   void write_view(const TensorUse& view, const Marks& written);
 
  private:
-  Set all() const { return static_cast<Set>((1U << links_.size()) - 1); }
+  Set all() const { return links_.empty() ? 0 : ~Set{0} >> (64 - links_.size()); }
 
   std::vector<LinkPtr> links_;
   std::vector<Set> elements_;

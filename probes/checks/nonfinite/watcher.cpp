@@ -1,6 +1,7 @@
 #include "probes/checks/nonfinite/watcher.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace detcheck {
 namespace {
@@ -9,11 +10,22 @@ using Kind = Link::Kind;
 
 // Whether a parameter or state merely still holds what it was given.
 bool is_as_given(const Arrival& arrival, bool given_initially) {
-  if (arrival.part == Part::Parameter) return is_only_mask(*arrival.link);
+  if (is_only_mask(*arrival.link)) return true;
+  if (arrival.part == Part::Parameter) return false;
   return std::ranges::all_of(chain_of(*arrival.link), [&](const Link* link) {
-    return link->kind == Kind::Carry || link->kind == Kind::Constant || link->kind == Kind::Allocation ||
-           (given_initially && (link->kind == Kind::Data || link->kind == Kind::Unknown));
+    const bool is_initial = link->site == nullptr || link->site->phase == Phase::Init;
+    if (link->kind == Kind::Data) return given_initially && is_initial;
+    if (link->kind == Kind::Constant) return !given_initially || is_initial;
+    return link->kind == Kind::Carry || link->kind == Kind::Allocation ||
+           (given_initially && link->kind == Kind::Unknown);
   });
+}
+
+// An excused value that is let through is one cause, in however many places that happens.
+const Site* site_of_cause(const Arrival& arrival) {
+  const Link& blamed = blamed_link(arrival);
+  const Site* origin = chain_of(*arrival.link).front()->site;
+  return &blamed == &arrival.writer && origin != nullptr ? origin : blamed.site;
 }
 
 // Causes that were seen come before those that were only received or met, and then the earliest.
@@ -36,7 +48,6 @@ void NonfiniteWatcher::on(const Event& event, Inspector* inspector) {
     on_probe(event, stream);
   } else if (event.kind == Event::Kind::StepEnd) {
     tracer_.end_step(event);
-    stream.state.clear();
     judge_step(stream, event.skipped);
   }
 }
@@ -47,12 +58,19 @@ void NonfiniteWatcher::on_probe(const Event& probe, Stream& stream) {
   const bool lasts = probe.part == Part::Parameter || probe.part == Part::State;
   const bool initial = probe.phase == Phase::Init;
   const FirstSight first =
-      lasts ? stream.first_sight.try_emplace(probe.text, FirstSight{bad, initial}).first->second
+      lasts ? stream.first_sight.try_emplace(probe.text, FirstSight{digest, initial}).first->second
             : FirstSight{};
   if (bad == 0 || initial) return;
+  const bool no_worse =
+      lasts && digest.nans <= first.digest.nans && bad <= first.digest.nans + first.digest.infs;
 
   for (Arrival& arrival : tracer_.arrivals(probe)) {
-    if ((lasts && bad <= first.bad && is_as_given(arrival, first.initial)) || is_allowed(arrival)) continue;
+    if (no_worse && is_as_given(arrival, first.initial)) {
+      // Without per-op probes, another Inf may have taken the place of the one that was given.
+      if (arrival.link->site == nullptr && digest != first.digest) has_doubt_ = true;
+      continue;
+    }
+    if (is_allowed(arrival)) continue;
     if (probe.part == Part::Result) {
       keep(arrival);
     } else if (probe.is_abandoned_loss()) {
@@ -65,9 +83,13 @@ void NonfiniteWatcher::on_probe(const Event& probe, Stream& stream) {
 
 void NonfiniteWatcher::judge_step(Stream& stream, bool skipped) {
   const bool began_bad = stream.has_bad_parameter;
+  const std::vector<Arrival> before = std::exchange(stream.state, {});
   for (Arrival& arrival : stream.step) {
     if (arrival.part == Part::State) {
-      stream.state.push_back(arrival);
+      const auto same = std::ranges::find_if(before, [&](const Arrival& old) {
+        return old.tensor == arrival.tensor && site_of_cause(old) == site_of_cause(arrival);
+      });
+      stream.state.push_back(same != before.end() ? *same : arrival);
       continue;
     }
     // A skipped overflow is a loss scaler at work.
@@ -87,11 +109,13 @@ void NonfiniteWatcher::judge_step(Stream& stream, bool skipped) {
 }
 
 void NonfiniteWatcher::keep(const Arrival& arrival) {
-  const Link& blamed = blamed_link(arrival);
-  const auto [entry, is_new] = causes_.try_emplace(
-      {arrival.severity, blamed.site != nullptr ? blamed.site->unit : ""}, Cause{arrival});
+  const Site* site = site_of_cause(arrival);
+  const auto [entry, is_new] =
+      causes_.try_emplace({arrival.severity, site != nullptr ? site->unit : ""}, Cause{arrival});
   Cause& cause = entry->second;
   if (rank_of(arrival) < rank_of(cause.arrival)) cause.arrival = arrival;
+  // Causes that no probe saw cannot be told apart, so the first says nothing of the others.
+  if (site == nullptr) steps_needed_.reset();
   if (is_new && steps_needed_) steps_needed_ = std::max(*steps_needed_, arrival.step + 1);
   constexpr size_t kMostNamed = 32;
   if (cause.tensors.size() < kMostNamed && std::ranges::count(cause.tensors, arrival.tensor) == 0) {
@@ -102,7 +126,7 @@ void NonfiniteWatcher::keep(const Arrival& arrival) {
 std::vector<Finding> NonfiniteWatcher::finish(const Run& run) {
   for (auto& [rank, stream] : streams_) {
     // A run that was cut short has a step that never ended.
-    if (!stream.settled) judge_step(stream, false);
+    if (!stream.settled && !stream.step.empty()) judge_step(stream, false);
     for (const Arrival& arrival : stream.state) keep(arrival);
     // A program that ends well may just have skipped its last batch.
     for (Arrival& arrival : stream.abandoned) {
@@ -125,7 +149,8 @@ std::vector<Finding> NonfiniteWatcher::finish(const Run& run) {
     // What an earlier fault had already touched is its effect, even where the values were finite.
     const bool follows = blamed.upstream && std::ranges::any_of(*blamed.upstream, is_reported);
     if (follows || (hearsay && !findings.empty())) continue;
-    if (blamed.site != nullptr && !reported.insert(tracer_.unit_of(*blamed.site)).second) continue;
+    const Site* site = site_of_cause(cause->arrival);
+    if (site != nullptr && !reported.insert(tracer_.unit_of(*site)).second) continue;
     findings.push_back(finding_of(cause->arrival));
     findings.back().tensors = cause->tensors;
   }

@@ -18,11 +18,13 @@ class NonfiniteWatcher : public Watcher {
   // Call once, when the run has ended or is settled.
   std::vector<Finding> finish(const Run& run);
   // The steps that another run needs to show the same; nothing if it takes them all.
-  std::optional<int64_t> steps_needed() const { return steps_needed_; }
+  std::optional<int64_t> steps_needed() const { return has_doubt_ ? std::nullopt : steps_needed_; }
+  // Whether it has passed something that only per-op probes can clear.
+  bool has_doubt() const { return has_doubt_; }
 
  private:
   struct FirstSight {
-    int64_t bad = 0;
+    Digest digest;
     bool initial = false;
   };
 
@@ -47,6 +49,7 @@ class NonfiniteWatcher : public Watcher {
   Tracer tracer_;
   std::map<int, Stream> streams_;
   int64_t settled_ = 0;
+  bool has_doubt_ = false;
   std::map<std::pair<Severity, std::string>, Cause> causes_;  // By the blamed unit.
   std::optional<int64_t> steps_needed_ = 0;
 };

@@ -34,7 +34,7 @@ TEST_CASE("a write through a strided view marks only its elements") {
 
 TEST_CASE("a fault is not crowded out by masks") {
   Marks marks;
-  for (int i = 0; i < 40; ++i)
+  for (int i = 0; i < 90; ++i)
     marks.add_everywhere(marked_by(std::to_string(i), Link::Kind::Constant).links()[0]);
   marks.add_everywhere(marked_by("fault").links()[0]);
   CHECK(nodes_at(marks, 0).find("fault") != std::string::npos);
