@@ -80,6 +80,18 @@ void add_record(CLI::App& app, Arguments& arguments) {
   add_report_options(record, arguments);
 }
 
+void add_bisect(CLI::App& app, Arguments& arguments) {
+  CLI::App& bisect = *app.add_subcommand("bisect", "Shrink a failing model, or find the fewest nodes or settings at fault");
+  add_target_options(bisect, arguments);
+  CLI::Option* pin = bisect.add_option("--pin", arguments.pin, "Find the fewest nodes to change for a pass")
+                         ->check(CLI::IsMember({"kernel=reference", "device=cpu", "precision=float32"}));
+  add_list(bisect, "--vary", arguments.vary, "Find the fewest of these settings that make it fail")
+      ->type_name("KEY=GOOD,BAD")
+      ->excludes(pin);
+  bisect.add_flag("--no-provoke", arguments.no_provoke, "Count only differences that happen by themselves");
+  add_report_options(bisect, arguments);
+}
+
 void add_diff(CLI::App& app, Arguments& arguments) {
   CLI::App& diff = *app.add_subcommand("diff", "Compare two traces");
   diff.add_option("traces", arguments.files, "Two files from `record --trace`")
@@ -114,6 +126,7 @@ std::optional<Arguments> parse_arguments(std::span<const std::string> words) {
       "Exit status: 0 pass, 1 a fault was found, 2 the check could not run or was inconclusive.");
   add_run(app, arguments);
   add_record(app, arguments);
+  add_bisect(app, arguments);
   add_diff(app, arguments);
   add_ops(app, arguments);
   add_selftest(app, arguments);

@@ -33,6 +33,9 @@ struct Arguments {
   bool bitwise = false;
   std::string baseline;
 
+  std::string pin;
+  std::vector<std::string> vary;
+
   std::string probe = "gradients";
   std::string trace;
   std::string save;

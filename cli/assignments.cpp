@@ -5,7 +5,6 @@
 #include "core/error.h"
 
 namespace detcheck {
-namespace {
 
 std::vector<std::string> split_list(const std::string& list) {
   std::vector<std::string> items(1);
@@ -25,8 +24,6 @@ std::vector<std::string> split_list(const std::string& list) {
   }
   return items;
 }
-
-}  // namespace
 
 std::vector<Assignment> assignments_of(std::string_view option, const std::vector<std::string>& lists) {
   std::vector<Assignment> assignments;

@@ -11,7 +11,10 @@ struct Assignment {
   std::string value;
 };
 
-// Reads lists of KEY=VALUE, which split at commas outside brackets and quotes. Throws Error.
+// At commas outside brackets and quotes.
+std::vector<std::string> split_list(const std::string& list);
+
+// Reads lists of KEY=VALUE. Throws Error.
 std::vector<Assignment> assignments_of(std::string_view option, const std::vector<std::string>& lists);
 
 }  // namespace detcheck

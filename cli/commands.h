@@ -12,6 +12,7 @@ constexpr int kExitCannotTell = 2;
 int run_command(const Arguments& arguments);
 int record_command(const Arguments& arguments);
 int diff_command(const Arguments& arguments);
+int bisect_command(const Arguments& arguments);
 int ops_command(const Arguments& arguments);
 int selftest_command(const Arguments& arguments);
 

@@ -55,6 +55,19 @@ void refuse_clashes(const Arguments& arguments) {
   }
 }
 
+// A reproducer holds the model's own settings, but not where it runs or what it is compared with.
+std::string rerun_options(const Arguments& arguments) {
+  std::vector<std::string> words;
+  if (!arguments.device.empty()) words.insert(words.end(), {"--device", shell_word(arguments.device)});
+  if (!arguments.against.empty()) {
+    if (arguments.threads) words.insert(words.end(), {"--threads", std::to_string(*arguments.threads)});
+    if (!arguments.isa.empty()) words.insert(words.end(), {"--isa", arguments.isa});
+    for (const std::string& side : arguments.against) words.insert(words.end(), {"--against", shell_word(side)});
+    if (arguments.bitwise) words.emplace_back("--bitwise");
+  }
+  return fmt::format("{}", fmt::join(words, " "));
+}
+
 bool wants_colour() {
   const char* refused = std::getenv("NO_COLOR");
   return is_terminal(STDOUT_FILENO) && (refused == nullptr || *refused == '\0');
@@ -69,6 +82,7 @@ Output::Output(const Arguments& arguments) : arguments_(arguments) {
 
 int Output::deliver(Report report) const {
   report.command = arguments_.command;
+  report.rerun_options = rerun_options(arguments_);
   for (const std::string& word : arguments_.program.empty() ? arguments_.files : arguments_.program) {
     report.target += (report.target.empty() ? "" : " ") + shell_word(word);
   }

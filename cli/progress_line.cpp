@@ -23,14 +23,15 @@ ProgressLine::ProgressLine(bool live)
 void ProgressLine::show(const Progress& progress) {
   const bool urgent = live_ && !progress.step;
   if (!urgent && Clock::now() < due_) return;
+  const std::string_view noun = progress.is_trial ? "trial" : "run";
   if (on_terminal_) {
     const std::string step = progress.step ? fmt::format(", step {}", *progress.step) : "";
-    fmt::print(stderr, "\r\x1b[Krun {}: {}{}", progress.run, progress.purpose, step);
+    fmt::print(stderr, "\r\x1b[K{} {}: {}{}", noun, progress.run, progress.purpose, step);
     drawn_ = true;
     due_ = Clock::now() + 100ms;
-  } else if (progress.run > announced_) {
+  } else if (progress.run != announced_ && (progress.run > announced_ || !progress.step)) {
     announced_ = progress.run;
-    fmt::print(stderr, "detcheck: run {}: {}\n", progress.run, progress.purpose);
+    fmt::print(stderr, "detcheck: {} {}: {}\n", noun, progress.run, progress.purpose);
   }
 }
 

@@ -24,7 +24,9 @@ void announce_runs(const Arguments& arguments) {
 
 int run_command(const Arguments& arguments) {
   const Output output(arguments);
-  const std::unique_ptr<Target> target = open_target(arguments);
+  std::optional<ModelDocument> document;
+  if (arguments.program.empty()) document = read_document(arguments);
+  const std::unique_ptr<Target> target = document ? open_model(*document) : open_target(arguments);
   ProgressLine progress(target->is_live());
   const CheckOptions options = options_of(arguments, progress);
 
@@ -48,6 +50,7 @@ int run_command(const Arguments& arguments) {
   if (compares && target->is_live()) announce_runs(arguments);
   Report report = compares ? check_run(*target, options, comparison)
                            : check_once(*target, options, arguments.only == "replay");
+  if (document) reproduce_findings(*document, options, comparison.side, report);
   progress.clear();
   return output.deliver(std::move(report));
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstdlib>
 
@@ -9,6 +10,7 @@
 #include "cli/model_target.h"
 #include "core/error.h"
 #include "probes/live/live_target.h"
+#include "probes/search/reproducer.h"
 
 namespace detcheck {
 namespace {
@@ -27,28 +29,48 @@ void run_shell(const std::string& command) {
   if (std::system(command.c_str()) != 0) throw Error(fmt::format("--before-each failed: {}", command));
 }
 
-}  // namespace
-
-std::unique_ptr<Target> open_target(const Arguments& arguments, const std::vector<Assignment>& changes) {
+void require_one_target(const Arguments& arguments) {
   if (arguments.files.size() != (arguments.program.empty() ? 1 : 0)) {
     throw Error(fmt::format("give one target: `detcheck {0} model.json` or `detcheck {0} -- python train.py`",
                             arguments.command));
   }
+}
+
+std::vector<Assignment> all_changes(const Arguments& arguments, const std::vector<Assignment>& changes) {
   std::vector<Assignment> assignments = assignments_of("--set", arguments.set);
   assignments.insert(assignments.end(), changes.begin(), changes.end());
-  if (!arguments.program.empty()) {
-    if (!assignments.empty())
-      throw Error(fmt::format("a program has no key `{}` to set", assignments[0].key));
-    return make_live_target(arguments.program);
-  }
+  return assignments;
+}
+
+}  // namespace
+
+std::unique_ptr<Target> open_target(const Arguments& arguments, const std::vector<Assignment>& changes) {
+  if (arguments.program.empty()) return open_model(read_document(arguments, changes));
+  require_one_target(arguments);
+  const std::vector<Assignment> assignments = all_changes(arguments, changes);
+  if (!assignments.empty()) throw Error(fmt::format("a program has no key `{}` to set", assignments[0].key));
+  return make_live_target(arguments.program);
+}
+
+ModelDocument read_document(const Arguments& arguments, const std::vector<Assignment>& changes) {
+  require_one_target(arguments);
   const std::string& file = arguments.files[0];
   if (file.ends_with(".py")) {
     throw Error(fmt::format("{0} is no model file; to check a script: detcheck {1} -- python {0}", file,
                             arguments.command));
   }
   ModelDocument document = ModelDocument::read(file);
-  for (const auto& [key, value] : assignments) document.set(key, value);
-  return std::make_unique<ModelTarget>(std::move(document));
+  for (const auto& [key, value] : all_changes(arguments, changes)) document.set(key, value);
+  return document;
+}
+
+std::unique_ptr<Target> open_model(ModelDocument document) { return std::make_unique<ModelTarget>(std::move(document)); }
+
+void reproduce_findings(const ModelDocument& document, const CheckOptions& options,
+                        const std::optional<Side>& other_side, Report& report) {
+  if (options.max_runs || std::ranges::none_of(report.findings, is_error)) return;
+  Reproducer reproducer(document, open_model, options, other_side);
+  add_reproducers(reproducer, report);
 }
 
 bool set_on_side(Side& side, const Assignment& assignment) {
@@ -78,7 +100,7 @@ CheckOptions options_of(const Arguments& arguments, ProgressLine& progress) {
   CheckOptions options{.settings = {.side = {.threads = arguments.threads, .isa = arguments.isa},
                                     .steps = arguments.steps,
                                     .ops_from_step = arguments.from_step,
-                                    .list_launches = arguments.command == "run"},
+                                    .list_launches = arguments.command != "record"},
                        .runs = arguments.runs,
                        .verify = !arguments.no_verify,
                        .provoke = !arguments.no_provoke,

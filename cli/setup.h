@@ -5,6 +5,7 @@
 #include "cli/arguments.h"
 #include "cli/assignments.h"
 #include "cli/progress_line.h"
+#include "core/model/document.h"
 #include "probes/checks/runner.h"
 
 // From the command line to what the checks take. Each throws Error on bad input.
@@ -12,6 +13,13 @@ namespace detcheck {
 
 // The model file with --set and then `changes` applied, or the program.
 std::unique_ptr<Target> open_target(const Arguments& arguments, const std::vector<Assignment>& changes = {});
+
+ModelDocument read_document(const Arguments& arguments, const std::vector<Assignment>& changes = {});
+std::unique_ptr<Target> open_model(ModelDocument document);
+
+// Writes a reproducer for each error that the model's check has found.
+void reproduce_findings(const ModelDocument& document, const CheckOptions& options,
+                        const std::optional<Side>& other_side, Report& report);
 
 // False if the key is not one of a side's.
 bool set_on_side(Side& side, const Assignment& assignment);

@@ -18,8 +18,7 @@ enum class FindingKind : uint8_t {
   Invalid,
   Replica,
   IdleOp,
-  ProbeEffect
-};
+  ProbeEffect, Crash, NearOverflow, Underflow, FallingScale, Stalled };
 enum class Severity : uint8_t { Error, Warning, Note };
 enum class Verdict : uint8_t { Pass, Fail, Inconclusive };
 
@@ -31,6 +30,8 @@ struct ChainLink {
   Site site;
   int64_t step = 0;
   std::string what;
+  std::optional<Shape> element;  // The first that was bad.
+  std::string values;            // What was computed there, such as "0 / 0".
 };
 
 struct Fix {
@@ -43,6 +44,21 @@ struct Fix {
 struct SideErrors {
   double first = 0;
   double second = 0;
+};
+
+// Rows count from 0.
+struct InputRow {
+  std::string input;
+  int64_t step = 0;
+  int64_t in_batch = 0;
+  int64_t in_data = 0;  // Of all that the batches are taken from.
+};
+
+// The size of a reproducer that has been shrunk.
+struct Shrunk {
+  int64_t steps = 0;
+  int64_t nodes = 0;
+  int64_t rows = 0;
 };
 
 struct Finding {
@@ -60,10 +76,15 @@ struct Finding {
   bool approximate = false;  // The chain was not tested by experiment.
   Fix fix;
   std::string reproducer;
+  std::optional<InputRow> row;
+  std::optional<Shrunk> shrunk;
+  std::shared_ptr<const Snapshot> began_with;  // A step of its run, from which it shows again.
   std::optional<SideErrors> errors;
   std::vector<KernelLaunch> launches;                       // The op's kernels on a GPU.
   std::optional<std::vector<KernelLaunch>> other_launches;  // The second run's, where they differ.
 };
+
+inline bool is_error(const Finding& finding) { return finding.severity == Severity::Error; }
 
 // The same for the same fault in every run, and after edits that only move it to another line.
 std::string id_of(const Finding& finding);
@@ -110,6 +131,18 @@ struct EnvironmentDifference {
   std::string second;
 };
 
+struct Bisection {
+  enum class Mode : uint8_t { Shrink, Pin, Vary };
+
+  Mode mode = Mode::Shrink;
+  std::string pin;                               // Such as "kernel=reference".
+  int64_t candidates = 0;                        // The nodes or settings that were searched.
+  std::vector<std::vector<std::string>> others;  // Sets that do it too, none smaller than Report::minimal.
+  int trials = 0;
+  int unknown_trials = 0;
+  int repeats = 1;  // How often a pass had to repeat.
+};
+
 struct Report {
   std::string command;
   std::string target;
@@ -121,6 +154,10 @@ struct Report {
   std::string fixed_model;
   std::string inconclusive;  // Why no pass can be given.
   std::string last_output;
+  std::string failure;  // How a program ended, if not well.
+  std::vector<std::string> minimal;
+  std::optional<Bisection> bisection;
+  std::string rerun_options;  // What `detcheck run` needs besides a model's reproducer, as shell words.
 
   // Fails on a finding that is at least as grave as `least`.
   Verdict verdict(Severity least = Severity::Error) const;

@@ -43,7 +43,23 @@ Json run_json(const RunSummary& run) {
 
 Json link_json(const ChainLink& link) {
   return {{"node", link.site.node}, {"op", link.site.op},         {"phase", name_of(link.site.phase)},
-          {"step", link.step},      {"source", link.site.source}, {"what", link.what}};
+          {"step", link.step},      {"source", link.site.source}, {"what", link.what}, {"element", link.element ? Json(*link.element) : Json()}, {"values", text_or_null(link.values)}};
+}
+
+Json row_json(const InputRow& row) {
+  return {{"input", row.input}, {"step", row.step}, {"in_batch", row.in_batch}, {"in_data", row.in_data}};
+}
+
+Json shrunk_json(const Shrunk& size) { return {{"steps", size.steps}, {"nodes", size.nodes}, {"rows", size.rows}}; }
+
+Json bisection_json(const Bisection& bisection) {
+  return {{"mode", std::array{"shrink", "pin", "vary"}[static_cast<size_t>(bisection.mode)]},
+          {"pin", text_or_null(bisection.pin)},
+          {"candidates", bisection.candidates},
+          {"others", bisection.others},
+          {"trials", bisection.trials},
+          {"unknown_trials", bisection.unknown_trials},
+          {"repeats", bisection.repeats}};
 }
 
 Json size_json(const Difference& size) {
@@ -91,12 +107,14 @@ Json finding_json(const Finding& finding) {
           {"other_launches", finding.other_launches ? list_of(*finding.other_launches, launch_json) : Json()},
           {"note", site.note},
           {"chain", list_of(finding.chain, link_json)},
+          {"row", finding.row ? row_json(*finding.row) : Json()},
           {"approximate", finding.approximate},
           {"fix",
            {{"advice", finding.fix.advice},
             {"verified", finding.fix.verified},
             {"time_ratio", number(finding.fix.time_ratio)}}},
-          {"reproducer", text_or_null(finding.reproducer)}};
+          {"reproducer", text_or_null(finding.reproducer)},
+{"shrunk", finding.shrunk ? shrunk_json(*finding.shrunk) : Json()}};
 }
 
 Json divergence_json(const Divergence& divergence) {
@@ -130,6 +148,9 @@ std::string json_report(const Report& report, Verdict verdict) {
                      {"findings", list_of(report.findings, finding_json)},
                      {"divergence", report.divergence ? divergence_json(*report.divergence) : Json()},
                      {"environment", list_of(report.environment, difference_json)},
+{"minimal", report.minimal},
+{"bisection", report.bisection ? bisection_json(*report.bisection) : Json()},
+{"rerun_options", report.rerun_options},
                      {"fixed_model", text_or_null(report.fixed_model)},
                      {"coverage", coverage_json(report.coverage)},
                      {"inconclusive", text_or_null(report.inconclusive)},

@@ -39,6 +39,16 @@ std::string headline(const Finding& finding) {
       return "replicas differ in " + place;
     case FindingKind::IdleOp:
       return fmt::format("{} `{}` does nothing", finding.site.op, finding.site.node);
+    case FindingKind::Crash:
+      return "the program crashes";
+    case FindingKind::NearOverflow:
+      return "close to overflow: " + place;
+    case FindingKind::Underflow:
+      return "gradients underflow in " + place;
+    case FindingKind::FallingScale:
+      return "the loss scale keeps falling";
+    case FindingKind::Stalled:
+      return "the weights have stopped changing";
     case FindingKind::ProbeEffect:
       break;
   }
@@ -73,6 +83,30 @@ std::string launch_in_words(const KernelLaunch& launch) {
   return fmt::format("{}, grid {}, block {}, stream {}, {:.1f} us", name.substr(0, end),
                      fmt::join(launch.grid, "x"), fmt::join(launch.block, "x"), launch.stream,
                      launch.microseconds);
+}
+
+std::string row_in_words(const InputRow& row) {
+  const std::string batch =
+      row.in_batch == row.in_data ? "" : fmt::format(", which is row {} of the batch", row.in_batch);
+  return fmt::format("row {} of `{}`{} in step {}; rows count from 0", row.in_data, row.input, batch, row.step);
+}
+
+std::string bisection_in_words(const Report& report) {
+  const Bisection& bisection = *report.bisection;
+  const int64_t count = std::ssize(report.minimal);
+  if (count == 0) return "nothing was narrowed down";
+  if (bisection.mode == Bisection::Mode::Shrink) return "the fault shows with " + counted(count, "node");
+  if (bisection.mode == Bisection::Mode::Pin) {
+    return fmt::format("it passes with {} on {} of {}", bisection.pin, count, counted(bisection.candidates, "node"));
+  }
+  return fmt::format("it fails with {} of {}{}", count, counted(bisection.candidates, "setting"), count > 1 ? " together" : "");
+}
+
+std::string trials_in_words(const Bisection& bisection) {
+  std::string words = with_commas(bisection.trials);
+  if (bisection.unknown_trials > 0) words += fmt::format(", of which {} could not be judged", bisection.unknown_trials);
+  if (bisection.repeats > 1) words += fmt::format("; the fault is flaky, so a pass had to repeat {} times", bisection.repeats);
+  return words;
 }
 
 std::string names_in_words(const std::vector<std::string>& names) {

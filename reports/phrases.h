@@ -19,6 +19,9 @@ std::string names_in_words(const std::vector<std::string>& names);
 std::string basis_in_words(const Report& report);
 
 std::string errors_in_words(const SideErrors& errors);
+std::string row_in_words(const InputRow& row);
+std::string bisection_in_words(const Report& report);
+std::string trials_in_words(const Bisection& bisection);
 std::string launch_in_words(const KernelLaunch& launch);
 
 }  // namespace detcheck

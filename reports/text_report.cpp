@@ -63,14 +63,14 @@ void add_launches(Page& page, const Finding& finding) {
   page.rows("kernels", lines);
 }
 
-void add_finding(Page& page, const Finding& finding, bool has_ranks) {
+void add_finding(Page& page, const Finding& finding, const Report& report) {
   const Site& site = finding.site;
   page.heading(kSeverityColours[static_cast<size_t>(finding.severity)], name_of(finding.severity),
                headline(finding));
   std::vector<std::string> where;
   if (!site.source.empty()) where.push_back(site.source);
   if (!site.module.empty()) where.push_back("in " + site.module);
-  if (has_ranks) where.push_back(fmt::format("rank {}", finding.stream));
+  if (report.coverage.streams > 1) where.push_back(fmt::format("rank {}", finding.stream));
   if (finding.kind != FindingKind::IdleOp) where.push_back(fmt::format("first at step {}", finding.step));
   page.row("-->", fmt::format("{}", fmt::join(where, ", ")), 4);
   if (site.stack.size() > 1) page.rows("stack", site.stack);
@@ -88,14 +88,27 @@ void add_finding(Page& page, const Finding& finding, bool has_ranks) {
   if (finding.approximate && !chain.empty())
     chain.emplace_back("(approximate: not every link was tested by replay)");
   page.rows("chain", chain);
+  if (finding.row) page.row("data", row_in_words(*finding.row));
   if (!finding.tensors.empty()) page.row("reaches", names_in_words(finding.tensors));
   page.row("note", site.note);
   page.row("fix", fix_in_words(finding.fix));
-  if (!finding.reproducer.empty()) {
-    page.row("rerun", (finding.reproducer.ends_with(".py") ? "python " : "detcheck run ") +
-                          shell_word(finding.reproducer));
+  if (finding.reproducer.ends_with(".py")) {
+    page.row("rerun", "python " + shell_word(finding.reproducer));
+  } else if (!finding.reproducer.empty()) {
+    page.row("rerun", "detcheck run " + shell_word(finding.reproducer) + (report.rerun_options.empty() ? "" : " ") + report.rerun_options);
+  }
+  if (const std::optional<Shrunk>& size = finding.shrunk) {
+    page.row("", fmt::format("({}, {}, {})", counted(size->steps, "step"), counted(size->nodes, "node"), counted(size->rows, "row")));
   }
   page.row("id", id_of(finding));
+}
+
+void add_bisection(Page& page, const Report& report) {
+  const auto listed = [](const std::vector<std::string>& names) { return fmt::format("`{}`", fmt::join(names, "`, `")); };
+  page.heading(kBold, "bisect", bisection_in_words(report));
+  if (!report.minimal.empty()) page.row("fewest", listed(report.minimal));
+  for (const std::vector<std::string>& other : report.bisection->others) page.row("or", listed(other));
+  page.row("trials", trials_in_words(*report.bisection));
 }
 
 void add_divergence(Page& page, const Divergence& divergence) {
@@ -158,7 +171,8 @@ void add_verdict(Page& page, const Report& report, Verdict verdict) {
 
 std::string text_report(const Report& report, Verdict verdict, bool colour) {
   Page page(colour);
-  for (const Finding& finding : report.findings) add_finding(page, finding, report.coverage.streams > 1);
+  for (const Finding& finding : report.findings) add_finding(page, finding, report);
+  if (report.bisection) add_bisection(page, report);
   if (report.divergence) add_divergence(page, *report.divergence);
   if (!report.environment.empty()) page.heading(kBold, "environment", "what differs between the runs");
   for (const auto& [name, first, second] : report.environment) {

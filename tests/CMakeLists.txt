@@ -22,6 +22,7 @@ detcheck_test_folder(core/math PkgConfig::MPFR)
 detcheck_test_folder(kernels detcheck_cpu detcheck_digest)
 detcheck_test_folder(core/ops detcheck_cpu)
 detcheck_test_folder(probes/checks detcheck_checks)
+detcheck_test_folder(probes/search detcheck_search)
 
 add_subdirectory(emulator)
 detcheck_test_folder(kernels/cuda detcheck_emulator detcheck_cpu detcheck_digest)

@@ -53,17 +53,18 @@ fs::path seen_from(const fs::path& destination, const fs::path& file) {
 }
 
 void move_data_paths(JsonTree& root, const fs::path& origin, const fs::path& destination) {
+  const auto move = [&](JsonTree* file) {
+    auto* name = file != nullptr ? file->as<std::string>() : nullptr;
+    if (name != nullptr && fs::path(*name).is_relative()) {
+      *name = seen_from(destination, origin.parent_path() / *name).string();
+    }
+  };
+  if (JsonTree* start = root.find("start")) move(start->find("checkpoint"));
   for (const std::string_view key : kTensorSections) {
     JsonTree* section = root.find(key);
     auto* tensors = section != nullptr ? section->as<JsonTree::Object>() : nullptr;
     if (tensors == nullptr) continue;
-    for (JsonTree::Member& tensor : *tensors) {
-      JsonTree* file = tensor.value.find("file");
-      auto* name = file != nullptr ? file->as<std::string>() : nullptr;
-      if (name != nullptr && fs::path(*name).is_relative()) {
-        *name = seen_from(destination, origin.parent_path() / *name).string();
-      }
-    }
+    for (JsonTree::Member& tensor : *tensors) move(tensor.value.find("file"));
   }
 }
 
@@ -138,10 +139,10 @@ void ModelDocument::pin_kernel(const std::string& name) {
   choice.value = std::string("reference");
 }
 
-void ModelDocument::pin_seed(const std::string& name) {
+void ModelDocument::pin_seed(const std::string& name, std::optional<int64_t> wanted) {
   auto& [path, root] = own_contents();
   const std::optional<Field> model_seed = Field(root, path).find_set("seed");
-  const int64_t seed = model_seed ? model_seed->whole(0) : 0;
+  const int64_t seed = wanted.value_or(model_seed ? model_seed->whole(0) : 0);
   if (JsonTree* tensor = find_tensor(root, name)) {
     member_of(*tensor, "seed").value = seed;
   } else if (JsonTree* node = find_node(root, name)) {
@@ -150,6 +151,19 @@ void ModelDocument::pin_seed(const std::string& name) {
     throw Error(fmt::format("{}: there is no tensor or node `{}` to seed", path.string(), name));
   }
 }
+
+void ModelDocument::pin_nodes(const std::set<std::string>& names, const std::string& key, const std::string& value) {
+  for (const std::string& name : names) {
+    if (key == "kernel") {
+      pin_kernel(name);
+    } else {
+      member_of(*find_node(json(), name), key).value = value;
+    }
+  }
+}
+
+const JsonTree& ModelDocument::json() const { return contents_->root; }
+JsonTree& ModelDocument::json() { return own_contents().root; }
 
 Model ModelDocument::to_model() const { return read_model(Field(contents_->root, contents_->path)); }
 

@@ -2,8 +2,11 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
+#include <set>
 #include <string>
 
+#include "core/json_tree.h"
 #include "core/model/model.h"
 
 namespace detcheck {
@@ -21,8 +24,13 @@ class ModelDocument {
   // Gives a node, forward and backward, or a lowered name such as "optimizer:w" its reference kernels,
   // whatever `kernels` said of it before.
   void pin_kernel(const std::string& name);
-  // Gives a drawn tensor or a node that draws a seed of its own.
-  void pin_seed(const std::string& name);
+  // Gives a drawn tensor or a node that draws a seed of its own; by default the model's, or 0.
+  void pin_seed(const std::string& name, std::optional<int64_t> wanted = std::nullopt);
+  // Sets "kernel", "device" or "precision" on these nodes.
+  void pin_nodes(const std::set<std::string>& names, const std::string& key, const std::string& value);
+
+  const JsonTree& json() const;
+  JsonTree& json();
 
   Model to_model() const;
   // The text of this model for saving at `destination`: its data files still resolve from there.

@@ -9,13 +9,10 @@
 #include "core/text.h"
 
 namespace detcheck {
-namespace {
 
-bool matches(const KernelRule& rule, const std::string& name) {
-  return rule.pattern == name || fnmatch(rule.pattern.c_str(), name.c_str(), 0) == 0;
+bool matches(const std::string& pattern, const std::string& name) {
+  return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
-
-}  // namespace
 
 std::optional<KernelFamily> KernelRules::choose(const std::string& lowered, const std::string& node,
                                                 std::optional<KernelFamily> own) {
@@ -28,7 +25,7 @@ std::optional<KernelFamily> KernelRules::choose(const std::string& lowered, cons
       by_node = rule.family;
     } else if (rule.pattern == lowered) {
       return rule.family;
-    } else if (matches(rule, lowered) || matches(rule, node)) {
+    } else if (matches(rule.pattern, lowered) || matches(rule.pattern, node)) {
       by_glob = rule.family;
     }
   }
@@ -38,7 +35,7 @@ std::optional<KernelFamily> KernelRules::choose(const std::string& lowered, cons
 
 void KernelRules::check_all_matched() const {
   for (const KernelRule& rule : model_->kernels) {
-    if (std::ranges::any_of(names_, [&](const std::string& name) { return matches(rule, name); })) continue;
+    if (std::ranges::any_of(names_, [&](const std::string& name) { return matches(rule.pattern, name); })) continue;
     throw Error(fmt::format("{}: `kernels`: `{}` matches no node{}", location(model_->path, rule.line),
                             rule.pattern, suggest_nearest(rule.pattern, {names_.begin(), names_.end()})));
   }

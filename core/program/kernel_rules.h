@@ -25,4 +25,7 @@ class KernelRules {
   std::set<std::string> names_;
 };
 
+// Whether a rule's name or glob covers this name.
+bool matches(const std::string& pattern, const std::string& name);
+
 }  // namespace detcheck

@@ -31,6 +31,7 @@ struct Variation {
   Evidence evidence = Evidence::Observed;
   int distinct = 0;  // Different results, with the op's own.
   Difference difference;
+  bool redrawn = false;  // It is a draw without a seed, and was drawn again.
 };
 
 // What a probed tensor is to training.
@@ -80,7 +81,7 @@ struct Event {
   // StepEnd; and the Probe of a loss that a program gave up on at its end, which only per-op probes can see.
   bool skipped = false;  // A gate or a loss scaler left the parameters as they were.
   double seconds = 0;
-  std::shared_ptr<const Snapshot> began_with;  // If RunSettings::snapshots asks, and the target can.
+  std::shared_ptr<const Snapshot> began_with;  // If RunSettings::snapshots asks, and the target can. Invalid has it too.
 
   bool is_abandoned_loss() const { return kind == Kind::Probe && skipped; }
 };

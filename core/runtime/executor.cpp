@@ -213,6 +213,7 @@ class Executor : public Run, public Inspector {
     begin_event(Event::Kind::Invalid, instruction.site->phase);
     event_.site = instruction.site;
     event_.text = cause.what();
+    event_.began_with = snapshot_;
     current_ = nullptr;
     end_ = 0;
   }

@@ -76,6 +76,7 @@ void redraw_for_variation(Machine& machine, const Instruction& instruction, cons
     replays.add({.entropy = hash_combine(event.step, i)});
   }
   replays.report(result, Evidence::Observed);
+  if (event.variation) event.variation->redrawn = true;
 }
 
 std::optional<Tensor> shaken(Machine& machine, const Instruction& instruction, const Tensor& result,

@@ -7,6 +7,7 @@
 #include "probes/checks/diff.h"
 #include "probes/checks/nonfinite/origins.h"
 #include "probes/checks/round.h"
+#include "probes/checks/warnings/forecast.h"
 #include "probes/trace/trace_file.h"
 
 namespace detcheck {
@@ -51,7 +52,9 @@ Report record_run(Target& target, const CheckOptions& options, const Recording& 
   std::optional<TraceWatcher> trace;
   WatchedRun run = runner.start(settings, "recording");
   draft.reset();
+  Forecast forecast;
   run.add(nonfinite);
+  forecast.watch(run);
   if (!recording.save.empty()) run.add(latest);
   if (!recording.trace.empty()) {
     run.add(trace.emplace(recording.trace));
@@ -64,7 +67,8 @@ Report record_run(Target& target, const CheckOptions& options, const Recording& 
   // Running a program again has effects that `record` does not promise.
   Report report{.runs = {run.summary()},
                 .findings = target.is_live() ? nonfinite.finish(run) : find_origins(runner, nonfinite, run),
-                .inconclusive = flaw_of(run, settings)};
+                .inconclusive = flaw_of(run, settings), .failure = run.outcome().failure};
+  forecast.add_to(report.findings);
   report.findings.insert(report.findings.end(), run.invalid().begin(), run.invalid().end());
   if (!report.inconclusive.empty()) {
     report.last_output = run.outcome().last_output;

@@ -4,10 +4,10 @@
 
 namespace detcheck {
 
-ReproducerWatcher::ReproducerWatcher(const std::filesystem::path& out, const std::vector<Finding>& suspects) {
+ReproducerWatcher::ReproducerWatcher(const CheckOptions& options, const std::vector<Finding>& suspects) {
   for (const Finding& finding : suspects) {
-    if (finding.severity == Severity::Error && finding.site.origin == Origin::Computed) {
-      wanted_.push_back({finding, out / id_of(finding)});
+    if (options.writes_reproducers && is_error(finding) && finding.site.origin == Origin::Computed) {
+      wanted_.push_back({finding, options.out / id_of(finding)});
     }
   }
 }

@@ -2,14 +2,14 @@
 
 #include <filesystem>
 
-#include "probes/checks/watched_run.h"
+#include "probes/checks/runner.h"
 
 namespace detcheck {
 
 // Saves the ops that findings blame, with their operands, as an inspected run meets them again.
 class ReproducerWatcher : public Watcher {
  public:
-  ReproducerWatcher(const std::filesystem::path& out, const std::vector<Finding>& suspects);
+  ReproducerWatcher(const CheckOptions& options, const std::vector<Finding>& suspects);
 
   void on(const Event& event, Inspector* inspector) override;
 

@@ -11,6 +11,7 @@
 #include "probes/checks/nonfinite/origins.h"
 #include "probes/checks/replicas.h"
 #include "probes/checks/variations.h"
+#include "probes/checks/warnings/forecast.h"
 
 namespace detcheck {
 namespace {
@@ -61,7 +62,7 @@ std::string flaw_of(const WatchedRun& run, const RunSettings& settings) {
   if (!run.invalid().empty()) return "the run ended at an invalid value";
   const RunSummary summary = run.summary();
   if (settings.probes == ProbeLevel::Ops && settings.ops_from_step > 0 &&
-      settings.ops_from_step >= summary.steps) {
+      settings.ops_from_step >= run.first_step() + summary.steps) {
     return fmt::format("no op was probed: the run has {}, and --from-step is {}",
                        counted(summary.steps, "step"), settings.ops_from_step);
   }
@@ -73,8 +74,9 @@ std::string flaw_of(const WatchedRun& run, const RunSettings& settings) {
 Round play_round(Runner& runner, const Pins& pins) {
   const bool is_first = pins.empty();
   const std::string_view purpose = is_first ? "comparing" : "verifying the fix";
-  const RunSettings plain_settings = runner.settings(ProbeLevel::Gradients, pins);
-  const RunSettings probed_settings = replaying(runner, pins);
+  RunSettings plain_settings = runner.settings(ProbeLevel::Gradients, pins);
+  RunSettings probed_settings = replaying(runner, pins);
+  plain_settings.snapshots = probed_settings.snapshots = is_first;
   std::deque<WatchedRun> runs;
   for (int i = 0; i < runner.options().runs; ++i) {
     runs.push_back(runner.start(i == 1 ? probed_settings : plain_settings, purpose));
@@ -92,6 +94,8 @@ Round play_round(Runner& runner, const Pins& pins) {
   }
   probed.add(variations);
   plain.add(replicas);
+  Forecast forecast;
+  if (is_first) forecast.watch(probed);
 
   Round round;
   round.divergence = read_in_lockstep(all);
@@ -111,8 +115,9 @@ Round play_round(Runner& runner, const Pins& pins) {
     if (round.last_output.empty() && !round.flaw.empty()) round.last_output = run->outcome().last_output;
   }
   for (const WatchedRun& run : runs) {
-    if (round.flaw.empty()) round.flaw = run.outcome().failure;
+    if (round.failure.empty()) round.failure = run.outcome().failure;
   }
+  if (round.flaw.empty()) round.flaw = round.failure;
   if (!round.probed.failure.empty() && round.flaw == round.probed.failure && round.plain.failure.empty()) {
     round.flaw += ", in the run with per-op probes but not in the one without";
   }
@@ -124,7 +129,7 @@ Round play_round(Runner& runner, const Pins& pins) {
   if (!is_first) return round;
 
   runner.launches().compare(round.plain.launches, round.probed.launches,
-                            std::min(round.runs[0].steps, round.runs[1].steps));
+                            plain.first_step() + std::min(round.runs[0].steps, round.runs[1].steps));
   round.findings = find_origins(runner, nonfinite[1], probed);
   for (size_t i = 0; i < runs.size(); ++i) {
     const bool found = std::ranges::count(round.findings, Severity::Error, &Finding::severity) > 0;
@@ -134,6 +139,7 @@ Round play_round(Runner& runner, const Pins& pins) {
     }
   }
   append(round.findings, probed.invalid().empty() ? plain.invalid() : probed.invalid());
+  forecast.add_to(round.findings);
   if (replicas.finding()) round.findings.push_back(*replicas.finding());
   return round;
 }

@@ -20,6 +20,7 @@ struct Round {
   std::vector<Finding> findings;  // Of other kinds; only from the first round.
   std::string flaw;               // Why the runs cannot be compared.
   std::string last_output;
+  std::string failure;
 
   bool passes() const;
 };

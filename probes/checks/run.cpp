@@ -6,6 +6,7 @@
 #include "probes/checks/nonfinite/origins.h"
 #include "probes/checks/search.h"
 #include "probes/checks/variations.h"
+#include "probes/checks/warnings/forecast.h"
 
 namespace detcheck {
 
@@ -44,18 +45,25 @@ Report check_run(Target& target, const CheckOptions& options, const Comparison& 
 
 Report check_once(Target& target, const CheckOptions& options, bool replay) {
   Runner runner(target, options);
-  RunSettings settings = replay ? replaying(runner, {}) : runner.settings(ProbeLevel::Ops);
-  settings.inspect = true;
+  // A model can be wound back to the step that went wrong, so only from there on need its ops be probed.
+  const bool winds_back = !replay && !target.is_live() && options.max_runs != 1;
+  RunSettings settings =
+      replay ? replaying(runner, {}) : runner.settings(winds_back ? ProbeLevel::Gradients : ProbeLevel::Ops);
+  settings.inspect = !winds_back;
+  settings.snapshots = true;
+  Forecast forecast;
   NonfiniteWatcher watcher;
   VariationWatcher variations;
   WatchedRun run = runner.start(settings, replay ? "replaying each op" : "watching for NaN and Inf");
   run.add(watcher);
-  run.add(variations);
+  if (replay) run.add(variations);
+  forecast.watch(run);
   read_until_settled(run, watcher);
   if (replay) run.read_all();
   runner.count(run);
 
-  Report report{.runs = {run.summary()}, .findings = watcher.finish(run)};
+  Report report{.runs = {run.summary()}, .findings = winds_back ? find_origins(runner, watcher, run) : watcher.finish(run)};
+  forecast.add_to(report.findings);
   report.findings.insert(report.findings.end(), run.invalid().begin(), run.invalid().end());
   for (const Culprit& culprit : variations.culprits()) {
     report.findings.push_back(finding_of(culprit));

@@ -13,6 +13,7 @@ struct Progress {
   int run = 0;  // Counted from 1.
   std::string_view purpose;
   std::optional<int64_t> step;  // Nothing when the run is about to start.
+  bool is_trial = false;        // Of a search, which may take several runs.
 };
 
 struct CheckOptions {
@@ -21,6 +22,7 @@ struct CheckOptions {
   bool verify = true;
   bool provoke = true;
   bool bitwise = false;
+  bool writes_reproducers = true;
   std::optional<int> max_runs;
   std::filesystem::path out;
   std::function<void(const Progress&)> progress;

@@ -20,18 +20,6 @@ constexpr int kPairingTries = 3;
 
 Pins own_pins(const Culprit& culprit) { return culprit.site->pin.empty() ? Pins() : Pins{culprit.site->pin}; }
 
-Finding unexplained(const Divergence& divergence) {
-  return {
-      .site = {.node = divergence.tensors.empty() ? "the run's length" : divergence.tensors.front(),
-               .phase = Phase::Update},
-      .step = divergence.step,
-      .evidence = Evidence::Observed,
-      .tensors = divergence.tensors,
-      .seen = "different values in two runs",
-      .cause = "no probed op was seen to bring the difference in",
-      .fix = {"look at what the report lists as not seen, and allow more runs with --runs or --max-runs"}};
-}
-
 Finding probe_effect(const Divergence& divergence) {
   return {
       .kind = FindingKind::ProbeEffect,
@@ -46,6 +34,18 @@ Finding probe_effect(const Divergence& divergence) {
 }
 
 }  // namespace
+
+Finding unexplained(const Divergence& divergence) {
+  return {
+      .site = {.node = divergence.tensors.empty() ? "the run's length" : divergence.tensors.front(),
+               .phase = Phase::Update},
+      .step = divergence.step,
+      .evidence = Evidence::Observed,
+      .tensors = divergence.tensors,
+      .seen = "different values in two runs",
+      .cause = "no probed op was seen to bring the difference in",
+      .fix = {"look at what the report lists as not seen, and allow more runs with --runs or --max-runs"}};
+}
 
 void Search::run(Report& report) {
   report_ = &report;
@@ -218,7 +218,7 @@ bool Search::control_fails() {
   RunSettings settings = replaying(runner_, {});
   settings.inspect = !suspects.empty();
   VariationWatcher variations;
-  ReproducerWatcher reproducers(runner_.options().out, suspects);
+  ReproducerWatcher reproducers(runner_.options(), suspects);
   WatchedRun control = runner_.start(settings, "control, without the fix");
   control.add(variations);
   control.add(reproducers);

@@ -6,6 +6,9 @@
 
 namespace detcheck {
 
+// Of runs that differ although no op was found at fault.
+Finding unexplained(const Divergence& divergence);
+
 // Names every source of nondeterminism: pins those it has seen, runs again, and goes on until the runs
 // agree. Then it shows that the check still fails without the pins.
 class Search {

@@ -17,7 +17,7 @@ void VariationWatcher::on(const Event& event, Inspector* /*inspector*/) {
 void VariationWatcher::on_op(const Event& event) {
   if (event.variation || (event.varies_elsewhere && !varying_.contains(event.site))) {
     const Culprit::Kind kind =
-        event.site->origin == Origin::Draw ? Culprit::Kind::Draw : Culprit::Kind::Result;
+        event.variation && event.variation->redrawn ? Culprit::Kind::Draw : Culprit::Kind::Result;
     const Culprit culprit{event.variation ? kind : Culprit::Kind::Elsewhere,
                           event.site,
                           event.step,

@@ -28,6 +28,7 @@ const Event* WatchedRun::next() {
   if (peek() == nullptr) return nullptr;
   if (history_.empty() || ahead_->step > step_) {
     step_ = ahead_->step;
+    if (history_.empty()) first_step_ = step_;
     probes_.clear();
     loss_.reset();
     history_.push_back(0);
@@ -76,6 +77,7 @@ void WatchedRun::take(const Event& event) {
                           .cause = event.text,
                           .fix = {"mend the data or the op that gave it this index or size"}});
       invalid_.back().site.note.clear();
+      invalid_.back().began_with = event.began_with;
       break;
     case Event::Kind::Unseen:
       coverage_.not_seen.insert(event.text);
@@ -91,6 +93,7 @@ void WatchedRun::take_probe(const Event& event) {
   ProbedTensor probe{event.text, event.part, event.stream, content_of_probe(event)};
   // A sum, because threads may report in any order.
   history_.back() += probe.content;
+  if (event.phase == Phase::Init && history_.size() == 1) initial_ += probe.content;
   if (event.part == Part::Loss) {
     if (event.stream == streams_.begin()->first) losses_.push_back(*(loss_ = event.value));
   } else if (event.part != Part::Gradient && event.phase != Phase::Init) {
@@ -100,6 +103,13 @@ void WatchedRun::take_probe(const Event& event) {
   }
   constexpr size_t kMostKept = 1 << 16;  // A program without an optimizer is one endless step.
   if (probes_.size() < kMostKept) probes_.push_back(std::move(probe));
+}
+
+bool WatchedRun::retraces(const WatchedRun& other) const {
+  const int64_t skipped = first_step_ - other.first_step_;
+  if (history_.empty() || skipped < 0 || skipped + history_.size() > other.history_.size()) return false;
+  return history_[0] - (skipped > 0 ? initial_ : 0) == other.history_[skipped] &&
+         std::equal(history_.begin() + 1, history_.end(), other.history_.begin() + skipped + 1);
 }
 
 RunSummary WatchedRun::summary() const {

@@ -46,11 +46,14 @@ class WatchedRun : public Run {
   bool read_step();
   void read_all();
 
+  int64_t first_step() const { return first_step_; }
   int64_t step() const { return step_; }
   const std::vector<ProbedTensor>& probes() const { return probes_; }
   std::optional<double> loss() const { return loss_; }
   // One number for each step's probes: two runs agree if these do.
   const std::vector<uint64_t>& history() const { return history_; }
+  // Whether this run, which may begin later and end sooner, has gone as the other did.
+  bool retraces(const WatchedRun& other) const;
 
   RunSummary summary() const;
   Outcome outcome() const override { return run_->outcome(); }
@@ -75,7 +78,9 @@ class WatchedRun : public Run {
   std::vector<Watcher*> watchers_;
   bool keeps_values_ = false;
 
+  int64_t first_step_ = 0;
   int64_t step_ = 0;
+  uint64_t initial_ = 0;  // The part of the first history that the initial values make.
   std::vector<ProbedTensor> probes_;
   std::optional<double> loss_;
   std::vector<uint64_t> history_;

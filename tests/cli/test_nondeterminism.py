@@ -169,7 +169,7 @@ def test_a_varying_element_counts_only_if_it_is_used(detcheck, kept, severity):
 
 def test_two_zeros_do_not_hide_each_other(detcheck):
     again = node("again", "UnsortedSegmentSum", "x", "ids", 2)
-    model = cancelling_sum(again, node("product", "Mul", "sum", "again"))
+    model = cancelling_sum(again, node("product", "Mul", "sum", "again"), node("size", "Abs", "product"))
     assert detcheck("run", model).blamed("node") == [("again",), ("sum",)]
 
 

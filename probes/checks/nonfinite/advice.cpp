@@ -1,7 +1,8 @@
 #include "probes/checks/nonfinite/advice.h"
 
 #include <algorithm>
-#include <cctype>
+
+#include "probes/checks/nonfinite/operands.h"
 
 namespace detcheck {
 namespace {
@@ -42,14 +43,6 @@ constexpr auto kForBirth = std::to_array<Remedy>({
     {"ctcloss", "drop samples with fewer frames than their labels need, or pass zero_infinity=True"},
 });
 
-std::string plain_name(std::string_view op) {
-  std::string name;
-  for (const unsigned char letter : op) {
-    if (letter != '_') name += static_cast<char>(std::tolower(letter));
-  }
-  return name;
-}
-
 template <size_t Size>
 std::string look_up(const std::array<Remedy, Size>& remedies, const Link& link, std::string_view otherwise) {
   const auto found = std::ranges::find(remedies, plain_name(link.site->op), &Remedy::op);
@@ -73,6 +66,15 @@ std::string advice_for(const Link& link) {
     case Kind::InfToNan:
       return look_up(kForInfToNan, link, "remove the Inf before this op, or mask with a large finite number");
     case Kind::Born:
+      if (link.overflowed == DType::Float16 && link.site->phase == Phase::Backward) {
+        return "use a dynamic loss scale, which skips such a step, or lower the fixed one";
+      }
+      if (link.overflowed == DType::Float16 && link.site->phase == Phase::Forward) {
+        return "keep this op in float32, use bfloat16, or scale its operands down";
+      }
+      if (link.site->phase == Phase::Update && link.values == "0 / 0") {
+        return "give the optimizer an eps that is above 0 in the parameter's type";
+      }
       if (link.site->phase == Phase::Update) {
         return "check that the optimizer's eps and learning rate fit the parameter's type";
       }

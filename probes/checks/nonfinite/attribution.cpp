@@ -5,6 +5,8 @@
 #include <cstring>
 #include <optional>
 
+#include "probes/checks/nonfinite/operands.h"
+
 namespace detcheck {
 namespace {
 
@@ -174,10 +176,11 @@ class Experiment {
     Marks marks;
     // The links that this op adds: a birth of Inf, a birth of NaN, then each chain's Inf turned to NaN.
     std::vector<std::shared_ptr<Link>> made(2 + incoming_.size());
-    const auto add_made = [&](size_t which) {
+    const auto add_made = [&](size_t which, size_t at) {
       if (!made[which]) {
         made[which] = which < 2 ? make_link(here, kind_of_birth(event_, which == 1), which == 1, 0)
                                 : make_link(here, Kind::InfToNan, true, 0, incoming_[which - 2]);
+        if (!made[which]->is_mask()) describe_element(event_, inspector_, write, static_cast<int64_t>(at), *made[which]);
       }
       ++made[which]->count;
       return marks.add(made[which]);
@@ -187,10 +190,10 @@ class Experiment {
       if (result == Sort::Finite) continue;
       Marks::Set links = 0;
       const auto add_chain = [&](size_t i) {
-        links |= result == Sort::Nan && !incoming_[i]->nan ? add_made(2 + i) : marks.add(incoming_[i]);
+        links |= result == Sort::Nan && !incoming_[i]->nan ? add_made(2 + i, at) : marks.add(incoming_[i]);
       };
       // Where the op gives this anyway, leaving a chain in proves nothing.
-      if (born[at] == result) links = add_made(result == Sort::Nan ? 1 : 0);
+      if (born[at] == result) links = add_made(result == Sort::Nan ? 1 : 0, at);
       // First the chains that alone give this very result; else it takes several, as Inf - Inf does.
       for (const int pass : {0, 1, 2}) {
         if (links != 0) break;

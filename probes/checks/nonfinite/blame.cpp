@@ -33,7 +33,7 @@ bool is_excused(const Link& link, Chain later, Part part) {
 
 std::string_view name_of_value(const Link& link) { return link.nan ? "NaN" : "Inf"; }
 
-std::string what_happened(const Link& link) {
+std::string in_general(const Link& link) {
   const std::string_view value = name_of_value(link);
   const std::string elements = counted(link.count, "element");
   switch (link.kind) {
@@ -55,6 +55,14 @@ std::string what_happened(const Link& link) {
       break;
   }
   return fmt::format("the {} is kept for a later step", value);
+}
+
+std::string what_happened(const Link& link) {
+  std::string what = in_general(link);
+  if (link.element && !link.element->empty()) {
+    what += fmt::format(", {}at {}", link.count > 1 ? "first " : "", to_string(*link.element));
+  }
+  return link.values.empty() ? what : fmt::format("{}: {}", what, link.values);
 }
 
 std::string_view name_of_sink(Part part) {
@@ -110,7 +118,7 @@ Finding finding_of(const Arrival& arrival) {
                             : what_happened(blamed);
   finding.fix.advice = advice_for(blamed);
   for (const Link* link : chain_of(*arrival.link)) {
-    if (link->site != nullptr) finding.chain.push_back({*link->site, link->step, what_happened(*link)});
+    if (link->site != nullptr) finding.chain.push_back({*link->site, link->step, what_happened(*link), link->element, link->values});
     finding.approximate = finding.approximate || !link->tested || link->kind == Kind::Unknown;
   }
   return finding;

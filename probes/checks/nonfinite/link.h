@@ -35,6 +35,9 @@ struct Link {
   std::shared_ptr<const bool> step_skipped;  // Settled when its step ends.
   Taint::Causes upstream;                    // The units whose NaN or Inf had touched its operands.
   LinkPtr previous;
+  std::optional<Shape> element;     // The first that it made, if its op was inspected.
+  std::string values;               // What the op computed there.
+  std::optional<DType> overflowed;  // The type that a finite result did not fit.
 
   bool is_mask() const { return kind == Kind::Constant && !nan; }
 };

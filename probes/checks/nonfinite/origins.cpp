@@ -5,11 +5,6 @@
 #include "probes/checks/reproducers.h"
 
 namespace detcheck {
-namespace {
-
-bool is_error(const Finding& finding) { return finding.severity == Severity::Error; }
-
-}  // namespace
 
 void read_until_settled(WatchedRun& run, const NonfiniteWatcher& watcher) {
   while (!watcher.is_settled() && run.next() != nullptr) {
@@ -18,7 +13,7 @@ void read_until_settled(WatchedRun& run, const NonfiniteWatcher& watcher) {
 
 std::vector<Finding> find_origins(Runner& runner, NonfiniteWatcher& watcher, const WatchedRun& watched) {
   std::vector<Finding> first = watcher.finish(watched);
-  const bool wants_reproducer = runner.target().is_live() && std::ranges::any_of(first, is_error);
+  const bool wants_reproducer = runner.target().is_live() && runner.options().writes_reproducers && std::ranges::any_of(first, is_error);
   if (!wants_reproducer && !watcher.has_doubt() && std::ranges::none_of(first, &Finding::approximate))
     return first;
 
@@ -26,10 +21,12 @@ std::vector<Finding> find_origins(Runner& runner, NonfiniteWatcher& watcher, con
   settings.inspect = true;
   settings.ops_from_step = 0;
   settings.entropy = watched.outcome().entropy;
-  if (watcher.steps_needed()) settings.steps = watcher.steps_needed();
+  settings.snapshots = true;
+  settings.resume = watcher.last_sound_state();
+  if (watcher.steps_needed()) settings.steps = *watcher.steps_needed() - runner.target().first_step();
   try {
     NonfiniteWatcher again;
-    ReproducerWatcher reproducers(runner.options().out, first);
+    ReproducerWatcher reproducers(runner.options(), first);
     WatchedRun run = runner.start(settings, "tracing NaN and Inf");
     run.add(again);
     run.add(reproducers);
@@ -39,9 +36,7 @@ std::vector<Finding> find_origins(Runner& runner, NonfiniteWatcher& watcher, con
     reproducers.attach(tested);
     // A run that does not repeat may not show it again, and that does not clear the first.
     const bool lost = std::ranges::any_of(first, is_error) && std::ranges::none_of(tested, is_error);
-    const size_t steps = std::min<size_t>(settings.steps.value_or(INT64_MAX), watched.history().size());
-    const bool repeated = std::ranges::equal(std::span(watched.history()).first(steps), run.history());
-    return lost && !repeated ? first : tested;
+    return lost && !run.retraces(watched) ? first : tested;
   } catch (const OutOfRuns&) {
     return first;
   }

@@ -50,6 +50,8 @@ void NonfiniteWatcher::on(const Event& event, Inspector* inspector) {
     tracer_.end_step(event);
     judge_step(stream, event.skipped);
   }
+  const bool is_amiss = has_doubt_ || !causes_.empty() || !stream.state.empty() || !stream.step.empty();
+  if (event.began_with && is_amiss && !last_sound_state_) last_sound_state_ = event.began_with;
 }
 
 void NonfiniteWatcher::on_probe(const Event& probe, Stream& stream) {
@@ -153,6 +155,7 @@ std::vector<Finding> NonfiniteWatcher::finish(const Run& run) {
     if (site != nullptr && !reported.insert(tracer_.unit_of(*site)).second) continue;
     findings.push_back(finding_of(cause->arrival));
     findings.back().tensors = cause->tensors;
+    findings.back().began_with = last_sound_state_;
   }
   return findings;
 }

@@ -17,8 +17,10 @@ class NonfiniteWatcher : public Watcher {
   bool is_settled() const { return !streams_.empty() && settled_ == std::ssize(streams_); }
   // Call once, when the run has ended or is settled.
   std::vector<Finding> finish(const Run& run);
-  // The steps that another run needs to show the same; nothing if it takes them all.
+  // The step before which another run may end and show the same; nothing if it takes them all.
   std::optional<int64_t> steps_needed() const { return has_doubt_ ? std::nullopt : steps_needed_; }
+  // The start of the first step in which anything was amiss, if the run gave it.
+  const std::shared_ptr<const Snapshot>& last_sound_state() const { return last_sound_state_; }
   // Whether it has passed something that only per-op probes can clear.
   bool has_doubt() const { return has_doubt_; }
 
@@ -50,6 +52,7 @@ class NonfiniteWatcher : public Watcher {
   std::map<int, Stream> streams_;
   int64_t settled_ = 0;
   bool has_doubt_ = false;
+  std::shared_ptr<const Snapshot> last_sound_state_;
   std::map<std::pair<Severity, std::string>, Cause> causes_;  // By the blamed unit.
   std::optional<int64_t> steps_needed_ = 0;
 };

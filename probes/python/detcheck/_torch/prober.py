@@ -34,6 +34,7 @@ class Prober:
 
     def probe(self, name: str, tensor: Tensor, part: Part, phase: Phase, *, flags: int = 0) -> None:
         pieces = parts_of(tensor)
+        has_value = part is Part.LOSS or name == "optimizer.loss_scale"
         for piece in pieces:
             use = self.look_at(piece)
             pauses = self._recorder.settings.inspect and not _wire.is_finite(use)
@@ -44,7 +45,7 @@ class Prober:
                 phase,
                 inspect_values([piece], []) if pauses else None,
                 flags,
-                piece.item() if part is Part.LOSS and piece.numel() == 1 else 0,
+                piece.item() if has_value and piece.numel() == 1 else 0,
             )
 
     def look_at(self, piece: Tensor) -> Use:

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+
+namespace detcheck {
+
+// A new temporary folder, which is removed with all that it holds.
+class ScratchFolder {
+ public:
+  // Throws Error if it cannot be made.
+  ScratchFolder();
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace detcheck
