@@ -81,7 +81,8 @@ void add_record(CLI::App& app, Arguments& arguments) {
 }
 
 void add_bisect(CLI::App& app, Arguments& arguments) {
-  CLI::App& bisect = *app.add_subcommand("bisect", "Shrink a failing model, or find the fewest nodes or settings at fault");
+  CLI::App& bisect =
+      *app.add_subcommand("bisect", "Shrink a failing model, or find the fewest nodes or settings at fault");
   add_target_options(bisect, arguments);
   CLI::Option* pin = bisect.add_option("--pin", arguments.pin, "Find the fewest nodes to change for a pass")
                          ->check(CLI::IsMember({"kernel=reference", "device=cpu", "precision=float32"}));

@@ -26,7 +26,8 @@ std::vector<Setting> settings_of(const Arguments& arguments) {
       throw Error(fmt::format("--vary takes KEY=GOOD,BAD, but got `{}`", text));
     }
     const std::string key = text.substr(0, equals);
-    if (std::ranges::count(settings, key, &Setting::key) > 0) throw Error(fmt::format("--vary has `{}` twice", key));
+    if (std::ranges::count(settings, key, &Setting::key) > 0)
+      throw Error(fmt::format("--vary has `{}` twice", key));
     settings.push_back({key, {values[0], values[1]}});
   }
   return settings;
@@ -52,7 +53,8 @@ Configuration configured(Arguments arguments, CheckOptions options, const std::v
       return word.find("{" + value.key + "}") != std::string::npos;
     });
     if (is_in_command || set_on_side(options.settings.side, value)) continue;
-    if (!arguments.program.empty()) throw Error(fmt::format("--vary: the command has no `{{{}}}`", value.key));
+    if (!arguments.program.empty())
+      throw Error(fmt::format("--vary: the command has no `{{{}}}`", value.key));
     changes.push_back(value);
   }
   for (std::string& word : arguments.program) word = filled_in(word, values);
@@ -65,11 +67,13 @@ Report vary(const Arguments& arguments, const CheckOptions& options) {
   std::ranges::transform(settings, keys.begin(), &Setting::key);
   const auto values_of = [&](const std::vector<bool>& is_bad) {
     std::vector<Assignment> values;
-    for (size_t i = 0; i < settings.size(); ++i) values.push_back({keys[i], settings[i].values[is_bad[i] ? 1 : 0]});
+    for (size_t i = 0; i < settings.size(); ++i)
+      values.push_back({keys[i], settings[i].values[is_bad[i] ? 1 : 0]});
     return values;
   };
-  Report report =
-      fewest_settings(keys, [&](const std::vector<bool>& is_bad) { return configured(arguments, options, values_of(is_bad)); });
+  Report report = fewest_settings(keys, [&](const std::vector<bool>& is_bad) {
+    return configured(arguments, options, values_of(is_bad));
+  });
   if (!arguments.program.empty() || report.minimal.empty()) return report;
 
   CheckOptions failing = options;
@@ -99,7 +103,8 @@ Report pin(const Arguments& arguments, const CheckOptions& options) {
 int bisect_command(const Arguments& arguments) {
   const Output output(arguments);
   if (!arguments.program.empty() && arguments.vary.empty()) {
-    throw Error("a program is bisected by its settings: give --vary KEY=GOOD,BAD, and `{KEY}` in the command");
+    throw Error(
+        "a program is bisected by its settings: give --vary KEY=GOOD,BAD, and `{KEY}` in the command");
   }
   if (arguments.max_runs) throw Error("`bisect` takes no --max-runs; --steps shortens each trial");
   ProgressLine progress(!arguments.program.empty());

@@ -62,7 +62,8 @@ std::string rerun_options(const Arguments& arguments) {
   if (!arguments.against.empty()) {
     if (arguments.threads) words.insert(words.end(), {"--threads", std::to_string(*arguments.threads)});
     if (!arguments.isa.empty()) words.insert(words.end(), {"--isa", arguments.isa});
-    for (const std::string& side : arguments.against) words.insert(words.end(), {"--against", shell_word(side)});
+    for (const std::string& side : arguments.against)
+      words.insert(words.end(), {"--against", shell_word(side)});
     if (arguments.bitwise) words.emplace_back("--bitwise");
   }
   return fmt::format("{}", fmt::join(words, " "));

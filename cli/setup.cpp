@@ -64,7 +64,9 @@ ModelDocument read_document(const Arguments& arguments, const std::vector<Assign
   return document;
 }
 
-std::unique_ptr<Target> open_model(ModelDocument document) { return std::make_unique<ModelTarget>(std::move(document)); }
+std::unique_ptr<Target> open_model(ModelDocument document) {
+  return std::make_unique<ModelTarget>(std::move(document));
+}
 
 void reproduce_findings(const ModelDocument& document, const CheckOptions& options,
                         const std::optional<Side>& other_side, Report& report) {

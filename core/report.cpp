@@ -10,7 +10,8 @@ namespace detcheck {
 
 std::string_view name_of(FindingKind kind) {
   constexpr std::array<std::string_view, 12> kNames = {
-      "nondeterministic", "nonfinite", "mismatch", "invalid", "replica", "idle_op", "probe_effect", "crash", "near_overflow", "underflow", "falling_scale", "stalled"};
+      "nondeterministic", "nonfinite", "mismatch",      "invalid",   "replica",       "idle_op",
+      "probe_effect",     "crash",     "near_overflow", "underflow", "falling_scale", "stalled"};
   return kNames[static_cast<size_t>(kind)];
 }
 

@@ -18,7 +18,13 @@ enum class FindingKind : uint8_t {
   Invalid,
   Replica,
   IdleOp,
-  ProbeEffect, Crash, NearOverflow, Underflow, FallingScale, Stalled };
+  ProbeEffect,
+  Crash,
+  NearOverflow,
+  Underflow,
+  FallingScale,
+  Stalled
+};
 enum class Severity : uint8_t { Error, Warning, Note };
 enum class Verdict : uint8_t { Pass, Fail, Inconclusive };
 

@@ -42,15 +42,23 @@ Json run_json(const RunSummary& run) {
 }
 
 Json link_json(const ChainLink& link) {
-  return {{"node", link.site.node}, {"op", link.site.op},         {"phase", name_of(link.site.phase)},
-          {"step", link.step},      {"source", link.site.source}, {"what", link.what}, {"element", link.element ? Json(*link.element) : Json()}, {"values", text_or_null(link.values)}};
+  return {{"node", link.site.node},
+          {"op", link.site.op},
+          {"phase", name_of(link.site.phase)},
+          {"step", link.step},
+          {"source", link.site.source},
+          {"what", link.what},
+          {"element", link.element ? Json(*link.element) : Json()},
+          {"values", text_or_null(link.values)}};
 }
 
 Json row_json(const InputRow& row) {
   return {{"input", row.input}, {"step", row.step}, {"in_batch", row.in_batch}, {"in_data", row.in_data}};
 }
 
-Json shrunk_json(const Shrunk& size) { return {{"steps", size.steps}, {"nodes", size.nodes}, {"rows", size.rows}}; }
+Json shrunk_json(const Shrunk& size) {
+  return {{"steps", size.steps}, {"nodes", size.nodes}, {"rows", size.rows}};
+}
 
 Json bisection_json(const Bisection& bisection) {
   return {{"mode", std::array{"shrink", "pin", "vary"}[static_cast<size_t>(bisection.mode)]},
@@ -114,7 +122,7 @@ Json finding_json(const Finding& finding) {
             {"verified", finding.fix.verified},
             {"time_ratio", number(finding.fix.time_ratio)}}},
           {"reproducer", text_or_null(finding.reproducer)},
-{"shrunk", finding.shrunk ? shrunk_json(*finding.shrunk) : Json()}};
+          {"shrunk", finding.shrunk ? shrunk_json(*finding.shrunk) : Json()}};
 }
 
 Json divergence_json(const Divergence& divergence) {
@@ -148,9 +156,9 @@ std::string json_report(const Report& report, Verdict verdict) {
                      {"findings", list_of(report.findings, finding_json)},
                      {"divergence", report.divergence ? divergence_json(*report.divergence) : Json()},
                      {"environment", list_of(report.environment, difference_json)},
-{"minimal", report.minimal},
-{"bisection", report.bisection ? bisection_json(*report.bisection) : Json()},
-{"rerun_options", report.rerun_options},
+                     {"minimal", report.minimal},
+                     {"bisection", report.bisection ? bisection_json(*report.bisection) : Json()},
+                     {"rerun_options", report.rerun_options},
                      {"fixed_model", text_or_null(report.fixed_model)},
                      {"coverage", coverage_json(report.coverage)},
                      {"inconclusive", text_or_null(report.inconclusive)},

@@ -88,7 +88,8 @@ std::string launch_in_words(const KernelLaunch& launch) {
 std::string row_in_words(const InputRow& row) {
   const std::string batch =
       row.in_batch == row.in_data ? "" : fmt::format(", which is row {} of the batch", row.in_batch);
-  return fmt::format("row {} of `{}`{} in step {}; rows count from 0", row.in_data, row.input, batch, row.step);
+  return fmt::format("row {} of `{}`{} in step {}; rows count from 0", row.in_data, row.input, batch,
+                     row.step);
 }
 
 std::string bisection_in_words(const Report& report) {
@@ -97,15 +98,19 @@ std::string bisection_in_words(const Report& report) {
   if (count == 0) return "nothing was narrowed down";
   if (bisection.mode == Bisection::Mode::Shrink) return "the fault shows with " + counted(count, "node");
   if (bisection.mode == Bisection::Mode::Pin) {
-    return fmt::format("it passes with {} on {} of {}", bisection.pin, count, counted(bisection.candidates, "node"));
+    return fmt::format("it passes with {} on {} of {}", bisection.pin, count,
+                       counted(bisection.candidates, "node"));
   }
-  return fmt::format("it fails with {} of {}{}", count, counted(bisection.candidates, "setting"), count > 1 ? " together" : "");
+  return fmt::format("it fails with {} of {}{}", count, counted(bisection.candidates, "setting"),
+                     count > 1 ? " together" : "");
 }
 
 std::string trials_in_words(const Bisection& bisection) {
   std::string words = with_commas(bisection.trials);
-  if (bisection.unknown_trials > 0) words += fmt::format(", of which {} could not be judged", bisection.unknown_trials);
-  if (bisection.repeats > 1) words += fmt::format("; the fault is flaky, so a pass had to repeat {} times", bisection.repeats);
+  if (bisection.unknown_trials > 0)
+    words += fmt::format(", of which {} could not be judged", bisection.unknown_trials);
+  if (bisection.repeats > 1)
+    words += fmt::format("; the fault is flaky, so a pass had to repeat {} times", bisection.repeats);
   return words;
 }
 

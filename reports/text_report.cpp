@@ -95,16 +95,20 @@ void add_finding(Page& page, const Finding& finding, const Report& report) {
   if (finding.reproducer.ends_with(".py")) {
     page.row("rerun", "python " + shell_word(finding.reproducer));
   } else if (!finding.reproducer.empty()) {
-    page.row("rerun", "detcheck run " + shell_word(finding.reproducer) + (report.rerun_options.empty() ? "" : " ") + report.rerun_options);
+    page.row("rerun", "detcheck run " + shell_word(finding.reproducer) +
+                          (report.rerun_options.empty() ? "" : " ") + report.rerun_options);
   }
   if (const std::optional<Shrunk>& size = finding.shrunk) {
-    page.row("", fmt::format("({}, {}, {})", counted(size->steps, "step"), counted(size->nodes, "node"), counted(size->rows, "row")));
+    page.row("", fmt::format("({}, {}, {})", counted(size->steps, "step"), counted(size->nodes, "node"),
+                             counted(size->rows, "row")));
   }
   page.row("id", id_of(finding));
 }
 
 void add_bisection(Page& page, const Report& report) {
-  const auto listed = [](const std::vector<std::string>& names) { return fmt::format("`{}`", fmt::join(names, "`, `")); };
+  const auto listed = [](const std::vector<std::string>& names) {
+    return fmt::format("`{}`", fmt::join(names, "`, `"));
+  };
   page.heading(kBold, "bisect", bisection_in_words(report));
   if (!report.minimal.empty()) page.row("fewest", listed(report.minimal));
   for (const std::vector<std::string>& other : report.bisection->others) page.row("or", listed(other));

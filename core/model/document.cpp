@@ -152,7 +152,8 @@ void ModelDocument::pin_seed(const std::string& name, std::optional<int64_t> wan
   }
 }
 
-void ModelDocument::pin_nodes(const std::set<std::string>& names, const std::string& key, const std::string& value) {
+void ModelDocument::pin_nodes(const std::set<std::string>& names, const std::string& key,
+                              const std::string& value) {
   for (const std::string& name : names) {
     if (key == "kernel") {
       pin_kernel(name);

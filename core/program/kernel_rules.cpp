@@ -35,7 +35,8 @@ std::optional<KernelFamily> KernelRules::choose(const std::string& lowered, cons
 
 void KernelRules::check_all_matched() const {
   for (const KernelRule& rule : model_->kernels) {
-    if (std::ranges::any_of(names_, [&](const std::string& name) { return matches(rule.pattern, name); })) continue;
+    if (std::ranges::any_of(names_, [&](const std::string& name) { return matches(rule.pattern, name); }))
+      continue;
     throw Error(fmt::format("{}: `kernels`: `{}` matches no node{}", location(model_->path, rule.line),
                             rule.pattern, suggest_nearest(rule.pattern, {names_.begin(), names_.end()})));
   }

@@ -81,7 +81,8 @@ struct Event {
   // StepEnd; and the Probe of a loss that a program gave up on at its end, which only per-op probes can see.
   bool skipped = false;  // A gate or a loss scaler left the parameters as they were.
   double seconds = 0;
-  std::shared_ptr<const Snapshot> began_with;  // If RunSettings::snapshots asks, and the target can. Invalid has it too.
+  std::shared_ptr<const Snapshot>
+      began_with;  // If RunSettings::snapshots asks, and the target can. Invalid has it too.
 
   bool is_abandoned_loss() const { return kind == Kind::Probe && skipped; }
 };

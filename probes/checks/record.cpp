@@ -67,7 +67,8 @@ Report record_run(Target& target, const CheckOptions& options, const Recording& 
   // Running a program again has effects that `record` does not promise.
   Report report{.runs = {run.summary()},
                 .findings = target.is_live() ? nonfinite.finish(run) : find_origins(runner, nonfinite, run),
-                .inconclusive = flaw_of(run, settings), .failure = run.outcome().failure};
+                .inconclusive = flaw_of(run, settings),
+                .failure = run.outcome().failure};
   forecast.add_to(report.findings);
   report.findings.insert(report.findings.end(), run.invalid().begin(), run.invalid().end());
   if (!report.inconclusive.empty()) {

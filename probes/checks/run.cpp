@@ -62,7 +62,8 @@ Report check_once(Target& target, const CheckOptions& options, bool replay) {
   if (replay) run.read_all();
   runner.count(run);
 
-  Report report{.runs = {run.summary()}, .findings = winds_back ? find_origins(runner, watcher, run) : watcher.finish(run)};
+  Report report{.runs = {run.summary()},
+                .findings = winds_back ? find_origins(runner, watcher, run) : watcher.finish(run)};
   forecast.add_to(report.findings);
   report.findings.insert(report.findings.end(), run.invalid().begin(), run.invalid().end());
   for (const Culprit& culprit : variations.culprits()) {

@@ -73,7 +73,8 @@ std::string crash_signature(const Report& report) {
   static const std::regex exception(R"((?:^|\n)(?:\[rank\d+\]: )?([\w.]{1,200}(?:Error|Exception))\b)");
   std::string type;
   const std::string& text = report.last_output;
-  for (std::sregex_iterator match(text.begin(), text.end(), exception), end; match != end; ++match) type = (*match)[1];
+  for (std::sregex_iterator match(text.begin(), text.end(), exception), end; match != end; ++match)
+    type = (*match)[1];
   return report.failure + type;
 }
 
@@ -110,7 +111,8 @@ Report fewest_pins(const ModelDocument& document, const OpenModel& open, const C
   Report report = check_run(*open(document), options, {});
   std::vector<Finding> faults;
   Report sound;
-  DeltaSearch search(names.size(), [&](const Subset& nodes) { return result_of(check(nodes), faults, sound); },
+  DeltaSearch search(names.size(),
+                     [&](const Subset& nodes) { return result_of(check(nodes), faults, sound); },
                      {.wanted = TrialResult::Passes});
   const Bisection bisection{.mode = Bisection::Mode::Pin, .pin = key + "=" + value};
   search.tell({}, has_error(report) ? TrialResult::Fails : TrialResult::Passes);
@@ -120,8 +122,10 @@ Report fewest_pins(const ModelDocument& document, const OpenModel& open, const C
     faults = errors_beyond(report, sound);
     // An error that is new with every node pinned may be the old one, moved.
     std::erase_if(sound.findings, [&](const Finding& finding) { return !shows(report, finding); });
-    const bool helps = !faults.empty() && result_of(check(all_of(names.size())), faults, sound) == TrialResult::Passes;
-    for (int made = 0; made < 2; ++made) search.tell(all_of(names.size()), helps ? TrialResult::Passes : TrialResult::Fails);
+    const bool helps =
+        !faults.empty() && result_of(check(all_of(names.size())), faults, sound) == TrialResult::Passes;
+    for (int made = 0; made < 2; ++made)
+      search.tell(all_of(names.size()), helps ? TrialResult::Passes : TrialResult::Fails);
     if (helps) {
       sets = search.minimal_sets(kMostSets);
     } else {
@@ -136,7 +140,8 @@ Report fewest_pins(const ModelDocument& document, const OpenModel& open, const C
   report.fixed_model = path.string();
   for (Finding& finding : report.findings) {
     if (!is_error(finding) || shows(sound, finding) || finding.fix.verified) continue;
-    finding.fix = {fmt::format(R"(set "{}": "{}" on `{}`)", key, value, fmt::join(report.minimal, "`, `")), true};
+    finding.fix = {fmt::format(R"(set "{}": "{}" on `{}`)", key, value, fmt::join(report.minimal, "`, `")),
+                   true};
   }
   return report;
 }

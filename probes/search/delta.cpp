@@ -62,7 +62,8 @@ bool DeltaSearch::holds(const Subset& subset, int least_passes) {
 void DeltaSearch::measure_flakiness(const Subset& failing) {
   const Tally& tally = tallies_[failing];
   const auto made = [&] { return tally.failures + tally.passes; };
-  while (made() < (tally.passes > 0 ? kRateSamples : kConfirmations) && !tally.is_unknown && sample(failing)) {
+  while (made() < (tally.passes > 0 ? kRateSamples : kConfirmations) && !tally.is_unknown &&
+         sample(failing)) {
   }
   if (tally.passes == 0) return;
   // On the low side, since the sample is small.

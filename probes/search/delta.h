@@ -13,8 +13,8 @@ enum class TrialResult : uint8_t { Fails, Passes, Unknown };
 
 using Subset = std::vector<size_t>;  // Ascending.
 
-// Delta debugging: finds the fewest of some items that make a trial fail, or that make it pass. One failure is
-// proof, but a flaky fault may hide, so a pass is believed only once it has repeated often enough.
+// Delta debugging: finds the fewest of some items that make a trial fail, or that make it pass. One failure
+// is proof, but a flaky fault may hide, so a pass is believed only once it has repeated often enough.
 class DeltaSearch {
  public:
   using Trial = std::function<TrialResult(const Subset&)>;
@@ -25,7 +25,8 @@ class DeltaSearch {
     int most_trials = std::numeric_limits<int>::max();  // After which it gives the smallest set so far.
   };
 
-  DeltaSearch(size_t count, Trial trial, Rules rules) : count_(count), trial_(std::move(trial)), rules_(rules) {}
+  DeltaSearch(size_t count, Trial trial, Rules rules)
+      : count_(count), trial_(std::move(trial)), rules_(rules) {}
 
   // Adds a trial that the caller has made.
   void tell(const Subset& subset, TrialResult result);

@@ -150,7 +150,9 @@ Excerpt Excerpt::with_nodes(const Model& model, const Subset& kept, const ByStep
   for (const char* key : {"forward", "gradients", "update"}) {
     JsonTree* section = root.find(key);
     if (auto* items = section != nullptr ? section->as<JsonTree::Array>() : nullptr) {
-      std::erase_if(*items, [&](const JsonTree& node) { return !names.contains(*node.find("name")->as<std::string>()); });
+      std::erase_if(*items, [&](const JsonTree& node) {
+        return !names.contains(*node.find("name")->as<std::string>());
+      });
     }
   }
   if (JsonTree* kernels = root.find("kernels")) {
@@ -168,7 +170,8 @@ Excerpt Excerpt::with_nodes(const Model& model, const Subset& kept, const ByStep
   std::erase_if(fewer.inputs, [&](const auto& input) { return is_unread(input.first); });
   std::erase_if(fewer.filed, is_unread);
   erase_members(root, [&](const std::string& key) {
-    return !trains && (key == "loss" || key == "optimizer" || key == "loss_scale" || key == "accumulate" || key == "clip_norm");
+    return !trains && (key == "loss" || key == "optimizer" || key == "loss_scale" || key == "accumulate" ||
+                       key == "clip_norm");
   });
 
   const std::set<std::string> trained = trained_names(model);
@@ -176,7 +179,8 @@ Excerpt Excerpt::with_nodes(const Model& model, const Subset& kept, const ByStep
     for (const std::string& name : node->outputs) {
       if (name.empty() || given.contains(name) || is_unread(name)) continue;
       const auto values = results.find(name);
-      if (values == results.end() || std::ssize(values->second) < steps) throw Error("`" + name + "` was not computed");
+      if (values == results.end() || std::ssize(values->second) < steps)
+        throw Error("`" + name + "` was not computed");
       if (trains && steps == 1 && trained.contains(name) && is_float(values->second[0].dtype())) {
         fewer.variables[name] = values->second[0];
         fewer.filed.insert(name);

@@ -18,7 +18,7 @@ struct Excerpt {
   ByStep inputs;                            // They take the place of the document's own.
   std::map<std::string, Tensor> variables;  // As the first step finds them.
   std::set<std::string> filed;              // The parameters and state that are declared from those values.
-  std::set<std::string> cut_parameters;  // Of those, the results of nodes that were cut off.
+  std::set<std::string> cut_parameters;     // Of those, the results of nodes that were cut off.
   bool restores = false;                    // It begins from a checkpoint.
 
   // Writes model.json and its data, and returns the model's path.

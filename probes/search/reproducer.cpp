@@ -27,13 +27,14 @@ bool is_finite(const Tensor& tensor) {
 // A mask must stay a constant, and a draw that is at fault must stay a draw.
 bool can_freeze(const TensorSpec& input, const Finding& finding) {
   if (input.source == TensorSpec::Source::File) return true;
-  if (input.is_drawn()) return finding.kind != FindingKind::Nondeterministic || finding.site.node != input.name;
+  if (input.is_drawn())
+    return finding.kind != FindingKind::Nondeterministic || finding.site.node != input.name;
   return is_finite(input.values);
 }
 
 // Leaves the finding's own source as the only thing that varies, and its nodes' lines as they were.
-void isolate(ModelDocument& document, const LoweredModel& lowered, const Finding& finding, const Report& report,
-             uint64_t entropy) {
+void isolate(ModelDocument& document, const LoweredModel& lowered, const Finding& finding,
+             const Report& report, uint64_t entropy) {
   const std::string own = finding.kind == FindingKind::Nondeterministic ? finding.site.pin : "";
   for (const Finding& other : report.findings) {
     const std::string& pin = other.site.pin;
@@ -84,8 +85,8 @@ Reproducer::Reproducer(ModelDocument document, OpenModel open, const CheckOption
       options_(options),
       other_side_(std::move(other_side)) {}
 
-Reproducer::Recording Reproducer::record(const ModelDocument& document, RunSettings settings, int64_t first_step,
-                                         bool results) const {
+Reproducer::Recording Reproducer::record(const ModelDocument& document, RunSettings settings,
+                                         int64_t first_step, bool results) const {
   const LoweredModel lowered(document.to_model());
   std::multimap<uint64_t, std::string> names;
   for (const auto& [name, slot] : lowered.program.names) names.emplace(slot, name);
@@ -155,8 +156,9 @@ TrialResult Reproducer::attempt(const std::function<Excerpt()>& make, const Find
   try {
     const std::unique_ptr<Target> target = open_(ModelDocument::read(make().save(scratch_.path())));
     const Report report = finding.kind == FindingKind::Mismatch ? check_run(*target, options, {other_side_})
-                          : finding.kind == FindingKind::Nondeterministic ? check_briefly(*target, options)
-                                                                          : check_once(*target, options, false);
+                          : finding.kind == FindingKind::Nondeterministic
+                              ? check_briefly(*target, options)
+                              : check_once(*target, options, false);
     if (shows(report, finding)) return TrialResult::Fails;
     return report.inconclusive.empty() ? TrialResult::Passes : TrialResult::Unknown;
   } catch (const Error&) {
@@ -259,7 +261,8 @@ std::filesystem::path Reproducer::save(const Excerpt& excerpt, const Finding& fi
 
 void add_reproducers(Reproducer& reproducer, Report& report) {
   for (Finding& finding : report.findings) {
-    const std::optional<Excerpt> excerpt = is_error(finding) ? reproducer.fewest_steps(finding, report) : std::nullopt;
+    const std::optional<Excerpt> excerpt =
+        is_error(finding) ? reproducer.fewest_steps(finding, report) : std::nullopt;
     if (!excerpt) continue;
     finding.row = reproducer.row_behind(*excerpt, finding);
     finding.reproducer = reproducer.save(*excerpt, finding).string();

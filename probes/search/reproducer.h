@@ -13,7 +13,8 @@ namespace detcheck {
 class Reproducer {
  public:
   // `other_side` is that of --against, for mismatches.
-  Reproducer(ModelDocument document, OpenModel open, const CheckOptions& options, std::optional<Side> other_side);
+  Reproducer(ModelDocument document, OpenModel open, const CheckOptions& options,
+             std::optional<Side> other_side);
 
   // Nothing if no window of steps shows it again. The report's other sources of nondeterminism are pinned.
   std::optional<Excerpt> fewest_steps(const Finding& finding, const Report& report);
@@ -32,7 +33,8 @@ class Reproducer {
     Excerpt::ByStep values;
   };
 
-  Recording record(const ModelDocument& document, RunSettings settings, int64_t first_step, bool results) const;
+  Recording record(const ModelDocument& document, RunSettings settings, int64_t first_step,
+                   bool results) const;
   std::optional<Excerpt> cut(const Finding& finding, const Report& report, int64_t first_step, int64_t steps);
   TrialResult attempt(const std::function<Excerpt()>& make, const Finding& finding);
   bool fails(const Excerpt& excerpt, const Finding& finding);

@@ -10,7 +10,8 @@ Report shrink_model(const ModelDocument& document, const OpenModel& open, const 
   Reproducer reproducer(document, open, options, std::nullopt);
   Bisection bisection{.mode = Bisection::Mode::Shrink};
   for (Finding& finding : report.findings) {
-    std::optional<Excerpt> excerpt = is_error(finding) ? reproducer.fewest_steps(finding, report) : std::nullopt;
+    std::optional<Excerpt> excerpt =
+        is_error(finding) ? reproducer.fewest_steps(finding, report) : std::nullopt;
     if (!excerpt) continue;
     finding.row = reproducer.row_behind(*excerpt, finding);
     // Cutting nodes off frees the rows that they tied together.
@@ -22,7 +23,8 @@ Report shrink_model(const ModelDocument& document, const OpenModel& open, const 
       if (std::ranges::count(report.minimal, node->name) == 0) report.minimal.push_back(node->name);
     }
     const auto groups = excerpt->row_groups();
-    finding.shrunk = {excerpt->steps, std::ssize(nodes_of(model)), groups.empty() ? 1 : groups.rbegin()->first};
+    finding.shrunk = {excerpt->steps, std::ssize(nodes_of(model)),
+                      groups.empty() ? 1 : groups.rbegin()->first};
   }
   bisection.trials = 1 + reproducer.trials();
   report.bisection = bisection;

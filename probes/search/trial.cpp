@@ -14,7 +14,8 @@ Report check_briefly(Target& target, const CheckOptions& options) {
                 .findings = round.findings,
                 .divergence = round.divergence,
                 .inconclusive = round.flaw,
-                .last_output = round.last_output, .failure = round.failure};
+                .last_output = round.last_output,
+                .failure = round.failure};
   for (const Culprit& culprit : round.culprits) report.findings.push_back(finding_of(culprit));
   if (round.divergence && round.flaw.empty() && std::ranges::none_of(round.culprits, is_fault)) {
     report.findings.push_back(unexplained(*round.divergence));

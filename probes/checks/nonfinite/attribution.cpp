@@ -180,7 +180,8 @@ class Experiment {
       if (!made[which]) {
         made[which] = which < 2 ? make_link(here, kind_of_birth(event_, which == 1), which == 1, 0)
                                 : make_link(here, Kind::InfToNan, true, 0, incoming_[which - 2]);
-        if (!made[which]->is_mask()) describe_element(event_, inspector_, write, static_cast<int64_t>(at), *made[which]);
+        if (!made[which]->is_mask())
+          describe_element(event_, inspector_, write, static_cast<int64_t>(at), *made[which]);
       }
       ++made[which]->count;
       return marks.add(made[which]);

@@ -118,7 +118,8 @@ Finding finding_of(const Arrival& arrival) {
                             : what_happened(blamed);
   finding.fix.advice = advice_for(blamed);
   for (const Link* link : chain_of(*arrival.link)) {
-    if (link->site != nullptr) finding.chain.push_back({*link->site, link->step, what_happened(*link), link->element, link->values});
+    if (link->site != nullptr)
+      finding.chain.push_back({*link->site, link->step, what_happened(*link), link->element, link->values});
     finding.approximate = finding.approximate || !link->tested || link->kind == Kind::Unknown;
   }
   return finding;

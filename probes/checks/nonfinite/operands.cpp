@@ -38,20 +38,24 @@ std::string plain_name(std::string_view op) {
 }
 
 void describe_element(const Event& event, Inspector& inspector, size_t write, int64_t at, Link& link) {
-  static const std::map<std::string, char> symbols = {{"add", '+'}, {"sub", '-'}, {"mul", '*'}, {"div", '/'}, {"pow", '^'}};
+  static const std::map<std::string, char> symbols = {
+      {"add", '+'}, {"sub", '-'}, {"mul", '*'}, {"div", '/'}, {"pow", '^'}};
   constexpr std::array kFunctions = {"sqrt",  "rsqrt", "reciprocal", "exp",  "expm1", "log",
                                      "log1p", "log2",  "log10",      "acos", "asin",  "atanh"};
   const TensorUse& result = event.writes[write];
   link.element = coordinates_of(at, result.shape);
   if (link.kind != Link::Kind::Born && link.kind != Link::Kind::InfToNan) return;
 
-  const auto operand = [&](size_t read) { return operand_at(event, inspector, read, result.shape, *link.element); };
+  const auto operand = [&](size_t read) {
+    return operand_at(event, inspector, read, result.shape, *link.element);
+  };
   const std::string name = plain_name(event.site->kernel);
   std::optional<double> wide;
   if (const auto symbol = symbols.find(name); symbol != symbols.end()) {
     const std::optional<double> left = operand(0);
     const std::optional<double> right = operand(1);
-    if (left && right) link.values = fmt::format("{} {} {}", in_words(*left), symbol->second, in_words(*right));
+    if (left && right)
+      link.values = fmt::format("{} {} {}", in_words(*left), symbol->second, in_words(*right));
   } else if (std::ranges::count(kFunctions, name) > 0) {
     if (const std::optional<double> x = operand(0)) link.values = fmt::format("{}({})", name, in_words(*x));
   } else if (name == "cast" || name == "tocopy") {

@@ -13,7 +13,8 @@ void read_until_settled(WatchedRun& run, const NonfiniteWatcher& watcher) {
 
 std::vector<Finding> find_origins(Runner& runner, NonfiniteWatcher& watcher, const WatchedRun& watched) {
   std::vector<Finding> first = watcher.finish(watched);
-  const bool wants_reproducer = runner.target().is_live() && runner.options().writes_reproducers && std::ranges::any_of(first, is_error);
+  const bool wants_reproducer = runner.target().is_live() && runner.options().writes_reproducers &&
+                                std::ranges::any_of(first, is_error);
   if (!wants_reproducer && !watcher.has_doubt() && std::ranges::none_of(first, &Finding::approximate))
     return first;
 

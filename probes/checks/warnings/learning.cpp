@@ -25,7 +25,8 @@ void LearningWatcher::on(const Event& event, Inspector* /*inspector*/) {
 
 void LearningWatcher::on_probe(const Event& probe) {
   const bool is_initial = probe.phase == Phase::Init;
-  if (std::exchange(is_initial_, is_initial) && !is_initial) last_weights_ = std::exchange(weights_, std::nullopt);
+  if (std::exchange(is_initial_, is_initial) && !is_initial)
+    last_weights_ = std::exchange(weights_, std::nullopt);
   if (probe.part == Part::Parameter) {
     weights_ = weights_.value_or(0) + content_of_probe(probe);
     is_finite_ = is_finite_ && probe.reads[0].digest.nans == 0;
@@ -61,14 +62,15 @@ std::optional<Finding> LearningWatcher::falling_scale() const {
     return std::nullopt;
   }
   const bool has_worked = working_scale_ > 0;
-  return Finding{.kind = FindingKind::FallingScale,
-                 .severity = Severity::Warning,
-                 .site = {.node = std::string(kLossScaleName), .phase = Phase::Update},
-                 .step = has_worked ? working_step_ + 1 : pause_.first_step,
-                 .seen = has_worked ? fmt::format("it has fallen from {:g} to {:g}", working_scale_, *scale_)
-                                    : fmt::format("it has fallen to {:g}, and no update has been made", *scale_),
-                 .cause = "the gradients go on overflowing as the scale falls, so updates are skipped",
-                 .fix = {"look for a NaN or Inf that does not depend on the scale, or for gradients that explode"}};
+  return Finding{
+      .kind = FindingKind::FallingScale,
+      .severity = Severity::Warning,
+      .site = {.node = std::string(kLossScaleName), .phase = Phase::Update},
+      .step = has_worked ? working_step_ + 1 : pause_.first_step,
+      .seen = has_worked ? fmt::format("it has fallen from {:g} to {:g}", working_scale_, *scale_)
+                         : fmt::format("it has fallen to {:g}, and no update has been made", *scale_),
+      .cause = "the gradients go on overflowing as the scale falls, so updates are skipped",
+      .fix = {"look for a NaN or Inf that does not depend on the scale, or for gradients that explode"}};
 }
 
 std::optional<Finding> LearningWatcher::stalled_weights() const {
@@ -81,15 +83,16 @@ std::optional<Finding> LearningWatcher::stalled_weights() const {
   const double start = first_loss_.value_or(0);
   const bool has_converged = has_changed_ && loss < start - std::abs(start) / 2;
   if (!is_skipping && has_converged) return std::nullopt;
-  return Finding{.kind = FindingKind::Stalled,
-                 .severity = Severity::Warning,
-                 .site = {.node = "the weights", .phase = Phase::Update},
-                 .step = pause_.first_step,
-                 .seen = fmt::format("no parameter changed in the last {}", counted(pause_.steps, "step")),
-                 .cause = is_skipping ? "every one of those updates was skipped"
-                                      : "the updates are zero, or too small for the parameters' type",
-                 .fix = {is_skipping ? "find what keeps the gate shut, such as a NaN that an accumulator has kept"
-                                     : "check the learning rate, the gradients and the parameters' type"}};
+  return Finding{
+      .kind = FindingKind::Stalled,
+      .severity = Severity::Warning,
+      .site = {.node = "the weights", .phase = Phase::Update},
+      .step = pause_.first_step,
+      .seen = fmt::format("no parameter changed in the last {}", counted(pause_.steps, "step")),
+      .cause = is_skipping ? "every one of those updates was skipped"
+                           : "the updates are zero, or too small for the parameters' type",
+      .fix = {is_skipping ? "find what keeps the gate shut, such as a NaN that an accumulator has kept"
+                          : "check the learning rate, the gradients and the parameters' type"}};
 }
 
 std::optional<Finding> LearningWatcher::finding() const {

@@ -59,7 +59,8 @@ void RangeWatcher::watch_headroom(const Event& event, const Tensor& result) {
   if (2 * largest < kLargestFloat16 || largest == kLargestFloat16 || !event.writes[0].digest.finite()) return;
   near_overflow_ = warning_at(event, FindingKind::NearOverflow);
   near_overflow_->seen = fmt::format("an element of size {}", largest);
-  near_overflow_->cause = fmt::format("float16 ends at {}, only {:.2f}x further", kLargestFloat16, kLargestFloat16 / largest);
+  near_overflow_->cause =
+      fmt::format("float16 ends at {}, only {:.2f}x further", kLargestFloat16, kLargestFloat16 / largest);
   near_overflow_->fix.advice = event.site->phase == Phase::Backward
                                    ? "lower the loss scale, or make it dynamic"
                                    : "scale the values down, keep this op in float32, or use bfloat16";
@@ -70,7 +71,8 @@ void RangeWatcher::watch_underflow(const Event& event, Inspector& inspector, con
   const int64_t first = sampled_steps_.empty() ? event.step : *sampled_steps_.begin();
   if (event.step != first && !std::has_single_bit(static_cast<uint64_t>(event.step - first))) return;
   sampled_steps_.insert(event.step);
-  const int64_t zeros = std::ranges::count(bits_in(result), 0, [](uint16_t bits) { return bits & kMagnitude; });
+  const int64_t zeros =
+      std::ranges::count(bits_in(result), 0, [](uint16_t bits) { return bits & kMagnitude; });
   if (underflow_steps_.contains(event.step) || 2 * zeros <= result.size()) return;
 
   const std::vector<Tensor> wide = plain_name(event.site->kernel) == "cast"
