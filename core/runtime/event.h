@@ -79,10 +79,11 @@ struct Event {
   double value = 0;         // Of a loss or a loss scale.
 
   // StepEnd; and the Probe of a loss that a program gave up on at its end, which only per-op probes can see.
-  bool skipped = false;  // A gate or a loss scaler left the parameters as they were.
+  bool skipped = false;      // A gate or a loss scaler left the parameters as they were.
+  bool accumulates = false;  // It is skipped because no update was due.
   double seconds = 0;
-  std::shared_ptr<const Snapshot>
-      began_with;  // If RunSettings::snapshots asks, and the target can. Invalid has it too.
+  // If RunSettings::snapshots asks, and the target can. Invalid has it too.
+  std::shared_ptr<const Snapshot> began_with;
 
   bool is_abandoned_loss() const { return kind == Kind::Probe && skipped; }
 };

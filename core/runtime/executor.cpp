@@ -145,6 +145,7 @@ class Executor : public Run, public Inspector {
       begin_event(Event::Kind::StepEnd, Phase::Update);
       event_.began_with = std::move(began_with);
       event_.skipped = updates_parameters_ && !std::exchange(updated_, false);
+      event_.accumulates = event_.skipped && (step_ + 1) % lowered_->model.accumulate != 0;
       machine_.begin_step(++step_);
       return true;
     }

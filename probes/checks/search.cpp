@@ -76,6 +76,10 @@ void Search::pin_until_runs_agree() {
   for (const Round* round = &first_; round->flaw.empty() || round == &first_; round = &*latest) {
     const size_t known = pins_.size();
     unexplained_ = round->divergence;
+    // Replays would place a source at the first step that they saw.
+    const bool is_before_window =
+        round->divergence && round->divergence->step < runner_.options().settings.ops_from_step;
+    if (is_before_window && round->flaw.empty() && !runner_.target().is_live()) explain(*round);
     for (const Culprit& culprit : round->culprits)
       add(culprit, is_fault(culprit) ? own_pins(culprit) : Pins());
     if (!round->flaw.empty()) return;

@@ -66,7 +66,7 @@ void WatchedRun::take(const Event& event) {
       if (stream.kept != 0) stream.final_kept = std::exchange(stream.kept, 0);
       if (event.stream == streams_.begin()->first) {
         step_seconds_.push_back(event.seconds);
-        coverage_.skipped_steps += event.skipped ? 1 : 0;
+        coverage_.skipped_steps += event.skipped && !event.accumulates ? 1 : 0;
       }
       break;
     case Event::Kind::Invalid:

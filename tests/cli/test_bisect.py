@@ -18,7 +18,7 @@ def test_a_model_shrinks_to_one_step_node_and_row(detcheck):
     result = detcheck("bisect", model)
     assert (result.status, result.report["minimal"]) == (1, ["root"])
     assert result.errors[0]["shrunk"] == {"steps": 1, "nodes": 1, "rows": 1}
-    assert f"{result.report['bisection']['trials']} trials" in result.stdout
+    assert f"trials  {result.report['bisection']['trials']}" in result.stdout
 
 
 @pytest.mark.parametrize("options", [[], ["--pin", "kernel=reference"], varied("optimizer.lr=0.01,0.02")])
@@ -87,10 +87,8 @@ def test_a_mix_of_settings_that_is_no_valid_model_is_unknown(detcheck):
 
 SCRIPT = """
 import os, sys
-import torch
 
 optimizer, precision, workers = sys.argv[1], sys.argv[3], int(sys.argv[5])
-torch.ones(3).sum()
 if optimizer == "lamb" and precision == "half" and workers > 1:
     os.abort()
 """

@@ -78,9 +78,9 @@ def test_each_error_has_a_reproducer_that_fails_anywhere_in_one_step(detcheck, c
         moved = shutil.move((detcheck.folder / error["reproducer"]).parent, detcheck.folder / f"moved{number}")
         assert json.loads((moved / "model.json").read_text())["steps"] == 1
         again = detcheck("run", moved / "model.json")
-        assert again.blamed("kind", "node", "phase", "source") == [
-            (error["kind"], error["node"], error["phase"], error["source"])
-        ]
+        # A tensor, unlike a node, has no key that keeps its line.
+        keys = ["kind", "node", "phase"] + ["source"] * (error["phase"] != "input")
+        assert again.blamed(*keys) == [tuple(error[key] for key in keys)]
 
 
 def test_a_late_fault_starts_from_the_state_that_it_needs(detcheck):

@@ -28,6 +28,18 @@ const Site* site_of_cause(const Arrival& arrival) {
   return &blamed == &arrival.writer && origin != nullptr ? origin : blamed.site;
 }
 
+// A value that state has held since an earlier step keeps that step, and gains the writes that carried it on.
+Arrival as_first_seen(Arrival arrival, const std::vector<Arrival>& before) {
+  const auto same = std::ranges::find_if(before, [&](const Arrival& old) {
+    return old.tensor == arrival.tensor && (site_of_cause(old) == site_of_cause(arrival) ||
+                                            blamed_link(old).site == blamed_link(arrival).site);
+  });
+  if (same == before.end()) return arrival;
+  if (&blamed_link(arrival) == &arrival.writer) return *same;
+  arrival.step = same->step;
+  return arrival;
+}
+
 // Causes that were seen come before those that were only received or met, and then the earliest.
 auto rank_of(const Arrival& arrival) {
   const Link& link = blamed_link(arrival);
@@ -88,10 +100,7 @@ void NonfiniteWatcher::judge_step(Stream& stream, bool skipped) {
   const std::vector<Arrival> before = std::exchange(stream.state, {});
   for (Arrival& arrival : stream.step) {
     if (arrival.part == Part::State) {
-      const auto same = std::ranges::find_if(before, [&](const Arrival& old) {
-        return old.tensor == arrival.tensor && site_of_cause(old) == site_of_cause(arrival);
-      });
-      stream.state.push_back(same != before.end() ? *same : arrival);
+      stream.state.push_back(as_first_seen(arrival, before));
       continue;
     }
     // A skipped overflow is a loss scaler at work.

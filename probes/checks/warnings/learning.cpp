@@ -46,6 +46,7 @@ void LearningWatcher::end_step(const Event& event) {
   }
   const std::optional<uint64_t> before = std::exchange(last_weights_, std::exchange(weights_, std::nullopt));
   has_optimizer_ = has_optimizer_ || event.skipped;
+  if (event.accumulates) return;
   if (!before || before != last_weights_) {
     has_changed_ = has_changed_ || (before && last_weights_);
     longest_pause_ = std::max(longest_pause_, pause_.steps + 1);
@@ -74,7 +75,7 @@ std::optional<Finding> LearningWatcher::falling_scale() const {
 }
 
 std::optional<Finding> LearningWatcher::stalled_weights() const {
-  // Accumulation makes regular pauses.
+  // Accumulating by hand makes regular pauses.
   if (!(has_optimizer_ || has_changed_) || pause_.steps < std::max(kShortestStall, 3 * longest_pause_)) {
     return std::nullopt;
   }
@@ -88,8 +89,8 @@ std::optional<Finding> LearningWatcher::stalled_weights() const {
       .severity = Severity::Warning,
       .site = {.node = "the weights", .phase = Phase::Update},
       .step = pause_.first_step,
-      .seen = fmt::format("no parameter changed in the last {}", counted(pause_.steps, "step")),
-      .cause = is_skipping ? "every one of those updates was skipped"
+      .seen = fmt::format("no parameter changed in the last {}", counted(pause_.steps, "update")),
+      .cause = is_skipping ? "every one of them was skipped"
                            : "the updates are zero, or too small for the parameters' type",
       .fix = {is_skipping ? "find what keeps the gate shut, such as a NaN that an accumulator has kept"
                           : "check the learning rate, the gradients and the parameters' type"}};

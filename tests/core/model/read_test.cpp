@@ -117,8 +117,7 @@ TEST_CASE("a bad key of the model is refused") {
        {R"("format": 2, "novelty": 1)", "`format` is 2, but this version of detcheck reads only 1"},
        {R"("forward": {})", "`forward` must be an array, not {}"},
        {R"("kernels": {"*": "referense"})", "kernels: unknown kernel `referense`; did you mean `reference`?"},
-       {R"("precision": "mixed_float16")", R"("precision": "mixed_float16" is not supported yet)"},
-       {R"("accumulate": 4)", R"("accumulate": 4 is not supported yet)"},
+       {R"("accumulate": 4)", "`accumulate` needs a `loss`"},
        {R"("workers": {"count": 2})", R"("workers": {"count": 2} is not supported yet)"}});
   CHECK(model_of(R"({"steps": 3, "accumulate": 1, "workers": {"count": 1}, "clip_norm": null})").steps == 3);
 }
@@ -179,7 +178,6 @@ TEST_CASE("a bad optimizer is refused") {
   check_refused(
       R"({"optimizer": {)", "}}", "optimizer: ",
       {{R"("type": "adam")", "unknown type `adam`; did you mean `Adam`?"},
-       {R"("type": "LAMB")", R"("type": "LAMB" is not supported yet)"},
        {R"("type": "SGD", "momentun": 1)", "unknown key `momentun`; did you mean `momentum`?"},
        {R"("type": "SGD", "lr": -1)", "`lr` must be 0 or more, not -1"},
        {R"("type": "SGD", "nesterov": true)", "`nesterov` needs a `momentum` above 0 and no `dampening`"},
