@@ -35,7 +35,7 @@ Arrival as_first_seen(Arrival arrival, const std::vector<Arrival>& before) {
                                             blamed_link(old).site == blamed_link(arrival).site);
   });
   if (same == before.end()) return arrival;
-  if (&blamed_link(arrival) == &arrival.writer) return *same;
+  if (blamed_link(arrival).step > blamed_link(*same).step) return *same;
   arrival.step = same->step;
   return arrival;
 }
