@@ -38,13 +38,20 @@ void add_target_options(CLI::App& command, Arguments& arguments) {
       ->type_name("COMMAND");
 }
 
-void add_report_options(CLI::App& command, Arguments& arguments) {
+void add_format_options(CLI::App& command, Arguments& arguments) {
   command.add_option("--json", arguments.json, "Also write the report as JSON")->type_name("FILE");
+  command.add_option("--html", arguments.html, "Also write it as one page for a browser")->type_name("FILE");
+  command.add_option("--junit", arguments.junit, "Also write it as JUnit XML")->type_name("FILE");
+  command.add_option("--markdown", arguments.markdown, "Also write it as Markdown")->type_name("FILE");
+  command.add_option("--fail-on", arguments.fail_on, "The least severity that exits 1 (default: error)")
+      ->check(CLI::IsMember({"error", "warning", "never"}));
+}
+
+void add_report_options(CLI::App& command, Arguments& arguments) {
+  add_format_options(command, arguments);
   command.add_option("--out", arguments.out, "For fixed models and reproducers (default: detcheck-out)")
       ->type_name("DIR");
   command.add_option("--allow", arguments.allow, "A file of finding ids to accept")->type_name("FILE");
-  command.add_option("--fail-on", arguments.fail_on, "The least severity that exits 1 (default: error)")
-      ->check(CLI::IsMember({"error", "warning", "never"}));
   command.add_flag("--git-bisect")->description("Exit 125, not 2, if the check could not run");
 }
 
@@ -52,6 +59,7 @@ void add_run(CLI::App& app, Arguments& arguments) {
   CLI::App& run = *app.add_subcommand(
       "run", "Run twice, name every source of nondeterminism, NaN and Inf, and prove the fix");
   add_target_options(run, arguments);
+  run.get_option("model")->description("One or more model files; or give a program after --");
   CLI::Option* runs =
       run.add_option("--runs", arguments.runs, "Runs to compare (default: 2)")->check(at_least(2, 1000));
   run.add_flag("--no-verify", arguments.no_verify, "Do not run again to prove the fix");
@@ -103,6 +111,13 @@ void add_diff(CLI::App& app, Arguments& arguments) {
   add_report_options(diff, arguments);
 }
 
+void add_report(CLI::App& app, Arguments& arguments) {
+  CLI::App& report =
+      *app.add_subcommand("report", "Show saved reports again, or write them in other formats");
+  report.add_option("reports", arguments.files, "Files from --json")->required()->type_name("FILE");
+  add_format_options(report, arguments);
+}
+
 void add_ops(CLI::App& app, Arguments& arguments) {
   CLI::App& ops = *app.add_subcommand("ops", "List each op's kernels, and what can change its bits");
   ops.add_option("--json", arguments.json, "Also write the list as JSON")->type_name("FILE");
@@ -119,6 +134,7 @@ void add_selftest(CLI::App& app, Arguments& arguments) {
 
 std::optional<Arguments> parse_arguments(std::span<const std::string> words) {
   Arguments arguments;
+  arguments.words.assign(words.begin(), words.end());
   CLI::App app("Finds why a training run does not repeat, or turns to NaN.", "detcheck");
   app.set_version_flag("--version", "detcheck " DETCHECK_VERSION);
   app.require_subcommand(1);
@@ -129,6 +145,7 @@ std::optional<Arguments> parse_arguments(std::span<const std::string> words) {
   add_record(app, arguments);
   add_bisect(app, arguments);
   add_diff(app, arguments);
+  add_report(app, arguments);
   add_ops(app, arguments);
   add_selftest(app, arguments);
 

@@ -9,8 +9,9 @@ namespace detcheck {
 
 // The command line as it was typed, with each value's form checked.
 struct Arguments {
+  std::vector<std::string> words;
   std::string command;
-  std::vector<std::string> files;    // A model, or two traces.
+  std::vector<std::string> files;    // Models, traces or reports.
   std::vector<std::string> program;  // What follows "--".
 
   std::string device;
@@ -41,8 +42,11 @@ struct Arguments {
   std::string save;
 
   std::string json;
+  std::string html;
+  std::string junit;
+  std::string markdown;
   std::string out = "detcheck-out";
-  std::string fail_on = "error";
+  std::string fail_on;
 };
 
 constexpr int kMostThreads = 1024;

@@ -13,6 +13,7 @@ int run_command(const Arguments& arguments);
 int record_command(const Arguments& arguments);
 int diff_command(const Arguments& arguments);
 int bisect_command(const Arguments& arguments);
+int report_command(const Arguments& arguments);
 int ops_command(const Arguments& arguments);
 int selftest_command(const Arguments& arguments);
 

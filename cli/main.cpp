@@ -16,6 +16,7 @@ int dispatch(const Arguments& arguments) {
   if (arguments.command == "record") return record_command(arguments);
   if (arguments.command == "diff") return diff_command(arguments);
   if (arguments.command == "bisect") return bisect_command(arguments);
+  if (arguments.command == "report") return report_command(arguments);
   if (arguments.command == "selftest") return selftest_command(arguments);
   return ops_command(arguments);
 }

@@ -9,10 +9,14 @@
 #include <sstream>
 
 #include "cli/commands.h"
+#include "cli/listings.h"
 #include "cli/progress_line.h"
 #include "core/error.h"
 #include "core/write_file.h"
+#include "reports/html_report.h"
 #include "reports/json_report.h"
+#include "reports/junit_report.h"
+#include "reports/markdown_report.h"
 #include "reports/printable.h"
 #include "reports/text_report.h"
 
@@ -33,18 +37,27 @@ std::set<std::string> read_ids(const std::string& path) {
   return ids;
 }
 
+// Either may not exist yet.
+bool is_same_file(const std::string& a, const std::string& b) {
+  if (a.empty()) return false;
+  std::error_code missing;
+  const fs::path resolved = fs::weakly_canonical(fs::absolute(a), missing);
+  return a == b || (!resolved.empty() && resolved == fs::weakly_canonical(fs::absolute(b), missing)) ||
+         fs::equivalent(a, b, missing);
+}
+
 void refuse_clashes(const Arguments& arguments) {
   std::vector<std::string> taken = arguments.files;
   taken.insert(taken.end(), {arguments.allow, arguments.baseline});
   for (const std::string& word : arguments.program) {
     if (word.ends_with(".py")) taken.push_back(word);
   }
-  for (const std::string& output : {arguments.json, arguments.trace, arguments.save}) {
+  for (const std::string& output : {arguments.json, arguments.html, arguments.junit, arguments.markdown,
+                                    arguments.trace, arguments.save}) {
     if (output.empty()) continue;
     if (fs::is_directory(output)) throw Error(fmt::format("{}: cannot write it: it is a folder", output));
     for (const std::string& other : taken) {
-      std::error_code missing;
-      if (other == output || fs::equivalent(other, output, missing)) {
+      if (is_same_file(other, output)) {
         throw Error(fmt::format("{}: cannot write it: this command uses it for something else", output));
       }
     }
@@ -69,6 +82,28 @@ std::string rerun_options(const Arguments& arguments) {
   return fmt::format("{}", fmt::join(words, " "));
 }
 
+std::string as_shell_words(const std::vector<std::string>& words) {
+  std::string line;
+  for (const std::string& word : words) line += (line.empty() ? "" : " ") + shell_word(word);
+  return line;
+}
+
+// A file that cannot be written does not cost the others.
+void save(const Reports& reports, const Arguments& arguments) {
+  std::string failures;
+  for (const auto& [path, render] : {std::pair{&arguments.json, &json_report},
+                                     {&arguments.html, &html_report},
+                                     {&arguments.junit, &junit_report},
+                                     {&arguments.markdown, &markdown_report}}) {
+    try {
+      if (!path->empty()) write_file(*path, {render(reports)});
+    } catch (const Error& error) {
+      failures += (failures.empty() ? "" : "; ") + std::string(error.what());
+    }
+  }
+  if (!failures.empty()) throw Error(failures);
+}
+
 bool wants_colour() {
   const char* refused = std::getenv("NO_COLOR");
   return is_terminal(STDOUT_FILENO) && (refused == nullptr || *refused == '\0');
@@ -81,26 +116,31 @@ Output::Output(const Arguments& arguments) : arguments_(arguments) {
   if (!arguments.allow.empty()) allowed_ = read_ids(arguments.allow);
 }
 
-int Output::deliver(Report report) const {
-  report.command = arguments_.command;
-  report.rerun_options = rerun_options(arguments_);
-  for (const std::string& word : arguments_.program.empty() ? arguments_.files : arguments_.program) {
-    report.target += (report.target.empty() ? "" : " ") + shell_word(word);
-  }
+Report Output::labelled(Report report, const Arguments& check) const {
+  report.command = check.command;
+  report.command_line = "detcheck " + as_shell_words(check.words);
+  report.target = as_shell_words(check.program.empty() ? check.files : check.program);
+  report.rerun_options = rerun_options(check);
+  report.fails_on = check.fail_on == "warning" ? Severity::Warning : Severity::Error;
   for (Finding& finding : report.findings) {
     if (!allowed_.contains(id_of(finding))) continue;
     finding.severity = Severity::Note;
     finding.cause += "; accepted by --allow";
   }
   std::ranges::stable_sort(report.findings, {}, &Finding::severity);
+  add_listings(report, check);
+  return report;
+}
 
-  const Verdict verdict =
-      report.verdict(arguments_.fail_on == "warning" ? Severity::Warning : Severity::Error);
-  fmt::print("{}", text_report(report, verdict, wants_colour()));
+int Output::deliver(Report report) const { return publish({labelled(std::move(report), arguments_)}); }
+
+int Output::publish(const Reports& reports) const {
+  fmt::print("{}", text_report(reports, wants_colour()));
   std::fflush(stdout);
-  if (!arguments_.json.empty()) write_file(arguments_.json, {json_report(report, verdict)});
-  if (verdict == Verdict::Fail && arguments_.fail_on != "never") return kExitFail;
-  return verdict == Verdict::Inconclusive ? kExitCannotTell : kExitPass;
+  save(reports, arguments_);
+  if (verdict_of(reports) == Verdict::Fail && arguments_.fail_on != "never") return kExitFail;
+  const bool in_doubt = std::ranges::count(reports, Verdict::Inconclusive, &Report::verdict) > 0;
+  return in_doubt ? kExitCannotTell : kExitPass;
 }
 
 }  // namespace detcheck

@@ -17,6 +17,10 @@ class Output {
   // Prints and saves the report, and returns the exit status.
   int deliver(Report report) const;
 
+  // The two halves of `deliver`. The first adds what the command line says of the check.
+  Report labelled(Report report, const Arguments& check) const;
+  int publish(const Reports& reports) const;
+
  private:
   const Arguments& arguments_;
   std::set<std::string> allowed_;

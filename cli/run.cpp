@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/setup.h"
+#include "cli/several_models.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "probes/checks/checks.h"
@@ -20,10 +21,7 @@ void announce_runs(const Arguments& arguments) {
              counted(compared, "time"), more);
 }
 
-}  // namespace
-
-int run_command(const Arguments& arguments) {
-  const Output output(arguments);
+Report check(const Arguments& arguments) {
   std::optional<ModelDocument> document;
   if (arguments.program.empty()) document = read_document(arguments);
   const std::unique_ptr<Target> target = document ? open_model(*document) : open_target(arguments);
@@ -52,7 +50,15 @@ int run_command(const Arguments& arguments) {
                            : check_once(*target, options, arguments.only == "replay");
   if (document) reproduce_findings(*document, options, comparison.side, report);
   progress.clear();
-  return output.deliver(std::move(report));
+  return report;
+}
+
+}  // namespace
+
+int run_command(const Arguments& arguments) {
+  const Output output(arguments);
+  if (arguments.files.size() > 1 && arguments.program.empty()) return check_each(arguments, output, check);
+  return output.deliver(check(arguments));
 }
 
 }  // namespace detcheck

@@ -8,12 +8,7 @@
 
 namespace detcheck {
 
-std::string_view name_of(FindingKind kind) {
-  constexpr std::array<std::string_view, 12> kNames = {
-      "nondeterministic", "nonfinite", "mismatch",      "invalid",   "replica",       "idle_op",
-      "probe_effect",     "crash",     "near_overflow", "underflow", "falling_scale", "stalled"};
-  return kNames[static_cast<size_t>(kind)];
-}
+std::string_view name_of(FindingKind kind) { return kFindingKindNames[static_cast<size_t>(kind)]; }
 
 std::string_view name_of(Severity severity) {
   constexpr std::array<std::string_view, 3> kNames = {"error", "warning", "note"};
@@ -26,6 +21,7 @@ std::string_view name_of(Verdict verdict) {
 }
 
 std::string id_of(const Finding& finding) {
+  if (!finding.saved_id.empty()) return finding.saved_id;
   const Site& site = finding.site;
   const std::string_view place = site.identity.empty() ? site.node : site.identity;
   const uint64_t hash =
@@ -33,11 +29,22 @@ std::string id_of(const Finding& finding) {
   return fmt::format("{}-{:010x}", name_of(finding.kind), hash >> 24U);
 }
 
-Verdict Report::verdict(Severity least) const {
-  if (std::ranges::any_of(findings, [&](const Finding& finding) { return finding.severity <= least; })) {
+std::string kind_name_of(const Finding& finding) {
+  return finding.kind == FindingKind::Other ? finding.other_kind : std::string(name_of(finding.kind));
+}
+
+Verdict Report::verdict() const {
+  if (std::ranges::any_of(findings, [&](const Finding& finding) { return is_failed_by(finding); })) {
     return Verdict::Fail;
   }
   return inconclusive.empty() ? Verdict::Pass : Verdict::Inconclusive;
+}
+
+Verdict verdict_of(const Reports& reports) {
+  for (const Verdict verdict : {Verdict::Fail, Verdict::Inconclusive}) {
+    if (std::ranges::count(reports, verdict, &Report::verdict) > 0) return verdict;
+  }
+  return Verdict::Pass;
 }
 
 }  // namespace detcheck

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/figures.h"
 #include "core/runtime/event.h"
 #include "core/runtime/profiler.h"
 
@@ -23,8 +24,14 @@ enum class FindingKind : uint8_t {
   NearOverflow,
   Underflow,
   FallingScale,
-  Stalled
+  Stalled,
+  Other  // Of a report that a later version saved.
 };
+constexpr auto kFindingKindNames = std::to_array<std::string_view>(
+    {"nondeterministic", "nonfinite", "mismatch", "invalid", "replica", "idle_op", "probe_effect", "crash",
+     "near_overflow", "underflow", "falling_scale", "stalled", "other"});
+static_assert(kFindingKindNames.size() == static_cast<size_t>(FindingKind::Other) + 1);
+
 enum class Severity : uint8_t { Error, Warning, Note };
 enum class Verdict : uint8_t { Pass, Fail, Inconclusive };
 
@@ -88,12 +95,17 @@ struct Finding {
   std::optional<SideErrors> errors;
   std::vector<KernelLaunch> launches;                       // The op's kernels on a GPU.
   std::optional<std::vector<KernelLaunch>> other_launches;  // The second run's, where they differ.
+  std::optional<Graph> graph;
+  std::optional<Listing> listing;
+  std::string saved_id;    // Of one that was read from a report, which lacks what an id is made from.
+  std::string other_kind;  // The name of a kind that is Other.
 };
 
 inline bool is_error(const Finding& finding) { return finding.severity == Severity::Error; }
 
 // The same for the same fault in every run, and after edits that only move it to another line.
 std::string id_of(const Finding& finding);
+std::string kind_name_of(const Finding& finding);
 
 struct RunSummary {
   std::string device;
@@ -105,6 +117,7 @@ struct RunSummary {
   std::optional<uint64_t> fingerprint;  // Of the final parameters and state, or of the results.
   double step_seconds = 0;              // The median.
   std::string gpu;
+  int64_t first_step = 0;
 };
 
 // How far apart two runs are after one step.
@@ -164,9 +177,18 @@ struct Report {
   std::vector<std::string> minimal;
   std::optional<Bisection> bisection;
   std::string rerun_options;  // What `detcheck run` needs besides a model's reproducer, as shell words.
+  std::string command_line;   // As shell words.
+  std::optional<StepMap> map;
+  Severity fails_on = Severity::Error;  // The least grave finding that fails it.
 
-  // Fails on a finding that is at least as grave as `least`.
-  Verdict verdict(Severity least = Severity::Error) const;
+  bool is_failed_by(const Finding& finding) const { return finding.severity <= fails_on; }
+  Verdict verdict() const;
 };
+
+// What one command found: a report for each of its targets.
+using Reports = std::vector<Report>;
+
+// A failure outweighs a doubt, as it does within one report.
+Verdict verdict_of(const Reports& reports);
 
 }  // namespace detcheck

@@ -1,3 +1,21 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_library(detcheck_reports STATIC ${sources})
+# The page's style and scripts become raw string literals. A change to one configures the build again.
+file(GLOB views CONFIGURE_DEPENDS html/views/*.js)
+set(html ${CMAKE_CURRENT_SOURCE_DIR}/html)
+function(read_files variable)
+  set(all "")
+  foreach(path IN LISTS ARGN)
+    file(READ ${path} text)
+    string(APPEND all "${text}")
+  endforeach()
+  set(${variable} "${all}" PARENT_SCOPE)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+endfunction()
+read_files(PAGE ${html}/page.html)
+read_files(STYLE ${html}/page.css ${html}/figures.css)
+read_files(SCRIPT ${html}/elements.js ${html}/chart.js ${html}/layout.js ${html}/losses.js ${html}/map.js
+           ${views} ${html}/page.js)
+configure_file(html/assets.cpp.in assets.cpp @ONLY)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp html/*.cpp)
+add_library(detcheck_reports STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/assets.cpp)
 target_link_libraries(detcheck_reports PUBLIC detcheck_core PRIVATE nlohmann_json::nlohmann_json)

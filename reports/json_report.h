@@ -1,12 +1,19 @@
 #pragma once
 
+#include <filesystem>
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 
 #include "core/report.h"
 
 namespace detcheck {
 
-// Its keys are a promise to users' scripts: docs/reports.md describes them.
-std::string json_report(const Report& report, Verdict verdict);
+std::string json_report(const Reports& reports);
+
+// What json_report writes for one.
+nlohmann::ordered_json json_of(Report report);
+
+// Reads what json_report wrote, in this version or another. Throws Error as "path:line: the cause".
+Reports read_reports(const std::filesystem::path& path);
 
 }  // namespace detcheck

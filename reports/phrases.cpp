@@ -3,20 +3,18 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 
 #include "core/text.h"
 
 namespace detcheck {
-namespace {
 
-// The fewest digits that tell it from its neighbours in float32 or float64.
 std::string number_in(DType dtype, double value) {
+  if (std::isnan(value)) return "nan";  // A saved report does not keep its sign.
   return dtype == DType::Float64 || !is_float(dtype) ? fmt::format("{}", value)
                                                      : fmt::format("{}", static_cast<float>(value));
 }
-
-}  // namespace
 
 std::string place_in_words(const Site& site) {
   if (site.op.empty()) return fmt::format("`{}`", site.node);
@@ -50,9 +48,11 @@ std::string headline(const Finding& finding) {
     case FindingKind::Stalled:
       return "the weights have stopped changing";
     case FindingKind::ProbeEffect:
+      return "probing changed the result";
+    case FindingKind::Other:
       break;
   }
-  return "probing changed the result";
+  return finding.other_kind + " in " + place;
 }
 
 std::string size_in_words(const Difference& difference) {
@@ -137,6 +137,27 @@ std::string basis_in_words(const Report& report) {
   if (coverage.replays > 0) parts.push_back(counted(coverage.replays, "replay"));
   if (coverage.skipped_steps > 0) parts.push_back(counted(coverage.skipped_steps, "update") + " skipped");
   return fmt::format("{}", fmt::join(parts, "; "));
+}
+
+std::string verdict_in_words(const Report& report) {
+  if (report.verdict() == Verdict::Inconclusive) return report.inconclusive;
+  std::vector<std::string> counts;
+  for (const Severity severity : {Severity::Error, Severity::Warning, Severity::Note}) {
+    const int64_t count = std::ranges::count(report.findings, severity, &Finding::severity);
+    if (count > 0) counts.push_back(counted(count, name_of(severity)));
+  }
+  return counts.empty() ? "no finding" : fmt::format("{}", fmt::join(counts, ", "));
+}
+
+std::string verdicts_in_words(const Reports& reports) {
+  std::vector<std::string> counts;
+  for (const auto& [verdict, word] : {std::pair{Verdict::Fail, "failed"},
+                                      {Verdict::Inconclusive, "inconclusive"},
+                                      {Verdict::Pass, "passed"}}) {
+    const int64_t count = std::ranges::count(reports, verdict, &Report::verdict);
+    if (count > 0) counts.push_back(fmt::format("{} {}", with_commas(count), word));
+  }
+  return fmt::format("{}: {}", counted(std::ssize(reports), "check"), fmt::join(counts, ", "));
 }
 
 }  // namespace detcheck

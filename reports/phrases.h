@@ -17,6 +17,12 @@ std::string size_in_words(const Difference& difference);
 std::string names_in_words(const std::vector<std::string>& names);
 // "2 runs of 20 steps agree; 4,000 ops probed; 60 replays"
 std::string basis_in_words(const Report& report);
+// "2 errors, 1 note", or why it is inconclusive.
+std::string verdict_in_words(const Report& report);
+// "3 checks: 1 failed, 2 passed"
+std::string verdicts_in_words(const Reports& reports);
+// The fewest digits that tell it from its neighbours in float32 or float64.
+std::string number_in(DType dtype, double value);
 
 std::string errors_in_words(const SideErrors& errors);
 std::string row_in_words(const InputRow& row);

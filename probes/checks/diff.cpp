@@ -59,9 +59,11 @@ std::string flaw_of_pair(const WatchedRun& first, const WatchedRun& second) {
                      counted(steps, "step"), with_commas(second.summary().steps));
 }
 
-void compare_runs(WatchedRun& first, WatchedRun& second, Report& report) {
+void compare_runs(WatchedRun& first, WatchedRun& second, Atlas& atlas, Report& report) {
+  atlas.watch(first);
+  atlas.watch(second);
   const bool live = variable(first.outcome(), "target") != "model";
-  const Pairing pairing = pair_ops(first, second, {.live = live, .common_steps_only = true});
+  const Pairing pairing = pair_ops(first, second, {.live = live, .common_steps_only = true, .atlas = &atlas});
   report.divergence = pairing.divergence;
   for (Finding& finding : mismatches_of(pairing)) report.findings.push_back(std::move(finding));
   if (report.inconclusive.empty()) report.inconclusive = flaw_of_pair(first, second);
@@ -81,7 +83,7 @@ Baseline::Baseline(const std::filesystem::path& path) : trace_(open_trace(path))
 void Baseline::compare(Runner& runner, Report& report) {
   const RunSettings settings = runner.settings(level_of(trace_.outcome()));
   WatchedRun run = runner.start(settings, "comparing with the baseline");
-  compare_runs(trace_, run, report);
+  compare_runs(trace_, run, runner.atlas(), report);
   runner.count(run);
   report.environment =
       differences_of(trace_.outcome(), with_settings(run.outcome(), settings, runner.target().is_live()));
@@ -97,7 +99,8 @@ Report diff_traces(const std::filesystem::path& first, const std::filesystem::pa
   for (size_t i = 0; i < runs.size(); ++i) runs[i].add(nonfinite[i]);
 
   Report report;
-  compare_runs(runs[0], runs[1], report);
+  Atlas atlas;
+  compare_runs(runs[0], runs[1], atlas, report);
   report.environment = differences_of(runs[0].outcome(), runs[1].outcome());
   report.coverage = runs[0].coverage();
   report.coverage.runs = 2;
@@ -114,6 +117,7 @@ Report diff_traces(const std::filesystem::path& first, const std::filesystem::pa
       if (ids.insert(id_of(finding)).second) report.findings.push_back(std::move(finding));
     }
   }
+  atlas.draw(report);
   return report;
 }
 

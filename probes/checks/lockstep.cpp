@@ -48,14 +48,18 @@ GapPoint gap_of(const WatchedRun& first, const WatchedRun& second) {
 
 }  // namespace
 
-std::optional<Divergence> read_in_lockstep(const std::vector<WatchedRun*>& runs) {
-  for (WatchedRun* run : runs) run->keep_values();
+std::optional<Divergence> read_in_lockstep(const std::vector<WatchedRun*>& runs, Atlas* atlas) {
+  for (WatchedRun* run : runs) {
+    run->keep_values();
+    if (atlas != nullptr) atlas->watch(*run);
+  }
   const WatchedRun& first = *runs.front();
   const WatchedRun* parted = nullptr;
   Divergence divergence;
   for (bool more = true; more;) {
     more = false;
     for (WatchedRun* run : runs) more = run->read_step() || more;
+    for (size_t i = 1; atlas != nullptr && i < runs.size(); ++i) atlas->compare_probes(first, *runs[i]);
     for (const WatchedRun* run : runs) {
       const bool as_long = run->history().size() == first.history().size();
       if (parted != nullptr ||

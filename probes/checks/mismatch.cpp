@@ -78,7 +78,7 @@ bool run_beside(Runner& runner, const RunSettings& own, const RunSettings& other
                 Report& report) {
   WatchedRun first = runner.start(own, "comparing with the other side");
   WatchedRun second = runner.start(other, "comparing with the other side", variant);
-  const std::optional<Divergence> divergence = read_in_lockstep({&first, &second});
+  const std::optional<Divergence> divergence = read_in_lockstep({&first, &second}, &runner.atlas());
   runner.count(second);
   report.runs.insert(report.runs.begin() + 1, second.summary());
   if (const std::string flaw = flaw_of(second, other); !flaw.empty()) {
@@ -152,6 +152,7 @@ void compare_sides(Runner& runner, const Side& side, const std::optional<Pins>& 
   if (differ || !runner.target().is_live()) {
     WatchedRun shadow = runner.start(shadowed, "replaying each op on the other side");
     shadow.add(watcher);
+    runner.atlas().watch(shadow);
     shadow.read_all();
     runner.count(shadow);
     if (report.inconclusive.empty()) report.inconclusive = flaw_of(shadow, shadowed);

@@ -8,6 +8,8 @@
 
 namespace detcheck {
 
+class Atlas;
+
 struct Pairing {
   std::optional<Divergence> divergence;  // Of the probes; without its growth.
   // Earliest first: every op that gave different results from the same inputs, and the other ways in
@@ -21,7 +23,8 @@ struct PairingRules {
   // outside only the first is blamed.
   bool live = false;
   bool common_steps_only = false;
-  bool by_node = false;  // Both runs give their ops the same names, as another commit may not.
+  bool by_node = false;    // Both runs give their ops the same names, as another commit may not.
+  Atlas* atlas = nullptr;  // Is told what differs.
 };
 
 // Compares two runs op by op, in bounded memory. Ops are matched within a step by what they are and what

@@ -54,6 +54,7 @@ Report record_run(Target& target, const CheckOptions& options, const Recording& 
   draft.reset();
   Forecast forecast;
   run.add(nonfinite);
+  runner.atlas().watch(run);
   forecast.watch(run);
   if (!recording.save.empty()) run.add(latest);
   if (!recording.trace.empty()) {

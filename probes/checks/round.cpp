@@ -98,7 +98,7 @@ Round play_round(Runner& runner, const Pins& pins) {
   if (is_first) forecast.watch(probed);
 
   Round round;
-  round.divergence = read_in_lockstep(all);
+  round.divergence = read_in_lockstep(all, is_first ? &runner.atlas() : nullptr);
   round.culprits = variations.culprits();
   clear_masked(runner, pins, round.culprits);
   round.plain = plain.outcome();

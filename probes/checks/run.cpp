@@ -56,6 +56,7 @@ Report check_once(Target& target, const CheckOptions& options, bool replay) {
   VariationWatcher variations;
   WatchedRun run = runner.start(settings, replay ? "replaying each op" : "watching for NaN and Inf");
   run.add(watcher);
+  runner.atlas().watch(run);
   if (replay) run.add(variations);
   forecast.watch(run);
   read_until_settled(run, watcher);

@@ -35,10 +35,17 @@ Pairing Runner::pair(const RunSettings& first, const RunSettings& second, Target
   WatchedRun first_run = start(first, "comparing op by op");
   WatchedRun second_run = start(second, "comparing op by op", other);
   const bool cut_short = !first_run.outcome().failure.empty() || !second_run.outcome().failure.empty();
+  // With some of the fixes applied, the runs are not the user's.
+  Atlas* atlas = first.pins.empty() ? &atlas_ : nullptr;
+  if (atlas != nullptr) {
+    atlas->watch(first_run);
+    atlas->watch(second_run);
+  }
   Pairing pairing = pair_ops(first_run, second_run,
                              {.live = target_->is_live(),
                               .common_steps_only = cut_short || other != nullptr,
-                              .by_node = !target_->is_live()});
+                              .by_node = !target_->is_live(),
+                              .atlas = atlas});
   count(first_run);
   return pairing;
 }
@@ -60,6 +67,7 @@ void Runner::complete(Report& report) const {
   }
   launches_.annotate(report);
   std::ranges::stable_sort(report.findings, {}, &Finding::severity);
+  atlas_.draw(report);
 }
 
 void Runner::count(const WatchedRun& run) {

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 
+#include "probes/checks/figures/atlas.h"
 #include "probes/checks/launch_book.h"
 #include "probes/checks/pairing.h"
 #include "probes/checks/watched_run.h"
@@ -46,6 +47,7 @@ class Runner {
   // Adds a run that has been read.
   void count(const WatchedRun& run);
   LaunchBook& launches() { return launches_; }
+  Atlas& atlas() { return atlas_; }
   // Adds what all the runs covered, and what the target says of itself, and puts errors first.
   void complete(Report& report) const;
   // The probes of each step of one more run, for comparing with another's.
@@ -58,6 +60,7 @@ class Runner {
   const CheckOptions* options_;
   Coverage coverage_;
   LaunchBook launches_;
+  Atlas atlas_;
 };
 
 }  // namespace detcheck

@@ -207,7 +207,7 @@ bool Search::control_fails() {
     reordered.reorder = true;
     WatchedRun natural = runner_.start(plain, "control, without the fix");
     WatchedRun provoked = runner_.start(reordered, "control, without the fix");
-    report_->divergence = read_in_lockstep({&natural, &provoked});
+    report_->divergence = read_in_lockstep({&natural, &provoked}, &runner_.atlas());
     if (report_->divergence) return report_->divergence->provoked = true;
   }
   std::vector<Finding> suspects;

@@ -115,6 +115,7 @@ bool WatchedRun::retraces(const WatchedRun& other) const {
 RunSummary WatchedRun::summary() const {
   const Outcome ended = outcome();
   RunSummary summary{ended.device, ended.kernels, ended.isa, ended.threads, 0, losses_};
+  summary.first_step = first_step_;
   if (ended.environment.contains("gpu")) summary.gpu = ended.environment.at("gpu");
   for (const auto& [rank, stream] : streams_) {
     summary.steps = std::max(summary.steps, stream.steps);

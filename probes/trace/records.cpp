@@ -46,6 +46,12 @@ void put_variation(ByteWriter& out, const Variation& variation) {
   out.put(variation.evidence, variation.distinct, gap.differing, gap.total, gap.dtype);
   out.put_numbers(gap.worst);
   out.put(gap.first, gap.second, gap.ulps);
+  out.put_numbers(gap.histogram);
+  out.put(static_cast<uint32_t>(gap.widest.size()));
+  for (const ElementGap& element : gap.widest) {
+    out.put_numbers(element.element);
+    out.put(element.first, element.second, element.ulps);
+  }
 }
 
 Variation take_variation(ByteReader& in) {
@@ -57,6 +63,12 @@ Variation take_variation(ByteReader& in) {
   gap.first = in.take<double>();
   gap.second = in.take<double>();
   gap.ulps = in.take<int64_t>();
+  in.take_numbers(gap.histogram);
+  for (size_t left = in.take_count(); left > 0; --left) {
+    Shape element;
+    in.take_numbers(element);
+    gap.widest.push_back({element, in.take<double>(), in.take<double>(), in.take<int64_t>()});
+  }
   return variation;
 }
 

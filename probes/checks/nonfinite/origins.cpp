@@ -30,6 +30,7 @@ std::vector<Finding> find_origins(Runner& runner, NonfiniteWatcher& watcher, con
     ReproducerWatcher reproducers(runner.options(), first);
     WatchedRun run = runner.start(settings, "tracing NaN and Inf");
     run.add(again);
+    runner.atlas().watch(run);
     run.add(reproducers);
     read_until_settled(run, again);
     runner.count(run);

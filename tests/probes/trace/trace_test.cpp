@@ -58,19 +58,22 @@ TEST_CASE("an op comes back with every field") {
   const Scratch scratch;
   const TensorUse read{7, DType::Float16, {2, 3}, 5, {1, 2}, false, true, {11, 1, 2}};
   TraceWriter writer("a.trace");
-  writer.write({.stream = 1,
-                .thread = 2,
-                .step = 3,
-                .phase = Phase::Backward,
-                .reads = {read},
-                .site = gather_site(),
-                .writes = {{.storage = 8}, {.storage = 9}},
-                .arguments = 4,
-                .generator = 5,
-                .nonfinite_argument = true,
-                .replays = 6,
-                .variation = Variation{Evidence::Provoked, 3, {4, 6, DType::Float64, {1, 2}, 0.5, 0.25, 9}},
-                .other_side_differs = true});
+  writer.write(
+      {.stream = 1,
+       .thread = 2,
+       .step = 3,
+       .phase = Phase::Backward,
+       .reads = {read},
+       .site = gather_site(),
+       .writes = {{.storage = 8}, {.storage = 9}},
+       .arguments = 4,
+       .generator = 5,
+       .nonfinite_argument = true,
+       .replays = 6,
+       .variation =
+           Variation{
+               Evidence::Provoked, 3, {4, 6, DType::Float64, {1, 2}, 0.5, 0.25, 9, {3, 1}, {{{7}, 1, 2, 8}}}},
+       .other_side_differs = true});
   writer.write(op_at(3, 1, 0));
   writer.finish({});
 
@@ -91,6 +94,10 @@ TEST_CASE("an op comes back with every field") {
   CHECK(std::tuple(op.variation->evidence, op.variation->distinct) == std::tuple(Evidence::Provoked, 3));
   CHECK(std::tuple(gap.differing, gap.total, gap.dtype, gap.worst, gap.first, gap.second, gap.ulps) ==
         std::tuple(4, 6, DType::Float64, Shape{1, 2}, 0.5, 0.25, 9));
+  CHECK(gap.histogram == std::vector<int64_t>{3, 1});
+  const ElementGap& widest = gap.widest.at(0);
+  CHECK(std::tuple(widest.element, widest.first, widest.second, widest.ulps) ==
+        std::tuple(Shape{7}, 1, 2, 8));
 
   const Event plain = *run->next();
   CHECK((plain.reads.empty() && !plain.variation && !plain.nonfinite_argument));

@@ -1,0 +1,20 @@
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "reports/json_report.h"
+
+namespace detcheck {
+
+int report_command(const Arguments& arguments) {
+  const Output output(arguments);
+  Reports reports;
+  for (const std::string& file : arguments.files) {
+    for (Report& report : read_reports(file)) {
+      if (arguments.fail_on == "warning") report.fails_on = Severity::Warning;
+      if (arguments.fail_on == "error") report.fails_on = Severity::Error;
+      reports.push_back(std::move(report));
+    }
+  }
+  return output.publish(reports);
+}
+
+}  // namespace detcheck

@@ -1,0 +1,62 @@
+// The runs' losses, and the growth of their gap.
+
+// A program may report no loss in some steps, or several.
+function lossAxis({ runs, curves }) {
+  const isStepwise = curves.lines.every((line) => {
+    const run = runs[line.runs[0]];
+    return line.count === run.steps && run.first_step === runs[0].first_step;
+  });
+  return { isStepwise, at: (i) => curves.points[i] + (isStepwise ? runs[0].first_step : 0) };
+}
+
+function lossFigure(report) {
+  const { curves, divergence, runs } = report;
+  if (!curves.lines.some((line) => line.losses.some(Number.isFinite))) return null;
+  const { isStepwise, at } = lossAxis(report);
+  const series = curves.lines.map((line) => {
+    const numbers = line.runs.map((run) => run + 1);
+    const which = numbers.length > 4 ? `${numbers.length} runs` : `run${numbers.length > 1 ? "s" : ""} ${numbers.join(", ")}`;
+    return { label: numbers.length > 1 ? `${which} (equal)` : which, points: line.losses.map((loss, i) => [at(i), loss]) };
+  });
+  const events = [];
+  if (divergence && !divergence.provoked && isStepwise) events.push({ at: divergence.step, label: "the runs part" });
+  const bad = curves.lines.map((line) => line.losses.indexOf(null)).filter((i) => i >= 0);
+  if (bad.length > 0) events.push({ at: at(Math.min(...bad)), label: "first NaN or Inf" });
+  const undrawn = runs.length - curves.lines.flatMap((line) => line.runs).length;
+  return figure(
+    "losses",
+    "Loss",
+    lineChart({ label: "The loss of each run", series, events, xLabel: isStepwise ? "step" : "losses, in order" }),
+    curves.points.length < curves.count &&
+      aside(`Folded: ${grouped(curves.points.length)} of ${grouped(curves.count)} losses, with each stretch's extremes.`),
+    undrawn > 0 && aside(`${counted(undrawn, "other run")} not drawn.`),
+  );
+}
+
+function gapFigure(report) {
+  const { curves, divergence } = report;
+  if (!divergence) return null;
+  const sampled = (key) =>
+    divergence.growth.filter((point) => point[key] !== null).map((point) => [point.step, Number(point[key])]);
+  const { isStepwise, at } = lossAxis(report);
+  const [first, second] = curves.lines.map((line) => line.losses);
+  const gapAt = (loss, i) => [at(i), Math.abs((loss ?? NaN) - (first[i] ?? NaN))];
+  const hasEveryStep = curves.lines.length === 2 && isStepwise && !divergence.provoked;
+  const series = [
+    { label: "in the loss", points: hasEveryStep ? second.map(gapAt) : sampled("loss"), dotted: !hasEveryStep },
+    { label: "the widest in any parameter", points: sampled("parameters"), dotted: true },
+  ].filter(({ points }) => points.some(([, gap]) => gap > 0 && Number.isFinite(gap)));
+  if (series.length === 0) return null;
+  return figure(
+    "gap",
+    divergence.provoked ? "Gap to a run in another allowed order" : "Gap between the runs",
+    lineChart({ label: "The gap between the runs, on a log scale", series, xLabel: "step", log: true }),
+    series.some(({ points }) => points.some(([, gap]) => gap === 0)) && aside("A gap of 0 has no place on a log scale."),
+  );
+}
+
+function lossesCard(report) {
+  const figures = [lossFigure(report), gapFigure(report)].filter(Boolean);
+  return figures.length > 0 ? html("div", { class: "card figures" }, figures) : null;
+}
+

@@ -1,0 +1,179 @@
+#include "reports/sections.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <sstream>
+
+#include "core/text.h"
+#include "reports/phrases.h"
+#include "reports/printable.h"
+
+namespace detcheck {
+namespace {
+
+using Form = Detail::Form;
+
+void add_lines(Section& section, std::string_view label, std::vector<std::string> lines,
+               Form form = Form::Prose) {
+  std::erase(lines, "");
+  if (!lines.empty()) section.details.push_back({label, std::move(lines), form});
+}
+
+void add(Section& section, std::string_view label, std::string line, Form form = Form::Prose) {
+  add_lines(section, label, {std::move(line)}, form);
+}
+
+// A saved report does not keep the sign of a NaN.
+double unsigned_if_nan(double value) { return std::isnan(value) ? std::abs(value) : value; }
+
+std::string fix_in_words(const Fix& fix) {
+  if (!fix.verified) return fix.advice;
+  const std::string cost = fix.time_ratio ? fmt::format("; {:.2f}x the time", *fix.time_ratio) : "";
+  return fmt::format("{} (verified{})", fix.advice, cost);
+}
+
+std::string where_in_words(const Finding& finding, const Report& report) {
+  std::vector<std::string> where;
+  if (!finding.site.source.empty()) where.push_back(finding.site.source);
+  if (!finding.site.module.empty()) where.push_back("in " + finding.site.module);
+  if (report.coverage.streams > 1) where.push_back(fmt::format("rank {}", finding.stream));
+  if (finding.kind != FindingKind::IdleOp) where.push_back(fmt::format("first at step {}", finding.step));
+  return fmt::format("{}", fmt::join(where, ", "));
+}
+
+std::vector<std::string> launch_lines(const Finding& finding) {
+  std::vector<std::string> lines;
+  for (const KernelLaunch& launch : finding.launches) lines.push_back(launch_in_words(launch));
+  if (finding.other_launches) {
+    lines.emplace_back(finding.other_launches->empty() ? "the second run launched none"
+                                                       : "the second run launched other kernels:");
+    for (const KernelLaunch& launch : *finding.other_launches) lines.push_back(launch_in_words(launch));
+  }
+  return lines;
+}
+
+std::vector<std::string> chain_lines(const Finding& finding) {
+  std::vector<std::string> lines;
+  if (finding.chain.size() < (finding.approximate ? 1 : 2)) return lines;
+  for (const ChainLink& link : finding.chain) {
+    lines.push_back(fmt::format("step {}, {} ({}): {}", link.step, place_in_words(link.site),
+                                link.site.source, link.what));
+  }
+  if (finding.approximate) lines.emplace_back("(approximate: not every link was tested by replay)");
+  return lines;
+}
+
+std::string rerun_command(const Finding& finding, const Report& report) {
+  if (finding.reproducer.empty()) return "";
+  if (finding.reproducer.ends_with(".py")) return "python " + shell_word(finding.reproducer);
+  return "detcheck run " + shell_word(finding.reproducer) + (report.rerun_options.empty() ? "" : " ") +
+         report.rerun_options;
+}
+
+Section environment_section(const Report& report) {
+  Section section{"environment", "what differs between the runs"};
+  for (const auto& [name, first, second] : report.environment) {
+    add(section, "",
+        fmt::format("{}: {} against {}", name, first.empty() ? "unset" : first,
+                    second.empty() ? "unset" : second));
+  }
+  return section;
+}
+
+}  // namespace
+
+Section finding_section(const Finding& finding, const Report& report) {
+  const Site& site = finding.site;
+  Section section{name_of(finding.severity), headline(finding), where_in_words(finding, report)};
+  if (site.stack.size() > 1) add_lines(section, "stack", site.stack, Form::Aligned);
+  add(section, "seen", finding.seen);
+  if (finding.size) add(section, "size", size_in_words(*finding.size));
+  if (finding.errors) add(section, "truth", errors_in_words(*finding.errors));
+  add(section, "cause", finding.cause);
+  add_lines(section, "kernels", launch_lines(finding), Form::Aligned);
+  add_lines(section, "chain", chain_lines(finding));
+  if (finding.row) add(section, "data", row_in_words(*finding.row));
+  if (!finding.tensors.empty()) add(section, "reaches", names_in_words(finding.tensors));
+  add(section, "note", site.note);
+  add(section, "fix", fix_in_words(finding.fix));
+  add(section, "rerun", rerun_command(finding, report), Form::Code);
+  if (const std::optional<Shrunk>& size = finding.shrunk) {
+    add(section, "",
+        fmt::format("({}, {}, {})", counted(size->steps, "step"), counted(size->nodes, "node"),
+                    counted(size->rows, "row")));
+  }
+  add(section, "id", id_of(finding), Form::Code);
+  return section;
+}
+
+Section bisection_section(const Report& report) {
+  const auto listed = [](const std::vector<std::string>& names) {
+    return fmt::format("`{}`", fmt::join(names, "`, `"));
+  };
+  Section section{"bisect", bisection_in_words(report)};
+  if (!report.minimal.empty()) add(section, "fewest", listed(report.minimal));
+  for (const std::vector<std::string>& other : report.bisection->others) add(section, "or", listed(other));
+  add(section, "trials", trials_in_words(*report.bisection));
+  return section;
+}
+
+Section divergence_section(const Divergence& divergence) {
+  Section section{
+      "gap", fmt::format("{} from step {}",
+                         divergence.provoked ? "a run in another allowed order differs" : "the runs differ",
+                         divergence.step)};
+  if (!divergence.tensors.empty()) add(section, "first", names_in_words(divergence.tensors));
+  const auto cells_of = [&](std::optional<double> GapPoint::*gap) {
+    std::string cells;
+    bool has_value = false;
+    for (const GapPoint& point : divergence.growth) {
+      has_value = has_value || point.*gap;
+      cells += fmt::format("{:>9}", point.*gap ? fmt::format("{:.1e}", unsigned_if_nan(*(point.*gap))) : "-");
+    }
+    return has_value ? cells : "";
+  };
+  const std::string losses = cells_of(&GapPoint::loss);
+  const std::string weights = cells_of(&GapPoint::parameters);
+  if (losses.empty() && weights.empty()) return section;
+  std::string steps;
+  for (const GapPoint& point : divergence.growth) steps += fmt::format("{:>9}", point.step);
+  add(section, "step", steps, Form::Aligned);
+  add(section, "loss", losses, Form::Aligned);
+  add(section, "weights", weights, Form::Aligned);
+  return section;
+}
+
+Section verdict_section(const Report& report) {
+  Section section{name_of(report.verdict()), verdict_in_words(report)};
+  add(section, "basis", basis_in_words(report));
+  if (report.runs.size() == 1) {
+    const RunSummary& run = report.runs[0];
+    if (!run.losses.empty()) {
+      add(section, "loss",
+          fmt::format("{:.7g} at first, {:.7g} at last", unsigned_if_nan(run.losses.front()),
+                      unsigned_if_nan(run.losses.back())));
+    }
+    if (run.fingerprint) add(section, "final", fmt::format("fingerprint {:016x}", *run.fingerprint));
+  }
+  add_lines(section, "unseen", {report.coverage.not_seen.begin(), report.coverage.not_seen.end()});
+  if (report.verdict() != Verdict::Inconclusive) add(section, "also", report.inconclusive);
+  if (!report.fixed_model.empty())
+    add(section, "fixed", "detcheck run " + shell_word(report.fixed_model), Form::Code);
+  std::vector<std::string> lines;
+  std::istringstream output(report.last_output);
+  for (std::string line; std::getline(output, line);) lines.push_back(line);
+  add_lines(section, "output", lines, Form::Aligned);
+  return section;
+}
+
+std::vector<Section> comparison_sections(const Report& report) {
+  std::vector<Section> sections;
+  if (report.bisection) sections.push_back(bisection_section(report));
+  if (report.divergence) sections.push_back(divergence_section(*report.divergence));
+  if (!report.environment.empty()) sections.push_back(environment_section(report));
+  return sections;
+}
+
+}  // namespace detcheck
