@@ -5,9 +5,23 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import jsonschema
 import pytest
 
 ROOT = Path(__file__).parents[1]
+
+
+def closed(schema):
+    """The report's schema lets later versions add keys. This version must not write one that it lacks."""
+    if not isinstance(schema, dict):
+        return [closed(item) for item in schema] if isinstance(schema, list) else schema
+    inner = {key: closed(value) for key, value in schema.items()}
+    keys = list(schema.get("properties", ()))
+    return inner | {"additionalProperties": False, "required": keys} if keys else inner
+
+
+REPORTS = jsonschema.Draft7Validator(closed(json.loads((ROOT / "schemas/report.schema.json").read_text())))
+MODELS = jsonschema.Draft7Validator(json.loads((ROOT / "schemas/model.schema.json").read_text()))
 
 
 @dataclass
@@ -31,6 +45,7 @@ class Result:
 class Detcheck:
     executable = ROOT / "build" / "detcheck"
     examples = ROOT / "testdata"
+    model_schema = MODELS
 
     def __init__(self, folder):
         self.folder = folder
@@ -54,7 +69,18 @@ class Detcheck:
             **options,
         )
         written = json.loads(report.read_text()) if report.exists() else None
+        if written and command not in ("ops", "selftest"):
+            self.check_saved(report, done.stdout)
+            for model in arguments:
+                if isinstance(model, dict) and "--set" not in arguments:
+                    MODELS.validate(json.loads(json.dumps(model)))
         return Result(done.returncode, done.stdout, done.stderr, written)
+
+    def check_saved(self, report, printed):
+        """Every report that any test makes must fit the schema, and hold all that the terminal showed."""
+        REPORTS.validate(json.loads(report.read_text()))
+        again = subprocess.run([self.executable, "report", report], capture_output=True, text=True)
+        assert again.stdout and printed.endswith(again.stdout), again.stdout + again.stderr
 
 
 @pytest.fixture
