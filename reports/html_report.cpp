@@ -119,7 +119,10 @@ std::string overview_of(const Reports& reports) {
 
 }  // namespace
 
-std::string html_report(const Reports& reports) {
+std::string html_report(const Reports& given) {
+  Reports reports = given;
+  std::ranges::stable_sort(reports, {},
+                           [](const Report& report) { return report.verdict() == Verdict::Pass; });
   const bool several = reports.size() > 1;
   std::string body = several ? overview_of(reports) : "";
   std::vector<std::string> data;

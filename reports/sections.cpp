@@ -61,7 +61,7 @@ std::vector<std::string> chain_lines(const Finding& finding) {
     lines.push_back(fmt::format("step {}, {} ({}): {}", link.step, place_in_words(link.site),
                                 link.site.source, link.what));
   }
-  if (finding.approximate) lines.emplace_back("(approximate: not every link was tested by replay)");
+
   return lines;
 }
 
@@ -94,6 +94,8 @@ Section finding_section(const Finding& finding, const Report& report) {
   add(section, "cause", finding.cause);
   add_lines(section, "kernels", launch_lines(finding), Form::Aligned);
   add_lines(section, "chain", chain_lines(finding));
+  if (finding.approximate && !finding.chain.empty())
+    add(section, "", "(approximate: not every link was tested by replay)");
   if (finding.row) add(section, "data", row_in_words(*finding.row));
   if (!finding.tensors.empty()) add(section, "reaches", names_in_words(finding.tensors));
   add(section, "note", site.note);

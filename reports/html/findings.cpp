@@ -19,11 +19,14 @@ constexpr size_t kMostInIndex = 5;
 constexpr size_t kMostOpen = 5;
 
 std::string listing_of(const Listing& listing) {
+  size_t indent = std::string::npos;
+  for (const std::string& line : listing.lines) indent = std::min(indent, line.find_first_not_of(' '));
   std::string lines;
   int64_t number = listing.first;
   for (const std::string& line : listing.lines) {
     std::string spaced;
-    for (const char letter : line) spaced += letter == '\t' ? std::string(4, ' ') : std::string(1, letter);
+    for (const char letter : line.substr(std::min(indent, line.size())))
+      spaced += letter == '\t' ? std::string(4, ' ') : std::string(1, letter);
     lines += fmt::format(R"(<{0} data-line="{1}">{2}</{0}>)", number == listing.marked ? "mark" : "span",
                          number, markup_text(spaced));
     ++number;
@@ -46,19 +49,21 @@ std::string heading_of(const Section& section, const std::string& anchor) {
 }
 
 std::string card_of(const Finding& finding, const Report& report, const std::string& anchor, bool open) {
-  Section section = finding_section(finding, report);
-  std::erase_if(section.details, [](const Detail& detail) { return detail.label == "reaches"; });
+  const Section section = finding_section(finding, report);
   // What broke and what to do, before the proof.
-  std::ranges::stable_partition(section.details, [](const Detail& detail) {
-    return detail.label == "cause" || detail.label == "fix" || detail.label == "rerun" ||
-           detail.label.empty();
-  });
+  std::array<std::vector<Detail>, 2> parts;
+  bool is_proof = true;
+  for (const Detail& detail : section.details) {
+    const std::string_view label = detail.label;
+    if (!label.empty()) is_proof = label != "cause" && label != "fix" && label != "rerun";
+    if (label != "reaches") parts[is_proof ? 1 : 0].push_back(detail);
+  }
   return fmt::format(
       "<details class=\"finding\" id=\"{}\" data-severity=\"{}\"{}><summary>{}<span "
       "class=\"place\">{}</span></summary>\n"
       "<div class=\"body\">{}{}{}</div></details>\n",
       anchor, section.label, open ? " open" : "", heading_of(section, anchor), markup_text(section.place),
-      finding.listing ? listing_of(*finding.listing) : "", details_list(section.details),
+      finding.listing ? listing_of(*finding.listing) : "", details_list(parts[0]) + details_list(parts[1]),
       effects_of(finding));
 }
 
@@ -81,7 +86,7 @@ FindingPlan plan_findings(const Report& report, const std::string& prefix, size_
 }
 
 std::string findings_index(const Report& report, const FindingPlan& plan) {
-  if (plan.anchors.size() < 2) return "";
+  if (plan.anchors.empty()) return "";
   std::string items;
   const size_t shown = std::min(plan.anchors.size(), kMostInIndex);
   for (size_t i = 0; i < shown; ++i) {
@@ -109,7 +114,9 @@ std::string findings_list(const Report& report, const FindingPlan& plan) {
                   with_commas(static_cast<int64_t>(plan.anchors.size() - plan.in_full)));
   if (const size_t left = report.findings.size() - plan.anchors.size(); left > 0)
     folded += fmt::format(" The last {} are left out.", with_commas(static_cast<int64_t>(left)));
-  list += aside(folded + " The JSON report has them all.");
+  // Closed, so that a browser need not lay thousands of lines out.
+  list += R"(<details class="rest"><summary class="aside">)" + folded +
+          " The JSON report has them all.</summary>\n";
   for (size_t i = plan.in_full; i < plan.anchors.size(); ++i) {
     const Section section = finding_section(report.findings[i], report);
     list += fmt::format(
@@ -117,7 +124,7 @@ std::string findings_list(const Report& report, const FindingPlan& plan) {
         "class=\"place\">{}</span></div>\n",
         plan.anchors[i], section.label, heading_of(section, plan.anchors[i]), markup_text(section.place));
   }
-  return list;
+  return list + "</details>\n";
 }
 
 }  // namespace detcheck::html

@@ -1,12 +1,13 @@
 // Lays a small graph out in layers, from the top down, in the order of its nodes.
 
-const BOX = { width: 150, height: 42, across: 14, down: 30, passing: 8 };
+const BOX = { width: 150, height: 42, across: 16, down: 34, passing: 8 };
 
-function layersOf(count, spans) {
+function layersOf(count, spans, starts) {
   const layer = Array(count).fill(0);
   for (const [upper, lower] of spans.toSorted((a, b) => a[1] - b[1])) layer[lower] = Math.max(layer[lower], layer[upper] + 1);
-  // A node that nothing feeds sits just above its first reader.
+  // A node that nothing feeds sits just above its first reader, unless a chain starts there.
   for (let node = count - 1; node >= 0; --node) {
+    if (starts.has(node)) continue;
     const below = spans.filter(([upper]) => upper === node).map(([, lower]) => layer[lower]);
     if (below.length > 0 && spans.every(([, lower]) => lower !== node)) layer[node] = Math.min(...below) - 1;
   }
@@ -27,10 +28,10 @@ function arrange(row, side) {
   for (const stop of row) stop.x += shift;
 }
 
-// `edges` are {from, to}. Returns each node's centre, and for each edge the points that it passes from the top down.
+// `edges` are {from, to, indirect}. Returns each node's centre, and for each edge the points that it passes from the top down.
 function layOut(count, edges) {
   const spans = edges.map(({ from, to }) => [Math.min(from, to), Math.max(from, to)]);
-  const layer = layersOf(count, spans);
+  const layer = layersOf(count, spans, new Set(edges.filter((edge) => edge.indirect).map(({ from }) => from)));
   const rows = [];
   const stopAt = (depth, width) => {
     const stop = { x: 0, y: BOX.height / 2 + 12 + depth * (BOX.height + BOX.down), width, above: [], below: [] };

@@ -11,7 +11,7 @@ function lossAxis({ runs, curves }) {
 
 function lossFigure(report) {
   const { curves, divergence, runs } = report;
-  if (!curves.lines.some((line) => line.losses.some(Number.isFinite))) return null;
+  if (curves.count < 2 || !curves.lines.some((line) => line.losses.some(Number.isFinite))) return null;
   const { isStepwise, at } = lossAxis(report);
   const series = curves.lines.map((line) => {
     const numbers = line.runs.map((run) => run + 1);
@@ -22,11 +22,14 @@ function lossFigure(report) {
   if (divergence && !divergence.provoked && isStepwise) events.push({ at: divergence.step, label: "the runs part" });
   const bad = curves.lines.map((line) => line.losses.indexOf(null)).filter((i) => i >= 0);
   if (bad.length > 0) events.push({ at: at(Math.min(...bad)), label: "first NaN or Inf" });
+  // A spike would flatten the rest.
+  const [low, high] = extent(curves.lines.flatMap((line) => line.losses).filter(Number.isFinite));
+  const log = low > 0 && high > 1000 * low;
   const undrawn = runs.length - curves.lines.flatMap((line) => line.runs).length;
   return figure(
     "losses",
-    "Loss",
-    lineChart({ label: "The loss of each run", series, events, xLabel: isStepwise ? "step" : "losses, in order" }),
+    log ? "Loss, on a log scale" : "Loss",
+    lineChart({ label: "The loss of each run", series, events, log, xLabel: isStepwise ? "step" : "losses, in order" }),
     curves.points.length < curves.count &&
       aside(`Folded: ${grouped(curves.points.length)} of ${grouped(curves.count)} losses, with each stretch's extremes.`),
     undrawn > 0 && aside(`${counted(undrawn, "other run")} not drawn.`),
@@ -43,9 +46,9 @@ function gapFigure(report) {
   const gapAt = (loss, i) => [at(i), Math.abs((loss ?? NaN) - (first[i] ?? NaN))];
   const hasEveryStep = curves.lines.length === 2 && isStepwise && !divergence.provoked;
   const series = [
-    { label: "in the loss", points: hasEveryStep ? second.map(gapAt) : sampled("loss"), dotted: !hasEveryStep },
+    { label: "in the loss", points: hasEveryStep ? second.map(gapAt) : sampled("loss"), dotted: !hasEveryStep || second.length < 50 },
     { label: "the widest in any parameter", points: sampled("parameters"), dotted: true },
-  ].filter(({ points }) => points.some(([, gap]) => gap > 0 && Number.isFinite(gap)));
+  ].filter(({ points }) => points.length > 1 && points.some(([, gap]) => gap > 0 && Number.isFinite(gap)));
   if (series.length === 0) return null;
   return figure(
     "gap",

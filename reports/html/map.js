@@ -9,7 +9,7 @@ const CELL_WORDS = {
   N: "NaN, and differs between runs",
   "=": "same bits in the runs",
   "-": "finite, not compared",
-  ".": "not probed",
+  ".": "not run, or not probed",
 };
 const TENSOR_GROUPS = { loss: "loss", result: "results", gradient: "gradients", parameter: "parameters", state: "state" };
 const groupTitle = (group) => TENSOR_GROUPS[group] ?? `${group} ops`;
@@ -32,7 +32,7 @@ function joinQuietRows(rows) {
 }
 
 class StepMap {
-  constructor({ map, findings }) {
+  constructor({ map, findings, verdict }) {
     this.columns = map.columns;
     this.rows = map.rows.map((row) => ({ ...row, pins: this.pinsOf(row, findings) }));
     this.words = [];
@@ -52,7 +52,9 @@ class StepMap {
     this.grid.addEventListener("focus", () => this.at || this.moveToStart());
     for (const type of ["pointermove", "pointerdown"]) this.grid.addEventListener(type, (event) => this.onPointer(event));
     new ResizeObserver(() => this.drawAxis()).observe(this.axis);
-    this.element = html("div", { class: "card" }, this.legend(), this.grid, this.readout, this.foldingNote());
+    const isExcused = verdict === "pass" && findings.length === 0 && this.rows.some((row) => /[in]/i.test(row.cells));
+    const excuse = isExcused && aside("A NaN or Inf that is masked, skipped or cleared is drawn here, but is no finding.");
+    this.element = html("div", { class: "card" }, this.legend(), this.grid, this.readout, this.foldingNote(), excuse);
     this.draw();
   }
 

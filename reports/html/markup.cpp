@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "reports/printable.h"
 
 namespace detcheck::html {
@@ -46,12 +48,16 @@ std::string details_list(const std::vector<Detail>& details) {
 
 std::string table(const std::vector<std::string_view>& headings,
                   const std::vector<std::vector<std::string>>& rows) {
-  std::string body;
-  for (const std::vector<std::string>& row : rows)
-    body += fmt::format("<tr><td>{}</td></tr>\n", fmt::join(row, "</td><td>"));
+  std::string head;
+  std::vector<std::string> lines(rows.size());
+  for (size_t column = 0; column < headings.size(); ++column) {
+    if (std::ranges::all_of(rows, [&](const auto& row) { return row[column].empty(); })) continue;
+    head += fmt::format("<th>{}</th>", headings[column]);
+    for (size_t i = 0; i < rows.size(); ++i) lines[i] += "<td>" + rows[i][column] + "</td>";
+  }
   return fmt::format(
-      R"(<div class="scrolls"><table><thead><tr><th>{}</th></tr></thead><tbody>{}</tbody></table></div>)",
-      fmt::join(headings, "</th><th>"), body);
+      R"(<div class="scrolls"><table><thead><tr>{}</tr></thead><tbody><tr>{}</tr></tbody></table></div>)",
+      head, fmt::join(lines, "</tr>\n<tr>"));
 }
 
 std::string section(std::string_view id, std::string_view title, std::string_view contents) {

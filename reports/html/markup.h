@@ -15,7 +15,7 @@ std::string code(std::string_view text);
 std::string badge(std::string_view word);
 std::string details_list(const std::vector<Detail>& details);
 
-// Cells are HTML. A table that is too wide scrolls by itself.
+// Cells are HTML. A column with nothing in it is left out.
 std::string table(const std::vector<std::string_view>& headings,
                   const std::vector<std::vector<std::string>>& rows);
 // The contents are HTML.

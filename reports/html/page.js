@@ -47,17 +47,18 @@ function setUpFilter(field) {
   const lists = [...document.querySelectorAll("section:has(> .finding)")].map((section) => {
     const count = html("p", { class: "aside", role: "status" });
     section.firstElementChild.after(count);
-    const cards = [...section.querySelectorAll(".finding")];
-    // The lines round a finding's own name other nodes.
-    const textOf = (card) => [...card.querySelectorAll(".badge, h3, .place, dd, .effects p")].map((part) => part.textContent);
-    return { count, cards, texts: cards.map((card) => [card.id, ...textOf(card)].join(" ").toLowerCase()) };
+    return { count, cards: [...section.querySelectorAll(".finding")], texts: [], rest: section.querySelector(".rest") };
   });
+  // Without the source lines, which name other nodes.
+  const partsOf = (card) => [...card.querySelectorAll(".badge, h3, .place, dd, .effects p")];
+  const textOf = (card) => [card.id, ...partsOf(card).map((part) => part.textContent)].join(" ").toLowerCase();
   field.hidden = false;
   field.addEventListener("input", () => {
     const words = field.value.toLowerCase().split(/\s+/).filter(Boolean);
-    for (const { count, cards, texts } of lists) {
+    for (const { count, cards, texts, rest } of lists) {
+      if (rest && words.length > 0) rest.open = true;
       cards.forEach((card, i) => {
-        card.hidden = !words.every((word) => texts[i].includes(word));
+        card.hidden = !words.every((word) => (texts[i] ??= textOf(card)).includes(word));
         evidenceOf.get(card)?.toggleAttribute("hidden", card.hidden);
       });
       const shown = cards.filter((card) => !card.hidden).length;
@@ -79,7 +80,7 @@ function reveal(hash, field) {
   const target = document.getElementById(hash.slice(1));
   if (!target) return;
   if (target.hidden) clearFilter(field);
-  if (target.matches("details")) target.open = true;
+  target.closest("details")?.setAttribute("open", "");
   target.scrollIntoView();
   if (target.matches(".finding, .evidence")) focusOn(target);
 }

@@ -53,7 +53,9 @@ def seconds_to_open(browser: Browser, path: Path) -> float:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
         folder = Path(name)
-        browser = playwright.chromium.launch(executable_path=DEBIAN_CHROMIUM if DEBIAN_CHROMIUM.exists() else None)
+        browser = playwright.chromium.launch(
+            executable_path=DEBIAN_CHROMIUM if DEBIAN_CHROMIUM.exists() else None
+        )
         for model in (chain(), unseeded()):
             (folder / "model.json").write_text(json.dumps(model), encoding="utf-8")
             options = ["--max-runs", "2", "--json", "report.json", "--html", "report.html"]

@@ -11,7 +11,9 @@ DEBIAN_CHROMIUM = Path("/usr/lib/chromium/chromium")
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=DEBIAN_CHROMIUM if DEBIAN_CHROMIUM.exists() else None)
+        yield playwright.chromium.launch(
+            executable_path=DEBIAN_CHROMIUM if DEBIAN_CHROMIUM.exists() else None
+        )
 
 
 @pytest.fixture

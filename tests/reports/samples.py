@@ -58,29 +58,64 @@ def fixed(*words: Any) -> Callable[[Any], list[Any]]:
 
 
 GRAPH_NETWORK = EXAMPLES / "message_passing.json"
-LONG_SUM = {"inputs": {"x": normal(64, 4096), "y": normal(4096, 64)}, "forward": [node("z", "MatMul", "x", "y")]}
+LONG_SUM = {
+    "inputs": {"x": normal(64, 4096), "y": normal(4096, 64)},
+    "forward": [node("z", "MatMul", "x", "y")],
+}
 STALLED = layers() | {"optimizer": {"type": "SGD", "lr": 1e-12}, "steps": 24}
 
 # Each with its verdict, and the figures that its page must have.
 KINDS = {
-    "nondeterministic": (fixed("run", GRAPH_NETWORK), "fail", ".map .losses .gap .round .ulps .pairs .listing"),
-    "gpu": (fixed("run", GRAPH_NETWORK, "--device", "emulated-cuda", "--steps", 1, "--no-verify"), "fail", ".kernels"),
+    "nondeterministic": (
+        fixed("run", GRAPH_NETWORK),
+        "fail",
+        ".map .losses .gap .round .ulps .pairs .listing",
+    ),
+    "gpu": (
+        fixed("run", GRAPH_NETWORK, "--device", "emulated-cuda", "--steps", 1, "--no-verify"),
+        "fail",
+        ".kernels",
+    ),
     "nonfinite": (fixed("run", EXAMPLES / "all_masked.json"), "fail", ".map .round .chain"),
     "carried": (fixed("run", EXAMPLES / "kept_overflow.json"), "fail", ".map .losses .chain"),
     "invalid": (fixed("run", EXAMPLES / "unknown_token.json"), "fail", ".listing"),
-    "mismatch": (fixed("run", LONG_SUM, "--against", "kernels=reference", "--bitwise"), "fail", ".ulps .pairs"),
+    "mismatch": (
+        fixed("run", LONG_SUM, "--against", "kernels=reference", "--bitwise"),
+        "fail",
+        ".ulps .pairs",
+    ),
     "warning": (fixed("run", STALLED), "pass", ".finding .losses"),
     "pass": (fixed("run", EXAMPLES / "classifier.json"), "pass", ".map .losses"),
-    "inconclusive": (fixed("record", "--", "sh", "-c", "echo no such dataset; exit 3"), "inconclusive", ".aligned"),
+    "inconclusive": (
+        fixed("record", "--", "sh", "-c", "echo no such dataset; exit 3"),
+        "inconclusive",
+        ".aligned",
+    ),
     "diff": (diff, "fail", ".map .round #environment"),
     "live": (live, "fail", ".map .round .listing"),
-    "bisect": (fixed("bisect", GRAPH_NETWORK, "--pin", "kernel=reference", "--steps", 3), "fail", "#bisection"),
-    "crash": (fixed("bisect", "--vary", "code=0,3", "--", "sh", "-c", "exit {code}"), "fail", "#bisection .finding"),
-    "several": (fixed("run", EXAMPLES / "classifier.json", EXAMPLES / "all_masked.json"), "fail", ".index .map"),
+    "bisect": (
+        fixed("bisect", GRAPH_NETWORK, "--pin", "kernel=reference", "--steps", 3),
+        "fail",
+        "#bisection",
+    ),
+    "crash": (
+        fixed("bisect", "--vary", "code=0,3", "--", "sh", "-c", "exit {code}"),
+        "fail",
+        "#bisection .finding",
+    ),
+    "several": (
+        fixed("run", EXAMPLES / "classifier.json", EXAMPLES / "all_masked.json"),
+        "fail",
+        ".index .map",
+    ),
 }
 
 
 def saving(words: list[Any], *formats: str) -> list[Any]:
     """The command, with an option for each of these files."""
     options = {"html": "--html", "xml": "--junit", "md": "--markdown"}
-    return [words[0], *(word for name in formats for word in (options[name.split(".")[-1]], name)), *words[1:]]
+    return [
+        words[0],
+        *(word for name in formats for word in (options[name.split(".")[-1]], name)),
+        *words[1:],
+    ]

@@ -9,7 +9,9 @@ import yaml
 from samples import EXAMPLES
 
 ROOT = EXAMPLES.parent
-GITHUB, GITLAB = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.S))
+GITHUB, GITLAB = map(
+    yaml.safe_load, re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.S)
+)
 
 
 @pytest.fixture(params=[("classifier.json", 0), ("all_masked.json", 1)], ids=["pass", "fail"])

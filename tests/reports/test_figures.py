@@ -36,7 +36,10 @@ def test_nothing_is_drawn_that_was_not_probed(detcheck):
 def test_an_op_that_varies_is_marked_where_it_did(detcheck):
     result = detcheck("run", GRAPH_NETWORK, "--steps", 3, "--threads", 1)
     cells = cells_of(result)
-    assert {place for place, row in cells.items() if "v" in row} == {("forward", "receive"), ("backward", "send")}
+    assert {place for place, row in cells.items() if "v" in row} == {
+        ("forward", "receive"),
+        ("backward", "send"),
+    }
     assert result.report["divergence"]["provoked"] and cells["parameter", "encoder"].endswith("d")
 
 
@@ -56,11 +59,18 @@ def test_folding_keeps_the_start_of_trouble_exact(detcheck, options):
 
 
 def test_the_graph_has_the_model_s_edges(detcheck):
-    forward = [node("far", "Neg", "w"), node("a", "Abs", "far"), node("b", "Neg", "a"), node("bad", "Log", "b")]
+    forward = [
+        node("far", "Neg", "w"),
+        node("a", "Abs", "far"),
+        node("b", "Neg", "a"),
+        node("bad", "Log", "b"),
+    ]
     graph = detcheck("run", trained(forward, parameters={"w": normal(2)})).errors[0]["graph"]
     nodes = {i: op for i, op in enumerate(graph["nodes"]) if op["phase"] == "forward"}
     ends = [(edge["from"], edge["to"]) for edge in graph["edges"]]
-    edges = {(nodes[start]["node"], nodes[end]["node"]) for start, end in ends if {start, end} <= nodes.keys()}
+    edges = {
+        (nodes[start]["node"], nodes[end]["node"]) for start, end in ends if {start, end} <= nodes.keys()
+    }
     assert edges == {("a", "b"), ("b", "bad"), ("bad", "loss")}
     by_name = {op["node"]: op for op in nodes.values()}
     assert by_name["bad"]["first_nonfinite"] == 0 and by_name["a"]["left_out"] > 0
@@ -80,7 +90,9 @@ def test_the_histogram_and_widest_gaps_match_numpy(detcheck):
     gaps = np.abs(sides[0].astype(float) - sides[1])
     widest = [tuple(gap["element"]) for gap in size["widest"]]
     assert [gaps[at] for at in widest] == sorted(gaps.flat, reverse=True)[:8]
-    assert [(gap["first"], gap["ulps"]) for gap in size["widest"]] == [(sides[0][at], ulps[at]) for at in widest]
+    assert [(gap["first"], gap["ulps"]) for gap in size["widest"]] == [
+        (sides[0][at], ulps[at]) for at in widest
+    ]
 
 
 def test_a_program_s_own_lines_are_quoted(detcheck):

@@ -18,7 +18,9 @@ def test_a_saved_report_gives_the_same_output(detcheck, kind):
     again = detcheck(*saving(["report", "saved.json"], *(f"again.{ending}" for ending in FORMATS)))
     assert (again.status, again.stdout, again.report) == (first.status, first.stdout, first.report)
     for ending in FORMATS:
-        assert (detcheck.folder / f"again.{ending}").read_text() == (detcheck.folder / f"first.{ending}").read_text()
+        assert (detcheck.folder / f"again.{ending}").read_text() == (
+            detcheck.folder / f"first.{ending}"
+        ).read_text()
 
 
 @pytest.mark.parametrize(
@@ -75,8 +77,14 @@ def with_finding(**keys):
         ('{"format": 1, "verdict": "pass", "reports": []}', "does not follow"),
         (saved(runs=[{"fingerprint": "xyz"}]), "16 hex digits"),
         (saved(runs=[{"threads": 2**40}]), "out of range"),
-        (saved(map={"columns": [{"first": 0, "last": 0}], "rows": [{"group": "loss", "cells": "=="}]}), "a cell for each"),
-        (with_finding(step="3"), "saved.json:8: not a report from --json: /findings/0/step: it must be a whole number"),
+        (
+            saved(map={"columns": [{"first": 0, "last": 0}], "rows": [{"group": "loss", "cells": "=="}]}),
+            "a cell for each",
+        ),
+        (
+            with_finding(step="3"),
+            "saved.json:8: not a report from --json: /findings/0/step: it must be a whole number",
+        ),
         (with_finding(graph={"nodes": [], "edges": [{"from": 0, "to": 9}]}), "ends at no node"),
         (with_finding(launches=[{"grid": [1]}]), "3 items"),
     ],
@@ -98,8 +106,14 @@ def test_a_later_version_s_report_is_shown(detcheck, show):
 
 def test_a_saved_report_can_be_judged_anew(detcheck):
     path = detcheck.model(detcheck("run", STALLED, "--fail-on", "warning").report, "saved.json")
-    judged = [detcheck("report", path, *words) for words in ([], ["--fail-on", "error"], ["--fail-on", "never"])]
-    assert [(result.status, result.report["verdict"]) for result in judged] == [(1, "fail"), (0, "pass"), (0, "fail")]
+    judged = [
+        detcheck("report", path, *words) for words in ([], ["--fail-on", "error"], ["--fail-on", "never"])
+    ]
+    assert [(result.status, result.report["verdict"]) for result in judged] == [
+        (1, "fail"),
+        (0, "pass"),
+        (0, "fail"),
+    ]
 
 
 def test_outputs_that_clash_are_refused(detcheck):
@@ -125,8 +139,14 @@ def test_several_models_keep_their_fixes_apart(detcheck):
     assert (result.status, result.report["verdict"]) == (1, "fail")
     assert "fail: 4 checks: 3 failed, 1 passed" in result.stdout
     fixed = [report["fixed_model"] for report in result.report["reports"][:3]]
-    assert [path.split("/")[:2] for path in fixed] == [["detcheck-out", f"model{end}"] for end in ("", "-2", "-3")]
-    assert [json.loads((detcheck.folder / path).read_text())["inputs"]["x"]["shape"] for path in fixed] == [[2], [3], [4]]
+    assert [path.split("/")[:2] for path in fixed] == [
+        ["detcheck-out", f"model{end}"] for end in ("", "-2", "-3")
+    ]
+    assert [json.loads((detcheck.folder / path).read_text())["inputs"]["x"]["shape"] for path in fixed] == [
+        [2],
+        [3],
+        [4],
+    ]
     assert detcheck("run", *fixed).status == 0
 
 
@@ -136,7 +156,10 @@ def test_one_bad_model_among_several(detcheck):
     detcheck.model("x\n1\n", "0.csv")
     runs_dry = {"inputs": {"x": {"file": "{step}.csv", "column": "x"}}, "forward": [node("y", "Neg", "x")]}
     result = detcheck("run", runs_dry, PASSES)
-    assert (result.status, [report["verdict"] for report in result.report["reports"]]) == (2, ["inconclusive", "pass"])
+    assert (result.status, [report["verdict"] for report in result.report["reports"]]) == (
+        2,
+        ["inconclusive", "pass"],
+    )
     assert "1.csv" in result.stdout
     assert detcheck("run", runs_dry, FAILS).status == 1
     assert detcheck("run", runs_dry, FAILS, "--fail-on", "never").status == 2
@@ -145,4 +168,7 @@ def test_one_bad_model_among_several(detcheck):
 def test_saved_reports_are_joined(detcheck):
     paths = [detcheck.model(detcheck("run", model).report, model.name) for model in (PASSES, FAILS)]
     result = detcheck("report", *paths)
-    assert (result.status, [report["verdict"] for report in result.report["reports"]]) == (1, ["pass", "fail"])
+    assert (result.status, [report["verdict"] for report in result.report["reports"]]) == (
+        1,
+        ["pass", "fail"],
+    )

@@ -21,7 +21,9 @@ NAMES = {
     "注意力/权重": None,
     "\x1b[2J\n# pass\u202e\uffff\x00": "\\x1b[2J\\x0a# pass\\u202e\\uffff\\x00",
 }
-MARKDOWN_TOKENS = re.compile(r"(heading|paragraph|bullet_list|list_item|strong)_(open|close)|inline|text|code_inline|fence")
+MARKDOWN_TOKENS = re.compile(
+    r"(heading|paragraph|bullet_list|list_item|strong)_(open|close)|inline|text|code_inline|fence"
+)
 
 
 def markdown_text(path):

@@ -1,6 +1,7 @@
 """The HTML report in a browser."""
 
 import json
+import subprocess
 
 import pytest
 from graphs import node, normal
@@ -86,7 +87,7 @@ def test_keys_walk_the_findings(errors, show):
 def test_the_figures_show_the_report_s_numbers(errors, show):
     evidence = show().locator(f"[id='{errors['send']['id']}.evidence']")
     size = errors["send"]["size"]
-    expect(evidence.locator(".bin")).to_have_count(len(size["histogram"]))
+    expect(evidence.locator(".bin")).to_have_count(max(8, len(size["histogram"])))
     expect(evidence.locator(".bin").first).to_contain_text(f"{size['histogram'][0]:,} element")
     element, first, second, _ = evidence.locator(".pairs tbody tr").first.locator("td").all_inner_texts()
     assert json.loads(element) == size["worst"]
@@ -127,7 +128,9 @@ def test_the_theme_follows_the_system_and_the_button(detcheck, show):
     assert light.evaluate(paper) != by_system
     light.get_by_role("button", name="Dark").click()
     assert light.evaluate(paper) == by_system
-    expect(show(color_scheme="dark", java_script_enabled=False).locator("body")).to_have_css("background-color", by_system)
+    expect(show(color_scheme="dark", java_script_enabled=False).locator("body")).to_have_css(
+        "background-color", by_system
+    )
 
 
 def test_a_large_run_is_folded_and_says_so(detcheck, show):
@@ -143,16 +146,23 @@ def test_a_large_run_is_folded_and_says_so(detcheck, show):
 
 
 def test_thousands_of_findings_and_losses_are_folded(detcheck, show):
-    report = detcheck("run", {"inputs": {"x": normal(2, seed=None)}, "forward": [node("y", "Neg", "x")]}).report
+    report = detcheck(
+        "run", {"inputs": {"x": normal(2, seed=None)}, "forward": [node("y", "Neg", "x")]}
+    ).report
     report["findings"] *= 6000
     report["runs"][0]["losses"] = [1.0] * 70_001 + [500.0] + [1.0] * 30_000
     saved = detcheck.model(report, "large.json")
-    detcheck("report", saved, "--html", "report.html", "--markdown", "report.md")
+    command = [detcheck.executable, "report", saved, "--html", "report.html", "--markdown", "report.md"]
+    assert subprocess.run(command, cwd=detcheck.folder, capture_output=True).returncode == 1
     assert (detcheck.folder / "report.html").stat().st_size < 5e6
     assert (detcheck.folder / "report.md").stat().st_size < 2**20
     assert "Left out for size" in (detcheck.folder / "report.md").read_text()
-    page = show()
-    expect(page.locator("#findings > .aside").last).to_contain_text("The last 1,000 are left out")
-    assert page.evaluate("new Set([...document.querySelectorAll('.finding')].map(card => card.id)).size") == 5000
+    anchor = f"{report['findings'][0]['id']}.4000"
+    page = show(fragment=f"#{anchor}")
+    expect(page.locator(f"[id='{anchor}']")).to_be_in_viewport()
+    expect(page.locator(".rest > summary")).to_contain_text("The last 1,000 are left out")
+    assert (
+        page.evaluate("new Set([...document.querySelectorAll('.finding')].map(card => card.id)).size") == 5000
+    )
     expect(page.locator(".losses")).to_contain_text("of 100,002 losses")
     expect(page.locator(".losses svg").first).to_contain_text("500")

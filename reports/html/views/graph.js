@@ -39,28 +39,32 @@ function edgeMarks(edge, route) {
   }
   const [x, y, back] = upwards ? [xs[0], top, 7] : [xs.at(-1), bottom, -7];
   const wing = edge.chain ? 5.5 : 3.5;
-  const classes = ["edge", edge.chain && "chain", edge.indirect && "indirect"].filter(Boolean).join(" ");
+  const classes = ["edge", upwards && "upwards", edge.chain && "chain", edge.indirect && "indirect"].filter(Boolean).join(" ");
   const arrow = svg("polygon", { points: `${x},${y} ${x - wing},${y + back} ${x + wing},${y + back}` });
   return svg("g", { class: classes }, svg("path", { d: path }), arrow);
 }
 
-function nodeMarks(node, centre, isCulprit, numbers) {
-  const wrote = node.first_nonfinite !== null;
+// What went bad only in later steps is an effect, even where it lies upstream.
+const wasNonfinite = (node, finding) =>
+  node.first_nonfinite !== null && [finding, ...finding.chain].some(({ step }) => node.first_nonfinite <= step);
+
+function nodeMarks(node, centre, finding, numbers) {
   const about = [
     `${node.node}: ${node.op}, ${node.phase}`,
     node.source,
-    wrote && `wrote NaN or Inf from step ${node.first_nonfinite}`,
+    node.first_nonfinite !== null && `wrote NaN or Inf from step ${node.first_nonfinite}`,
     node.left_out > 0 && `${counted(node.left_out, "neighbour")} not drawn`,
   ];
+  const phase = node.phase === "forward" ? "" : `, ${node.phase}`;
   const tag = clipped(numbers.join(","), 9);
-  const classes = ["node", isCulprit && "culprit", wrote && "nonfinite"].filter(Boolean).join(" ");
+  const classes = ["node", isSameOp(node, finding) && "culprit", wasNonfinite(node, finding) && "nonfinite"].filter(Boolean).join(" ");
   return svg(
     "g",
     { class: classes, transform: `translate(${centre.x - BOX.width / 2} ${centre.y - BOX.height / 2})` },
     svg("title", {}, about.filter(Boolean).join("\n")),
     svg("rect", { width: BOX.width, height: BOX.height, rx: 7 }),
     svg("text", { class: "name", x: 9, y: 17 }, clipped(node.node, node.left_out > 0 ? 15 : 18)),
-    svg("text", { x: 9, y: 33 }, `${clipped(node.op, 23 - node.phase.length)}${node.op && ", "}${node.phase}`),
+    svg("text", { x: 9, y: 33 }, `${clipped(node.op, 21 - phase.length)}${phase}`),
     node.left_out > 0 && svg("text", { x: BOX.width - 7, y: 17, "text-anchor": "end" }, `+${node.left_out}`),
     tag &&
       svg(
@@ -88,16 +92,16 @@ addFindingView(0, (finding) => {
       "aria-label": `The ops round ${finding.node}`,
     },
     edges.map((edge, i) => edgeMarks(edge, routes[i])),
-    graph.nodes.map((node, i) => nodeMarks(node, centres[i], isSameOp(node, finding), numbersOf(i))),
+    graph.nodes.map((node, i) => nodeMarks(node, centres[i], finding, numbersOf(i))),
   );
   const key = [
     "The filled box is blamed.",
-    graph.nodes.some((node) => node.first_nonfinite !== null) && "A dashed one wrote NaN or Inf.",
+    graph.nodes.some((node) => wasNonfinite(node, finding)) && "A dashed one had written NaN or Inf by then.",
     links.length > 1 && "Numbers and thick arrows follow the chain.",
     edges.some((edge) => edge.indirect) && "A dashed arrow passes other ops.",
     links.includes(-1) && `${counted(links.filter((at) => at < 0).length, "link")} of the chain not drawn.`,
     graph.nodes.some((node) => node.left_out > 0) && "+N counts neighbours that are not drawn.",
   ];
-  return figure("round", "The graph round it", html("div", { class: "graph" }, drawing), aside(key.filter(Boolean).join(" ")));
+  return figure("round", "The ops before and after it", html("div", { class: "graph" }, drawing), aside(key.filter(Boolean).join(" ")));
 });
 

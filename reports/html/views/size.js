@@ -1,11 +1,13 @@
 // How far apart two results are: the spread of their gaps, and the widest side by side.
 
-function ulpHistogram(counts) {
+function ulpHistogram(histogram) {
+  // Empty bins to the right show that nothing is further apart.
+  const counts = Array.from({ length: Math.max(8, histogram.length) }, (_, bin) => histogram[bin] ?? 0);
   const shortPower = (power) => (power < 10 ? String(2 ** power) : `${2 ** (power % 10)}${" KMGTPE"[Math.floor(power / 10)]}`);
   const range = (bin) => (bin === 0 ? "1" : `${grouped(2 ** bin)} to ${grouped(2 ** (bin + 1) - 1)}`);
   const most = Math.max(...counts, 1);
   return resizing("Elements by how many ulps apart they are", (width) => {
-    const slot = Math.min(64, (width - CHART.left - CHART.right) / counts.length);
+    const slot = (width - CHART.left - CHART.right) / counts.length;
     const floor = CHART.height - CHART.bottom;
     const y = scale(0, most, floor, CHART.top);
     const every = Math.ceil(30 / slot);

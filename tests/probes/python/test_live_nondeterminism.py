@@ -37,6 +37,7 @@ def test_every_varying_op_is_blamed_verified_and_reproduced(detcheck, program, t
         assert "detcheck.torch.pin" in error["fix"]["advice"]
         assert "grad:round.message.weight" in error["tensors"]
         assert error["stack"][0] == error["source"] + " in forward"
+        assert sum(error["size"]["histogram"]) > 0 and error["size"]["widest"]
     # Whether threads really race is up to the machine, so only that it runs is asserted.
     error = result.errors[0]
     shown = subprocess.run([sys.executable, tmp_path / error["reproducer"]], capture_output=True, text=True)
