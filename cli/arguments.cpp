@@ -101,13 +101,28 @@ void add_bisect(CLI::App& app, Arguments& arguments) {
   add_report_options(bisect, arguments);
 }
 
+void add_resume(CLI::App& app, Arguments& arguments) {
+  CLI::App& resume = *app.add_subcommand("resume", "Find what stopping, saving and restoring changes");
+  add_target_options(resume, arguments);
+  resume.remove_option(resume.get_option("--from-step"));
+  resume.get_option("--kernels")->description("For a model file, the default is reference");
+  resume.add_option("--at", arguments.at, "Stop a model before this step (default: half way)")
+      ->type_name("STEP");
+  resume.add_option("--resumed", arguments.resumed, "A shell command that resumes the program")
+      ->type_name("COMMAND");
+  resume.add_flag("--no-verify", arguments.no_verify, "Make no run beyond the two that are compared");
+  add_report_options(resume, arguments);
+}
+
 void add_diff(CLI::App& app, Arguments& arguments) {
-  CLI::App& diff = *app.add_subcommand("diff", "Compare two traces");
-  diff.add_option("traces", arguments.files, "Two files from `record --trace`")
+  CLI::App& diff = *app.add_subcommand("diff", "Compare two traces, or two checkpoints");
+  diff.add_option("files", arguments.files, "Two files from `record --trace`, or two checkpoints")
       ->required()
       ->expected(2)
       ->type_name("FILE");
   diff.add_flag("--bitwise", arguments.bitwise, "Also fail on a differing op whose result reaches nothing");
+  diff.add_option("--python", arguments.python, "Reads PyTorch and TensorFlow checkpoints (default: python3)")
+      ->type_name("PROGRAM");
   add_report_options(diff, arguments);
 }
 
@@ -144,6 +159,7 @@ std::optional<Arguments> parse_arguments(std::span<const std::string> words) {
   add_run(app, arguments);
   add_record(app, arguments);
   add_bisect(app, arguments);
+  add_resume(app, arguments);
   add_diff(app, arguments);
   add_report(app, arguments);
   add_ops(app, arguments);

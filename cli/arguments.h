@@ -37,6 +37,10 @@ struct Arguments {
   std::string pin;
   std::vector<std::string> vary;
 
+  std::optional<int64_t> at;
+  std::string resumed;
+  std::string python = "python3";
+
   std::string probe = "gradients";
   std::string trace;
   std::string save;

@@ -14,6 +14,7 @@ int record_command(const Arguments& arguments);
 int diff_command(const Arguments& arguments);
 int bisect_command(const Arguments& arguments);
 int report_command(const Arguments& arguments);
+int resume_command(const Arguments& arguments);
 int ops_command(const Arguments& arguments);
 int selftest_command(const Arguments& arguments);
 

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "core/error.h"
+#include "kernels/cpu/cpu_backend.h"
 #include "kernels/module.h"
 
 namespace detcheck {
@@ -19,12 +20,12 @@ std::optional<int> cuda_ordinal(std::string_view device) {
   return end == device.end() && ordinal >= 0 ? std::optional(ordinal) : std::nullopt;
 }
 
-std::filesystem::path module_of(std::string_view device) {
-  return std::filesystem::read_symlink("/proc/self/exe")
-      .replace_filename(fmt::format("detcheck-{}.so", device));
-}
-
 }  // namespace
+
+std::filesystem::path module_of(std::string_view name) {
+  return std::filesystem::read_symlink("/proc/self/exe")
+      .replace_filename(fmt::format("detcheck-{}.so", name));
+}
 
 void check_device_name(const std::string& device) {
   if (device == "cpu" || cuda_ordinal(device) || (device == "emulated-cuda" && exists(module_of(device))))
@@ -41,6 +42,14 @@ std::shared_ptr<Backend> open_gpu(const std::string& device) {
   } catch (const Error& error) {
     throw Error(fmt::format("the device `{}` cannot be used: {}", device, error.what()));
   }
+}
+
+std::shared_ptr<Backend> Devices::backend(const Side& side) {
+  const int threads = side.threads.value_or(available_threads());
+  const std::string isa = side.isa.empty() ? available_isas().front() : side.isa;
+  std::shared_ptr<Backend>& backend = is_on_cpu(side) ? cpus_[{threads, isa}] : gpus_[side.device];
+  if (!backend) backend = is_on_cpu(side) ? make_cpu_backend(threads, isa) : open_gpu(side.device);
+  return backend;
 }
 
 }  // namespace detcheck

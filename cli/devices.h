@@ -1,9 +1,10 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 
-#include "core/runtime/backend.h"
+#include "core/runtime/target.h"
 
 // The devices that the command line names: cpu, cuda, cuda:N and, in builds with tests, emulated-cuda.
 namespace detcheck {
@@ -13,5 +14,20 @@ void check_device_name(const std::string& device);
 
 // For any device but the CPU. Throws Error, with the reason, if it cannot be used.
 std::shared_ptr<Backend> open_gpu(const std::string& device);
+
+// The file that holds a device's backend, or MPI's glue.
+std::filesystem::path module_of(std::string_view name);
+
+// This process's own backends. Each is opened once, so that runs share its threads.
+class Devices {
+ public:
+  std::shared_ptr<Backend> backend(const Side& side);
+
+ private:
+  std::map<std::pair<int, std::string>, std::shared_ptr<Backend>> cpus_;
+  std::map<std::string, std::shared_ptr<Backend>> gpus_;
+};
+
+inline bool is_on_cpu(const Side& side) { return side.device.empty() || side.device == "cpu"; }
 
 }  // namespace detcheck

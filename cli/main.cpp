@@ -4,6 +4,7 @@
 #include <new>
 
 #include "cli/commands.h"
+#include "cli/job.h"
 #include "reports/printable.h"
 
 namespace detcheck {
@@ -17,14 +18,14 @@ int dispatch(const Arguments& arguments) {
   if (arguments.command == "diff") return diff_command(arguments);
   if (arguments.command == "bisect") return bisect_command(arguments);
   if (arguments.command == "report") return report_command(arguments);
+  if (arguments.command == "resume") return resume_command(arguments);
   if (arguments.command == "selftest") return selftest_command(arguments);
   return ops_command(arguments);
 }
 
-int status_of(const std::vector<std::string>& words) {
+int status_of(const std::function<int()>& command) {
   try {
-    const std::optional<Arguments> arguments = parse_arguments(words);
-    return arguments ? dispatch(*arguments) : kExitPass;
+    return command();
   } catch (const std::bad_alloc&) {
     fmt::print(stderr, "detcheck: error: out of memory\n");
   } catch (const std::exception& error) {
@@ -33,12 +34,20 @@ int status_of(const std::vector<std::string>& words) {
   return kExitCannotTell;
 }
 
+int status_of_words(const std::vector<std::string>& words) {
+  const auto command = [&] {
+    const std::optional<Arguments> arguments = parse_arguments(words);
+    return arguments ? dispatch(*arguments) : kExitPass;
+  };
+  return status_of([&] { return run_in_job([&] { return status_of(command); }); });
+}
+
 }  // namespace
 }  // namespace detcheck
 
 int main(int argc, char** argv) {
   const std::vector<std::string> words(argv + 1, argv + argc);
-  const int status = detcheck::status_of(words);
+  const int status = detcheck::status_of_words(words);
   // Read here, so that it holds for usage errors too.
   const bool bisecting = std::ranges::find(words, "--git-bisect") < std::ranges::find(words, "--");
   return bisecting && status == detcheck::kExitCannotTell ? detcheck::kExitBisectSkip : status;

@@ -2,10 +2,12 @@
 
 #include <fmt/format.h>
 
-#include "cli/devices.h"
+#include <algorithm>
+
+#include "cli/job.h"
 #include "core/program/pins.h"
+#include "core/program/saved_state.h"
 #include "core/write_file.h"
-#include "kernels/cpu/cpu_backend.h"
 
 namespace detcheck {
 namespace {
@@ -25,7 +27,34 @@ std::unique_ptr<Run> ModelTarget::start(const RunSettings& settings) {
       settings, device_for(settings.side), other_side);
 }
 
+std::optional<Interleaving> ModelTarget::interleaving() const {
+  const Model& model = unpinned_->model;
+  const std::vector<SwitchPoint>& points = unpinned_->program.switch_points;
+  if (model.workers.count == 1 || points.empty()) return std::nullopt;
+  return Interleaving{model.workers.count,
+                      model.steps,
+                      model.seed.value_or(0),
+                      points,
+                      model.workers.schedule.has_value(),
+                      model.workers.schedule.value_or(Schedule())};
+}
+
+std::string ModelTarget::own_copy_pin(const std::string& tensor) const {
+  const bool is_state = std::ranges::count(unpinned_->model.state, tensor, &TensorSpec::name) > 0;
+  return is_state ? std::string(kOwnCopyPin) + tensor : "";
+}
+
+void ModelTarget::save_state(const WorkerValues& values, int64_t next_step,
+                             const std::filesystem::path& path) const {
+  detcheck::save_state(unpinned_->model, values, next_step, path);
+}
+
 std::string ModelTarget::advice(const std::string& pin) const {
+  if (pin.starts_with(kOwnCopyPin)) {
+    return fmt::format(R"(set "per_worker": true on `{}`, unless the workers are meant to share it)",
+                       name_in(pin));
+  }
+  if (name_in(pin) == kEveryReduction) return R"(add "reduce:*": "reference" to `kernels`)";
   if (pin.starts_with(kKernelPin)) return fmt::format(R"(set "kernel": "reference" on `{}`)", name_in(pin));
   return fmt::format(R"(give `{}` a number as its "seed", or let it take the model's)", name_in(pin));
 }
@@ -43,6 +72,8 @@ ModelDocument ModelTarget::pinned(const Pins& pins) const {
   for (const std::string& pin : pins) {
     if (pin.starts_with(kKernelPin)) {
       document.pin_kernel(name_in(pin));
+    } else if (pin.starts_with(kOwnCopyPin)) {
+      document.pin_to_workers(name_in(pin));
     } else {
       document.pin_seed(name_in(pin));
     }
@@ -51,15 +82,10 @@ ModelDocument ModelTarget::pinned(const Pins& pins) const {
 }
 
 Device ModelTarget::device_for(const Side& side) {
-  const int threads = side.threads.value_or(available_threads());
-  const std::string isa = side.isa.empty() ? available_isas().front() : side.isa;
-  std::shared_ptr<Backend>& backend = backends_[{threads, isa}];
-  if (!backend) backend = make_cpu_backend(threads, isa);
-  const KernelFamily kernels = side.kernels.value_or(KernelFamily::Native);
-  if (side.device.empty() || side.device == "cpu") return {backend, kernels};
-  std::shared_ptr<Backend>& gpu = gpus_[side.device];
-  if (!gpu) gpu = open_gpu(side.device);
-  return {gpu, kernels, backend};
+  Cluster* cluster = current_cluster();
+  return {cluster != nullptr ? cluster->open(side) : devices_.backend(side),
+          side.kernels.value_or(KernelFamily::Native),
+          is_on_cpu(side) ? nullptr : devices_.backend({.threads = side.threads, .isa = side.isa})};
 }
 
 }  // namespace detcheck

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <map>
-
+#include "cli/devices.h"
 #include "core/model/document.h"
 #include "core/runtime/executor.h"
 
@@ -16,6 +15,10 @@ class ModelTarget : public Target {
   std::unique_ptr<Run> start(const RunSettings& settings) override;
   bool is_live() const override { return false; }
   int64_t first_step() const override { return unpinned_->model.first_step; }
+  std::optional<Interleaving> interleaving() const override;
+  std::string own_copy_pin(const std::string& tensor) const override;
+  void save_state(const WorkerValues& values, int64_t next_step,
+                  const std::filesystem::path& path) const override;
   std::string advice(const std::string& pin) const override;
   std::vector<const Site*> idle_ops() const override { return unpinned_->program.idle_dropouts; }
   std::optional<std::filesystem::path> save_fixed(const Pins& pins,
@@ -27,8 +30,7 @@ class ModelTarget : public Target {
 
   ModelDocument document_;
   std::shared_ptr<const LoweredModel> unpinned_;
-  std::map<std::pair<int, std::string>, std::shared_ptr<Backend>> backends_;  // Runs share their threads.
-  std::map<std::string, std::shared_ptr<Backend>> gpus_;
+  Devices devices_;
 };
 
 }  // namespace detcheck

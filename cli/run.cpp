@@ -6,7 +6,7 @@
 #include "cli/several_models.h"
 #include "core/error.h"
 #include "core/text.h"
-#include "probes/checks/checks.h"
+#include "probes/search/schedules.h"
 
 namespace detcheck {
 namespace {
@@ -46,7 +46,7 @@ Report check(const Arguments& arguments) {
     throw Error(fmt::format("--max-runs must allow the {} runs that are compared", arguments.runs));
   }
   if (compares && target->is_live()) announce_runs(arguments);
-  Report report = compares ? check_run(*target, options, comparison)
+  Report report = compares ? check_fully(*target, options, comparison)
                            : check_once(*target, options, arguments.only == "replay");
   if (document) reproduce_findings(*document, options, comparison.side, report);
   progress.clear();

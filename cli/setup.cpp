@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
+#include <utility>
 
 #include "cli/devices.h"
+#include "cli/job.h"
 #include "cli/model_target.h"
 #include "core/error.h"
 #include "probes/live/live_target.h"
@@ -42,6 +44,15 @@ std::vector<Assignment> all_changes(const Arguments& arguments, const std::vecto
   return assignments;
 }
 
+void fit_to_ranks(ModelDocument& document, int ranks) {
+  const JsonTree* workers = std::as_const(document).json().find("workers");
+  if (workers == nullptr || workers->find("count") == nullptr)
+    document.set("workers.count", std::to_string(ranks));
+  if (const int count = document.to_model().workers.count; count < ranks) {
+    throw Error(fmt::format("there are {} ranks, but `workers.count` is only {}", ranks, count));
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<Target> open_target(const Arguments& arguments, const std::vector<Assignment>& changes) {
@@ -49,6 +60,9 @@ std::unique_ptr<Target> open_target(const Arguments& arguments, const std::vecto
   require_one_target(arguments);
   const std::vector<Assignment> assignments = all_changes(arguments, changes);
   if (!assignments.empty()) throw Error(fmt::format("a program has no key `{}` to set", assignments[0].key));
+  if (current_cluster() != nullptr) {
+    throw Error("under mpirun, the target must be a model file; put a program's own launcher after `--`");
+  }
   return make_live_target(arguments.program);
 }
 
@@ -61,6 +75,7 @@ ModelDocument read_document(const Arguments& arguments, const std::vector<Assign
   }
   ModelDocument document = ModelDocument::read(file);
   for (const auto& [key, value] : all_changes(arguments, changes)) document.set(key, value);
+  if (const Cluster* cluster = current_cluster()) fit_to_ranks(document, cluster->size());
   return document;
 }
 

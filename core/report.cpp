@@ -23,6 +23,10 @@ std::string_view name_of(Verdict verdict) {
 std::string id_of(const Finding& finding) {
   if (!finding.saved_id.empty()) return finding.saved_id;
   const Site& site = finding.site;
+  // Which of a tensor's races shows first depends on the schedule.
+  if (finding.kind == FindingKind::Race && !finding.accesses.empty()) {
+    return fmt::format("race-{:010x}", hash_text(finding.tensors.empty() ? "" : finding.tensors[0]) >> 24U);
+  }
   const std::string_view place = site.identity.empty() ? site.node : site.identity;
   const uint64_t hash =
       hash_combine(hash_combine(hash_text(place), hash_text(site.op)), hash_text(name_of(site.phase)));

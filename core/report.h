@@ -9,6 +9,7 @@
 #include "core/figures.h"
 #include "core/runtime/event.h"
 #include "core/runtime/profiler.h"
+#include "core/runtime/schedule.h"
 
 namespace detcheck {
 
@@ -25,11 +26,13 @@ enum class FindingKind : uint8_t {
   Underflow,
   FallingScale,
   Stalled,
+  Race,
+  Resume,
   Other  // Of a report that a later version saved.
 };
 constexpr auto kFindingKindNames = std::to_array<std::string_view>(
     {"nondeterministic", "nonfinite", "mismatch", "invalid", "replica", "idle_op", "probe_effect", "crash",
-     "near_overflow", "underflow", "falling_scale", "stalled", "other"});
+     "near_overflow", "underflow", "falling_scale", "stalled", "race", "resume", "other"});
 static_assert(kFindingKindNames.size() == static_cast<size_t>(FindingKind::Other) + 1);
 
 enum class Severity : uint8_t { Error, Warning, Note };
@@ -74,6 +77,26 @@ struct Shrunk {
   int64_t rows = 0;
 };
 
+// One worker's read or write of the tensor that they race for.
+struct Access {
+  enum class Kind : uint8_t { Read, Write };
+
+  Kind kind = Kind::Read;
+  int worker = 0;
+  int64_t step = 0;
+  Site site;
+};
+
+// How a tensor differs between two checkpoints, or after a resume.
+struct TensorChange {
+  enum class Kind : uint8_t { Missing, Extra, Reshaped, Retyped, Nonfinite, Zero, Different, Initial };
+
+  std::string name;
+  Kind kind = Kind::Different;
+  std::string detail;
+  std::optional<Difference> size;
+};
+
 struct Finding {
   FindingKind kind = FindingKind::Nondeterministic;
   Severity severity = Severity::Error;
@@ -95,6 +118,9 @@ struct Finding {
   std::optional<SideErrors> errors;
   std::vector<KernelLaunch> launches;                       // The op's kernels on a GPU.
   std::optional<std::vector<KernelLaunch>> other_launches;  // The second run's, where they differ.
+  std::vector<Access> accesses;
+  std::optional<Schedule> schedule;  // Of asynchronous workers, if it takes one to show it.
+  std::vector<TensorChange> changes;
   std::optional<Graph> graph;
   std::optional<Listing> listing;
   std::string saved_id;    // Of one that was read from a report, which lacks what an id is made from.
@@ -141,6 +167,7 @@ struct Coverage {
   int64_t replays = 0;
   int64_t probes = 0;
   int64_t skipped_steps = 0;
+  int schedules = 0;
   std::set<std::string> not_seen;
 };
 

@@ -19,3 +19,5 @@ target_link_libraries(detcheck_cpu PUBLIC detcheck_kernel_support PRIVATE detche
 if(DETCHECK_HAS_CUDA)
   add_subdirectory(cuda)
 endif()
+
+add_subdirectory(cluster)

@@ -47,6 +47,11 @@ std::string headline(const Finding& finding) {
       return "the loss scale keeps falling";
     case FindingKind::Stalled:
       return "the weights have stopped changing";
+    case FindingKind::Race:
+      return finding.accesses.empty() ? finding.site.node : "race on " + names_in_words(finding.tensors);
+    case FindingKind::Resume:
+      return finding.severity == Severity::Note ? "tensors are not restored"
+                                                : "the resumed run goes another way";
     case FindingKind::ProbeEffect:
       return "probing changed the result";
     case FindingKind::Other:

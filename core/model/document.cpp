@@ -6,6 +6,7 @@
 
 #include "core/model/edit.h"
 #include "core/model/readers.h"
+#include "core/program/pins.h"
 #include "core/tensor/byte_source.h"
 
 namespace detcheck {
@@ -129,8 +130,10 @@ void ModelDocument::pin_kernel(const std::string& name) {
   JsonTree& root = own_contents().root;
   JsonTree* kernels = root.find("kernels");
   if (auto* rules = kernels != nullptr ? kernels->as<JsonTree::Object>() : nullptr) {
-    std::erase_if(*rules,
-                  [&](const auto& rule) { return rule.key == name || rule.key == name + ":backward"; });
+    std::erase_if(*rules, [&](const auto& rule) {
+      const bool is_covered = name == kEveryReduction && rule.key.starts_with("reduce:");
+      return is_covered || rule.key == name || rule.key == name + ":backward";
+    });
   }
   // A new rule comes last, after any glob that matches the name too.
   JsonTree* node = find_node(root, name);
@@ -150,6 +153,23 @@ void ModelDocument::pin_seed(const std::string& name, std::optional<int64_t> wan
   } else {
     throw Error(fmt::format("{}: there is no tensor or node `{}` to seed", path.string(), name));
   }
+}
+
+void ModelDocument::pin_to_workers(const std::string& name) {
+  JsonTree& tensor = member_of(member_of(json(), "state"), name);
+  if (tensor.as<JsonTree::Object>() == nullptr) tensor = {JsonTree::Object{{"values", tensor}}, tensor.line};
+  member_of(tensor, "per_worker").value = true;
+}
+
+void ModelDocument::set_schedule(const Schedule& schedule) {
+  JsonTree::Array switches;
+  for (const Switch& one : schedule) {
+    switches.push_back({JsonTree::Object{{"worker", {int64_t{one.worker}}},
+                                         {"step", {one.step}},
+                                         {"before", {one.before}},
+                                         {"to", {int64_t{one.to}}}}});
+  }
+  member_of(member_of(json(), "workers"), "schedule").value = std::move(switches);
 }
 
 void ModelDocument::pin_nodes(const std::set<std::string>& names, const std::string& key,

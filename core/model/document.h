@@ -26,6 +26,9 @@ class ModelDocument {
   void pin_kernel(const std::string& name);
   // Gives a drawn tensor or a node that draws a seed of its own; by default the model's, or 0.
   void pin_seed(const std::string& name, std::optional<int64_t> wanted = std::nullopt);
+  // Gives each asynchronous worker its own copy of this state.
+  void pin_to_workers(const std::string& name);
+  void set_schedule(const Schedule& schedule);
   // Sets "kernel", "device" or "precision" on these nodes.
   void pin_nodes(const std::set<std::string>& names, const std::string& key, const std::string& value);
 

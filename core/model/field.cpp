@@ -51,10 +51,6 @@ void Field::fail_expecting(std::string_view expected) const {
                    excerpt(*json_)));
 }
 
-void Field::require_default(bool is_default) const {
-  if (!is_default) fail(fmt::format("\"{}\": {} is not supported yet", key_, excerpt(*json_)));
-}
-
 bool Field::boolean() const {
   if (!is<bool>()) fail_expecting("true or false");
   return std::get<bool>(json_->value);

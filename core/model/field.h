@@ -27,8 +27,6 @@ class Field {
   [[noreturn]] void fail(const std::string& cause) const;
   // "`key` must be `expected`, not ...".
   [[noreturn]] void fail_expecting(std::string_view expected) const;
-  // For a key whose other values will have a meaning in a later version.
-  void require_default(bool is_default) const;
 
   const JsonTree& json() const { return *json_; }
   const std::filesystem::path& path() const { return *path_; }

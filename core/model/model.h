@@ -9,6 +9,7 @@
 #include "core/model/attributes.h"
 #include "core/model/location.h"
 #include "core/runtime/backend.h"
+#include "core/runtime/schedule.h"
 #include "core/tensor/tensor.h"
 
 namespace detcheck {
@@ -35,12 +36,13 @@ struct TensorSpec {
   Tensor values;
   Seed seed;  // The draw's own, or else the model's.
 
-  std::filesystem::path file;  // Ready to open, but for "{step}".
+  std::filesystem::path file;  // Ready to open, but for "{step}" and "{worker}".
   std::string key;
   std::vector<std::string> columns;
   bool one_column = false;  // Given as `column`: a vector.
 
   std::optional<int64_t> batch;
+  bool per_worker = false;
 
   bool is_drawn() const {
     return source == Source::Normal || source == Source::Uniform || source == Source::Integers;
@@ -102,6 +104,22 @@ struct LossScale {
   bool is_used() const { return dynamic || initial != 1; }
 };
 
+struct Workers {
+  int count = 1;
+  bool is_async = false;
+  std::optional<Schedule> schedule;
+  int line = 0;
+
+  bool are_replicas() const { return count > 1 && !is_async; }
+};
+
+// What the user's checkpoint leaves out, and how it splits tensors.
+struct CheckpointRules {
+  std::vector<std::string> exclude;  // Names or globs.
+  int64_t shards = 1;
+  int line = 0;
+};
+
 struct KernelRule {
   std::string pattern;  // A name or glob.
   KernelFamily family = KernelFamily::Reference;
@@ -118,6 +136,8 @@ struct Model {
   int64_t first_step = 0;
   std::filesystem::path checkpoint;  // Ready to open; empty for none.
   int checkpoint_line = 0;
+  CheckpointRules saving;
+  Workers workers;
   Precision precision = Precision::Float32;
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> parameters;

@@ -40,7 +40,7 @@ std::vector<TensorSpec> read_tensors(const Field& root, std::string_view key, Se
   if (const auto section = root.find_set(key)) {
     for (const Field& field : section->members()) {
       names.claim(field.key(), "the tensor", field.about(fmt::format("tensor `{}`", field.key())));
-      tensors.push_back(read_tensor(field, key == "inputs", seed));
+      tensors.push_back(read_tensor(field, key, seed));
     }
   }
   return tensors;
@@ -73,24 +73,6 @@ void require_version(const Field& root, std::string_view key, int64_t supported)
   }
 }
 
-// Whether an object holds nothing but some of the members of `defaults`.
-bool holds_only(const Field& field, const std::string& defaults) {
-  const JsonTree allowed = parse_json(defaults);
-  return field.is<JsonTree::Object>() && std::ranges::all_of(field.members(), [&](const Field& member) {
-           const JsonTree* value = allowed.find(member.key());
-           return value != nullptr && to_json(*value) == to_json(member.json());
-         });
-}
-
-// Ignoring one of these would check another training run than the one that the user described.
-void refuse_unsupported(const Field& root) {
-  constexpr std::array kDefaults = {std::pair{"workers", R"({"count": 1, "mode": "sync"})"},
-                                    std::pair{"checkpoint", R"({"exclude": [], "shards": 1})"}};
-  for (const auto& [key, defaults] : kDefaults) {
-    if (const auto field = root.find_set(key)) field->require_default(holds_only(*field, defaults));
-  }
-}
-
 }  // namespace
 
 Model read_model(const Field& root) {
@@ -101,7 +83,6 @@ Model read_model(const Field& root) {
                    "steps",      "inputs",     "parameters", "state",       "forward",   "loss",
                    "gradients",  "optimizer",  "update",     "kernels",     "start",     "precision",
                    "loss_scale", "accumulate", "clip_norm",  "workers",     "checkpoint"});
-  refuse_unsupported(root);
   for (const char* key : {"description", "$schema"}) {
     if (const auto note = root.find_set(key)) note->text();
   }
@@ -124,6 +105,8 @@ Model read_model(const Field& root) {
     model.loss_line = loss->line();
   }
   read_training(root, model);
+  if (const auto workers = root.find_set("workers")) model.workers = read_workers(*workers);
+  if (const auto rules = root.find_set("checkpoint")) model.saving = read_checkpoint_rules(*rules);
   if (const auto optimizer = root.find_set("optimizer")) model.optimizer = read_optimizer(*optimizer);
   if (const auto kernels = root.find_set("kernels")) {
     for (const Field& rule : kernels->members()) {

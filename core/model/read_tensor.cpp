@@ -151,7 +151,7 @@ int64_t read_batch(const Field& field, const TensorSpec& spec) {
 
 Seed read_seed(const Field& field) { return field.is_null() ? Seed() : Seed(field.whole(0)); }
 
-TensorSpec read_tensor(const Field& declaration, bool is_input, Seed model_seed) {
+TensorSpec read_tensor(const Field& declaration, std::string_view section, Seed model_seed) {
   static const Field::Names keys = {"values", "fill", "normal", "uniform", "integers", "file",  "shape",
                                     "dtype",  "seed", "key",    "columns", "column",   "batch", "per_worker"};
   TensorSpec spec{.name = declaration.key(), .line = declaration.line(), .seed = model_seed};
@@ -180,14 +180,15 @@ TensorSpec read_tensor(const Field& declaration, bool is_input, Seed model_seed)
   refuse_unless(format && has_keys(*format), tensor, "key", "a .safetensors or .npz file");
   refuse_unless(is_table, tensor, "column", "a .csv or .tsv file");
   refuse_unless(is_table, tensor, "columns", "a .csv or .tsv file");
-  refuse_unless(is_input, tensor, "batch", "a tensor in `inputs`");
+  refuse_unless(section == "inputs", tensor, "batch", "a tensor in `inputs`");
+  refuse_unless(section == "state", tensor, "per_worker", "a tensor in `state`");
 
   if (!format) read_generated(tensor, spec);
   if (is_table) read_columns(tensor, spec);
   if (const auto key = tensor.find("key")) spec.key = key->name();
   if (const auto seed = tensor.find("seed")) spec.seed = read_seed(*seed);
   if (const auto batch = tensor.find_set("batch")) spec.batch = read_batch(*batch, spec);
-  if (const auto per_worker = tensor.find("per_worker")) per_worker->require_default(!per_worker->boolean());
+  if (const auto per_worker = tensor.find("per_worker")) spec.per_worker = per_worker->boolean();
   return spec;
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/model/readers.h"
+#include "core/tensor/checkpoint.h"
 
 namespace detcheck {
 namespace {
@@ -32,14 +33,18 @@ void read_start(const Field& declaration, Model& model) {
   if (!declaration.is<JsonTree::Object>()) declaration.fail_expecting(R"(an object such as {"step": 5})");
   const Field field = declaration.about("start");
   field.allow_keys({"step", "checkpoint"});
-  if (const auto step = field.find("step")) {
-    model.first_step = step->whole(0);
-    if (model.first_step > INT64_MAX / 2) step->fail_expecting("below 2^62");
-  }
+  const std::optional<Field> step = field.find("step");
+  if (step) model.first_step = step->whole(0);
   if (const auto file = field.find_set("checkpoint")) {
     model.checkpoint = file->path().parent_path() / file->name();
     model.checkpoint_line = file->line();
+    try {
+      if (!step) model.first_step = open_checkpoint(model.checkpoint).step.value_or(0);
+    } catch (const Error& error) {
+      file->fail(error.what());
+    }
   }
+  if (model.first_step > INT64_MAX / 2) step.value_or(field).fail("`step` must be below 2^62");
 }
 
 }  // namespace

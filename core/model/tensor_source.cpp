@@ -13,17 +13,17 @@ namespace {
 using Source = TensorSpec::Source;
 
 constexpr std::string_view kStepMark = "{step}";
+constexpr std::string_view kWorkerMark = "{worker}";
 
-std::string with_step(std::string text, int64_t step) {
-  for (size_t at = text.find(kStepMark); at != std::string::npos; at = text.find(kStepMark, at)) {
-    text.replace(at, kStepMark.size(), std::to_string(step));
+std::string with_number(std::string text, std::string_view mark, int64_t number) {
+  for (size_t at = text.find(mark); at != std::string::npos; at = text.find(mark, at)) {
+    text.replace(at, mark.size(), std::to_string(number));
   }
   return text;
 }
 
-bool changes_with_step(const TensorSpec& spec) {
-  return spec.file.native().find(kStepMark) != std::string::npos ||
-         spec.key.find(kStepMark) != std::string::npos;
+bool has_mark(const TensorSpec& spec, std::string_view mark) {
+  return spec.file.native().find(mark) != std::string::npos || spec.key.find(mark) != std::string::npos;
 }
 
 Tensor filled(const Tensor& element, const Shape& shape) {
@@ -35,7 +35,7 @@ Tensor filled(const Tensor& element, const Shape& shape) {
 }
 
 // The `size` rows from number * size on, wrapping round.
-Tensor batch_of(const Tensor& all, int64_t size, int64_t number) {
+Tensor batch_of(const Tensor& all, int64_t size, __int128 number) {
   if (all.rank() == 0 || all.shape()[0] == 0) {
     throw Error(fmt::format("`batch` needs rows, but the shape is {}", to_string(all.shape())));
   }
@@ -44,7 +44,7 @@ Tensor batch_of(const Tensor& all, int64_t size, int64_t number) {
   Tensor batch = Tensor::uninitialized(all.dtype(), shape);
   if (batch.size() == 0) return batch;
   const size_t row_bytes = all.byte_size() / rows;
-  auto first = static_cast<int64_t>(static_cast<__int128>(number) * size % rows);
+  auto first = static_cast<int64_t>(number % rows * size % rows);
   for (int64_t done = 0; done < size; first = 0) {
     const int64_t count = std::min(size - done, rows - first);
     std::copy_n(all.bytes() + first * row_bytes, count * row_bytes, batch.bytes() + done * row_bytes);
@@ -75,53 +75,58 @@ Shape TensorSource::whole_shape() {
   }
 }
 
-Tensor TensorSource::value(int64_t step, Backend& backend) {
+Tensor TensorSource::value(int64_t step, Backend& backend, int worker) {
   const DType expected = dtype();
   try {
-    if (spec_->is_drawn() && !spec_->batch) return drawn(step, backend);
-    const Tensor all = spec_->is_drawn() ? backend.to_host(drawn(step, backend)) : stored(step);
+    if (spec_->is_drawn() && !spec_->batch) return drawn(step, worker, backend);
+    const Tensor all =
+        spec_->is_drawn() ? backend.to_host(drawn(step, worker, backend)) : stored(step, worker);
     if (all.dtype() != expected) {
       throw Error(
           fmt::format("it is {} in step {} but {} in step {}; set `dtype` to read every step as one type",
                       name_of(all.dtype()), step, name_of(expected), model_->first_step));
     }
-    return backend.from_host(spec_->batch ? batch_of(all, *spec_->batch, step) : all);
+    const __int128 number = static_cast<__int128>(step) * model_->workers.count + worker;
+    return backend.from_host(spec_->batch ? batch_of(all, *spec_->batch, number) : all);
   } catch (const Error& error) {
     fail(error);
   }
 }
 
-uint64_t TensorSource::draw_key(int64_t step) const {
-  constexpr uint64_t kWorker = 0;
+uint64_t TensorSource::draw_key(int64_t step, int worker) const {
   if (!spec_->is_drawn()) return 0;
   const uint64_t stream = hash_combine(spec_->seed.value_or(entropy_), hash_text(spec_->name));
-  return hash_combine(hash_combine(stream, step), kWorker);
+  return hash_combine(hash_combine(stream, step), worker);
 }
 
-Tensor TensorSource::drawn(int64_t step, Backend& backend) const {
+Tensor TensorSource::drawn(int64_t step, int worker, Backend& backend) const {
   const Tensor& arguments = spec_->values;
   if (spec_->source == Source::Integers) {
     const auto* bounds = arguments.data<int64_t>();
-    const Tensor integers = backend.draw_integers(bounds[0], bounds[1], draw_key(step), spec_->shape);
+    const Tensor integers = backend.draw_integers(bounds[0], bounds[1], draw_key(step, worker), spec_->shape);
     return dtype_ == DType::Int64 ? integers : backend.cast(integers, *dtype_);
   }
   const Draw draw{spec_->source == Source::Normal ? Draw::Kind::Normal : Draw::Kind::Uniform, arguments.at(0),
                   arguments.at(1)};
-  return backend.draw(draw, draw_key(step), *dtype_, spec_->shape);
+  return backend.draw(draw, draw_key(step, worker), *dtype_, spec_->shape);
 }
 
-const Tensor& TensorSource::stored(int64_t step) {
+const Tensor& TensorSource::stored(int64_t step, int worker) {
   if (spec_->source == Source::Values) return spec_->values;
-  if (!stored_.has_storage() || (step != stored_step_ && changes_with_step(*spec_))) {
-    stored_ = spec_->source == Source::Fill ? filled(spec_->values, spec_->shape) : read_file(step);
-    stored_step_ = step;
+  const std::pair wanted{has_mark(*spec_, kStepMark) ? step : 0, has_mark(*spec_, kWorkerMark) ? worker : 0};
+  if (!stored_.has_storage() || wanted != stored_for_) {
+    stored_ = spec_->source == Source::Fill ? filled(spec_->values, spec_->shape) : read_file(step, worker);
+    stored_for_ = wanted;
   }
   return stored_;
 }
 
-Tensor TensorSource::read_file(int64_t step) const {
+Tensor TensorSource::read_file(int64_t step, int worker) const {
+  const auto filled_in = [&](const std::string& text) {
+    return with_number(with_number(text, kStepMark, step), kWorkerMark, worker);
+  };
   const Tensor tensor = read_tensor_file(
-      {with_step(spec_->file.string(), step), with_step(spec_->key, step), spec_->columns, spec_->dtype});
+      {filled_in(spec_->file.string()), filled_in(spec_->key), spec_->columns, spec_->dtype});
   return spec_->one_column ? tensor.reshaped({tensor.size()}) : tensor;
 }
 

@@ -8,8 +8,8 @@
 namespace detcheck {
 
 // Gives a declared tensor's value in each step: its values, fill, draw or file, then its batch.
-// A file is read once for each source, or in each step if its name has "{step}". Throws Error, with
-// the model file's line and the tensor's name, if the data is missing or damaged.
+// A file is read once for each source, or in each step if its name has "{step}" or "{worker}". Throws Error,
+// with the model file's line and the tensor's name, if the data is missing or damaged.
 class TensorSource {
  public:
   // `entropy` stands in for a null seed. `model` and `spec` must outlive the source.
@@ -19,16 +19,16 @@ class TensorSource {
   DType dtype();
   // In the first step, before any batch is taken.
   Shape whole_shape();
-  Tensor value(int64_t step, Backend& backend);
+  Tensor value(int64_t step, Backend& backend, int worker = 0);
 
   // The key of a draw in this step; 0 for a tensor that is not drawn.
-  uint64_t draw_key(int64_t step) const;
+  uint64_t draw_key(int64_t step, int worker = 0) const;
 
  private:
-  Tensor drawn(int64_t step, Backend& backend) const;
+  Tensor drawn(int64_t step, int worker, Backend& backend) const;
   // All the rows of a tensor that is not drawn, in host memory.
-  const Tensor& stored(int64_t step);
-  Tensor read_file(int64_t step) const;
+  const Tensor& stored(int64_t step, int worker = 0);
+  Tensor read_file(int64_t step, int worker) const;
   [[noreturn]] void fail(const Error& cause) const;
 
   const Model* model_;
@@ -36,7 +36,7 @@ class TensorSource {
   uint64_t entropy_;
   std::optional<DType> dtype_;
   Tensor stored_;
-  int64_t stored_step_ = 0;
+  std::pair<int64_t, int> stored_for_;  // The step and worker.
 };
 
 }  // namespace detcheck

@@ -18,5 +18,6 @@ std::vector<OpDef> layer_ops();
 std::vector<OpDef> gather_ops();
 std::vector<OpDef> scatter_ops();
 std::vector<OpDef> segment_ops();
+std::vector<OpDef> exchange_ops();
 
 }  // namespace detcheck

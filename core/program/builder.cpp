@@ -116,6 +116,11 @@ void Builder::probe(Value value, const std::string& name, Part part) {
   instruction.part = part;
 }
 
+void Builder::end_step() {
+  enter("", "", Phase::Update, 0);
+  append(Instruction::Kind::EndStep, "");
+}
+
 Instruction& Builder::append(Instruction::Kind kind, std::string_view kernel) {
   Site site = context_.site;
   site.kernel = kernel;
@@ -123,6 +128,7 @@ Instruction& Builder::append(Instruction::Kind kind, std::string_view kernel) {
   return list.emplace_back(Instruction{.kind = kind,
                                        .site = intern(std::move(site)),
                                        .line = context_.line,
+                                       .worker = worker_,
                                        .gate = context_.gate,
                                        .kernel = context_.kernel});
 }

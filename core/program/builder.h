@@ -26,6 +26,8 @@ class Builder : public Emitter {
   Program& program() { return program_; }
   Context& context() { return context_; }
   void enter(Context context) { context_ = std::move(context); }
+  int worker() const { return worker_; }
+  void use_worker(int worker) { worker_ = worker; }
   // For instructions that no node of the file stands for.
   void enter(const std::string& name, std::string_view op, Phase phase, int line);
 
@@ -40,6 +42,7 @@ class Builder : public Emitter {
   Value load(const TensorSpec& tensor, DType dtype);
   void store(Value variable, Value value, bool is_parameter = false);
   void probe(Value value, const std::string& name, Part part);
+  void end_step();
 
  private:
   Instruction& append(Instruction::Kind kind, std::string_view kernel);
@@ -48,6 +51,7 @@ class Builder : public Emitter {
   const Model* model_;
   Program program_;
   Context context_;
+  int worker_ = 0;
   std::vector<DType> dtypes_;
 };
 

@@ -18,11 +18,14 @@ struct Instruction {
     Load,     // output = the value of `tensor` in this step
     Store,    // output, a variable, = inputs[0]
     Probe,    // Shows inputs[0] to the checks, as `name`.
+    EndStep,  // Its worker has ended the step.
   };
 
   Kind kind = Kind::Compute;
   const Site* site = nullptr;
   int line = 0;
+  int worker = 0;
+  std::string switch_point;  // If a schedule may stop its worker before it.
   std::vector<Slot> inputs;  // kNoSlot for one that is skipped.
   Slot output = kNoSlot;
   DType dtype = DType::Float32;  // Of the output.
@@ -58,18 +61,21 @@ struct Instruction {
 struct Variable {
   std::string name;
   Slot slot = kNoSlot;
+  int worker = 0;
+  bool is_shared = false;  // Among asynchronous workers.
 };
 
-// A model as flat lists of instructions. It refers to its Model, which must outlive it.
+// A model as flat lists of instructions, for all its workers. It refers to its Model, which must outlive it.
 struct Program {
   std::vector<Instruction> init;
   std::vector<Instruction> step;
-  std::vector<Tensor> constants;  // By slot; with storage only for a literal.
-  Slot step_number = kNoSlot;     // The executor sets it before each step.
+  std::vector<Tensor> constants;   // By slot; with storage only for a literal.
+  std::vector<Slot> step_numbers;  // By worker. The executor sets them before each step.
   std::vector<Variable> variables;
-  std::map<std::string, Slot> names;  // Of the inputs and the nodes' results.
-  std::deque<TensorSpec> restored;    // The checkpoint's tensors, which instructions load.
+  std::multimap<Slot, std::string> names;  // Of the inputs and the nodes' results.
+  std::deque<TensorSpec> restored;         // The checkpoint's tensors, which instructions load.
   std::vector<const Site*> idle_dropouts;
+  std::vector<SwitchPoint> switch_points;
 };
 
 // Throws Error, with the file, line and node, at the first mistake in the model.

@@ -9,27 +9,29 @@ Attributes to_scalar() { return {{"keepdims", int64_t{0}}}; }
 
 }  // namespace
 
-ReducePhase::ReducePhase(Builder& builder, Scope& scope, Variables& variables, KernelRules& rules)
-    : builder_(&builder), scope_(&scope), rules_(&rules), model_(&builder.model()) {
+void ReducePhase::declare(Variables& variables) {
   const LossScale& scale = model_->loss_scale;
   const DType scale_type = model_->precision == Precision::Float64 ? DType::Float64 : DType::Float32;
   if (scale.dynamic) {
     scale_ = variables.declare_scalar(std::string(kLossScaleName), scale_type, scale.initial, scale.line);
     good_steps_ = variables.declare_scalar("optimizer.good_steps", DType::Int64, 0, scale.line);
   } else {
-    scale_ = builder.scalar(scale_type, scale.initial);
-    scope.bind(std::string(kLossScaleName), {scale_});
+    scale_ = builder_->scalar(scale_type, scale.initial);
+    scope_->bind(std::string(kLossScaleName), {scale_});
   }
   if (model_->accumulate == 1) return;
   if (scale.dynamic)
-    overflowed_ = variables.declare_scalar("optimizer.overflowed", DType::Bool, 0, scale.line);
+    overflowed_ =
+        variables.declare_scalar("optimizer.overflowed", DType::Bool, 0, scale.line, Variables::Sharing::Own);
   for (const TensorSpec& parameter : model_->parameters) {
-    variables.declare_slot(kAccumulator, parameter.name, 0, model_->accumulate_line);
+    variables.declare_slot(kAccumulator, parameter.name, 0, model_->accumulate_line, Variables::Sharing::Own);
   }
 }
 
-Value ReducePhase::seed_for(Value loss) const {
-  return model_->loss_scale.is_used() ? cast(scale_, loss.dtype) : scalar_like(loss, 1);
+Value ReducePhase::seed_for(Value loss) {
+  // Another worker may change the scale before this one has divided by it.
+  used_scale_ = model_->workers.is_async ? emit("Identity", {scale_}) : scale_;
+  return model_->loss_scale.is_used() ? cast(used_scale_, loss.dtype) : scalar_like(loss, 1);
 }
 
 // "" stands for the work that all parameters share.
@@ -43,7 +45,7 @@ void ReducePhase::enter(const std::string& parameter, std::string_view op, int l
 void ReducePhase::unscale(const std::vector<std::string>& parameters) {
   if (!model_->loss_scale.is_used()) return;
   enter("", "Unscale", model_->loss_scale.line);
-  const Value inverse = emit("Reciprocal", {scale_});
+  const Value inverse = emit("Reciprocal", {used_scale_});
   for (const std::string& parameter : parameters) {
     enter(parameter, "Unscale", model_->loss_scale.line);
     const Value gradient = gradient_of(parameter);

@@ -9,11 +9,13 @@ namespace detcheck {
 // clip_grad_norm_ do it.
 class ReducePhase {
  public:
-  // Declares the loss scale and the accumulators.
-  ReducePhase(Builder& builder, Scope& scope, Variables& variables, KernelRules& rules);
+  ReducePhase(Builder& builder, Scope& scope, KernelRules& rules)
+      : builder_(&builder), scope_(&scope), rules_(&rules), model_(&builder.model()) {}
 
+  // The loss scale and the accumulators.
+  void declare(Variables& variables);
   // The backward pass starts from this.
-  Value seed_for(Value loss) const;
+  Value seed_for(Value loss);
   void unscale(const std::vector<std::string>& parameters);
   // Accumulates, checks for overflow and clips. Returns whether the update is to run; nothing for always.
   Value finish(const std::vector<std::string>& parameters);
@@ -32,6 +34,7 @@ class ReducePhase {
   KernelRules* rules_;
   const Model* model_;
   Value scale_;
+  Value used_scale_;  // In this step.
   Value good_steps_;  // Updates since the dynamic scale last changed.
   Value overflowed_;  // In a step that has been accumulated.
   Value is_last_;     // Of the steps that are accumulated.

@@ -5,7 +5,6 @@
 #include "core/model/tensor_source.h"
 #include "core/program/pins.h"
 #include "core/program/precision.h"
-#include "core/tensor/tensor_file.h"
 
 namespace detcheck {
 namespace {
@@ -15,100 +14,92 @@ using Kind = Binding::Kind;
 constexpr std::array<std::string_view, 6> kSourceNames = {"Values",  "Fill",     "Normal",
                                                           "Uniform", "Integers", "File"};
 
+// State holds the model's constants, such as masks, wherever they are kept.
+Origin origin_of(const TensorSpec& tensor, Kind kind) {
+  return tensor.source == TensorSpec::Source::File && kind != Kind::State ? Origin::Data : Origin::Constant;
+}
+
 }  // namespace
 
 std::string slot_name(const std::string& slot, const std::string& parameter) {
   return fmt::format("optimizer.{}:{}", slot, parameter);
 }
 
-Variables::Variables(Builder& builder, Scope& scope)
-    : builder_(&builder), scope_(&scope), model_(&builder.model()) {
-  try {
-    if (!model_->checkpoint.empty()) saved_ = read_all_safetensors(model_->checkpoint);
-  } catch (const Error& error) {
-    throw Error(fmt::format("{}: start: {}", location(model_->path, model_->checkpoint_line), error.what()));
-  }
+void Variables::declare_given(const TensorSpec& tensor, Kind kind) {
+  if (kind == Kind::Fixed) return scope_->bind(tensor.name, {given(tensor, kind)});
+  declare(tensor.name, kind, tensor.per_worker ? Sharing::Own : Sharing::Shared,
+          [&] { return given(tensor, kind); });
 }
 
-void Variables::declare_given(const TensorSpec& tensor, Kind kind) {
+Value Variables::given(const TensorSpec& tensor, Kind kind) {
   const bool lasts = kind != Kind::Fixed;
-  const bool is_restored = lasts && !model_->checkpoint.empty();
-  const bool is_drawn = tensor.is_drawn() && !is_restored;
-  builder_->enter(tensor.name, is_restored ? "File" : kSourceNames[static_cast<size_t>(tensor.source)],
-                  lasts ? Phase::Init : Phase::Input, tensor.line);
-  Site& site = builder_->context().site;
-  // State holds the model's constants, such as masks, wherever they are kept.
-  const bool is_data = tensor.source == TensorSpec::Source::File && kind != Kind::State;
-  site.origin = is_drawn ? Origin::Draw : (is_data ? Origin::Data : Origin::Constant);
-  site.pin = is_drawn ? seed_pin(tensor.name) : "";
-
   TensorSource source(*model_, tensor, 0);
   const DType dtype = held_type(model_->precision, source.dtype());
-  Value value;
-  if (is_restored) {
-    value = restored(tensor.name, dtype, shapes_[tensor.name] = source.whole_shape());
-  } else {
-    value = builder_->load(tensor, source.dtype());
-    site.origin = Origin::Computed;
-    value = cast(value, dtype);
+  if (lasts) {
+    if (saved_->exists()) shapes_[tensor.name] = source.whole_shape();
+    enter_constant(tensor.name, "File", tensor.line);
+    builder_->context().site.origin = origin_of(tensor, kind);
+    if (const Value value = restored(tensor.name, dtype, shapes_[tensor.name])) return value;
   }
-  scope_->bind(tensor.name, {value, kind});
-  if (lasts) builder_->program().variables.push_back({tensor.name, value.slot});
+  builder_->enter(tensor.name, kSourceNames[static_cast<size_t>(tensor.source)],
+                  lasts ? Phase::Init : Phase::Input, tensor.line);
+  Site& site = builder_->context().site;
+  site.origin = tensor.is_drawn() ? Origin::Draw : origin_of(tensor, kind);
+  site.pin = tensor.is_drawn() ? seed_pin(tensor.name) : "";
+  const Value value = builder_->load(tensor, source.dtype());
+  site.origin = Origin::Computed;
+  return cast(value, dtype);
 }
 
-Value Variables::declare_slot(const std::string& slot, const std::string& parameter, double initial,
-                              int line) {
+Value Variables::declare_slot(const std::string& slot, const std::string& parameter, double initial, int line,
+                              Sharing sharing) {
   const std::string name = slot_name(slot, parameter);
   const Value like = scope_->find(parameter).value;
-  builder_->enter(name, "Fill", Phase::Init, line);
-  builder_->context().site.origin = Origin::Constant;
-  return declare_state(name, model_->checkpoint.empty()
-                                 ? emit("BroadcastLike", {scalar_like(like, initial), like})
-                                 : restored(name, like.dtype, shapes_.at(parameter)));
+  return declare(name, Kind::State, sharing, [&] {
+    enter_constant(name, "Fill", line);
+    const Value value = restored(name, like.dtype, first_->shapes_.at(parameter));
+    return value ? value : emit("BroadcastLike", {scalar_like(like, initial), like});
+  });
 }
 
-Value Variables::declare_scalar(const std::string& name, DType dtype, double initial, int line) {
-  builder_->enter(name, "Fill", Phase::Init, line);
-  builder_->context().site.origin = Origin::Constant;
-  return declare_state(name, model_->checkpoint.empty() ? emit("Identity", {builder_->scalar(dtype, initial)})
-                                                        : restored(name, dtype, {}));
+Value Variables::declare_scalar(const std::string& name, DType dtype, double initial, int line,
+                                Sharing sharing) {
+  return declare(name, Kind::State, sharing, [&] {
+    enter_constant(name, "Fill", line);
+    const Value value = restored(name, dtype, {});
+    return value ? value : emit("Identity", {builder_->scalar(dtype, initial)});
+  });
 }
 
-Value Variables::declare_state(const std::string& name, Value value) {
-  scope_->bind(name, {value, Kind::State});
-  builder_->program().variables.push_back({name, value.slot});
+void Variables::enter_constant(const std::string& name, std::string_view op, int line) {
+  builder_->enter(name, op, Phase::Init, line);
+  builder_->context().site.origin = Origin::Constant;
+}
+
+Value Variables::declare(const std::string& name, Kind kind, Sharing sharing,
+                         const std::function<Value()>& make) {
+  const bool is_shared = model_->workers.is_async && sharing == Sharing::Shared;
+  const bool exists = is_shared && builder_->worker() > 0;
+  const Value value = exists ? first_->scope_->find(name).value : make();
+  if (!exists) builder_->program().variables.push_back({name, value.slot, builder_->worker(), is_shared});
+  scope_->bind(name, {value, kind});
+  names_.push_back(name);
   return value;
 }
 
 Value Variables::restored(const std::string& name, DType dtype, const Shape& shape) {
-  const auto saved = saved_.extract(name);
-  if (!saved) fail(fmt::format("it lacks `{}`", name));
-  const Tensor& tensor = saved.mapped();
-  if (tensor.dtype() != dtype || tensor.shape() != shape) {
-    fail(fmt::format("`{}` is {} {} there, but {} {} in the model", name, name_of(tensor.dtype()),
-                     to_string(tensor.shape()), name_of(dtype), to_string(shape)));
-  }
+  const std::optional<Tensor> tensor = saved_->take(name, builder_->worker(), dtype, shape);
+  if (!tensor) return {};
   return builder_->load(
-      builder_->program().restored.emplace_back(TensorSpec{.name = name, .dtype = dtype, .values = tensor}),
+      builder_->program().restored.emplace_back(TensorSpec{.name = name, .dtype = dtype, .values = *tensor}),
       dtype);
 }
 
-void Variables::check_checkpoint_used() const {
-  if (!saved_.empty()) fail(fmt::format("it holds `{}`, which the model lacks", saved_.begin()->first));
-}
-
-void Variables::fail(const std::string& cause) const {
-  throw Error(fmt::format("{}: start: the checkpoint {} does not fit: {}",
-                          location(model_->path, model_->checkpoint_line), model_->checkpoint.string(),
-                          cause));
-}
-
 void Variables::probe_all(Phase phase) {
-  for (const Variable& variable : builder_->program().variables) {
-    const Binding& binding = scope_->find(variable.name);
-    builder_->enter(variable.name, "Probe", phase, 0);
-    builder_->probe(binding.value, variable.name,
-                    binding.kind == Kind::Parameter ? Part::Parameter : Part::State);
+  for (const std::string& name : names_) {
+    const Binding& binding = scope_->find(name);
+    builder_->enter(name, "Probe", phase, 0);
+    builder_->probe(binding.value, name, binding.kind == Kind::Parameter ? Part::Parameter : Part::State);
   }
 }
 

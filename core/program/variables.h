@@ -1,38 +1,54 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 
 #include "core/program/builder.h"
+#include "core/program/saved_state.h"
 #include "core/program/scope.h"
 
 namespace detcheck {
 
-// Declares the tensors that a model is given, and those that last from step to step. Where the model starts
-// from a checkpoint, the lasting ones take their values from there.
+// Declares the tensors that one worker is given, and those that last from step to step. Where the model
+// starts from a checkpoint, the lasting ones take their values from there.
 class Variables {
  public:
-  Variables(Builder& builder, Scope& scope);
+  // Whether asynchronous workers share a variable.
+  enum class Sharing : uint8_t { Shared, Own };
+
+  // `first` is worker 0's, or null for that worker.
+  Variables(Builder& builder, Scope& scope, const Variables* first, SavedState& saved)
+      : builder_(&builder),
+        scope_(&scope),
+        first_(first != nullptr ? first : this),
+        saved_(&saved),
+        model_(&builder.model()) {}
 
   void declare_given(const TensorSpec& tensor, Binding::Kind kind);
   // State that lowering adds. It has the parameter's type and shape.
-  Value declare_slot(const std::string& slot, const std::string& parameter, double initial, int line);
-  Value declare_scalar(const std::string& name, DType dtype, double initial, int line);
+  Value declare_slot(const std::string& slot, const std::string& parameter, double initial, int line,
+                     Sharing sharing = Sharing::Shared);
+  Value declare_scalar(const std::string& name, DType dtype, double initial, int line,
+                       Sharing sharing = Sharing::Shared);
 
-  // Throws Error if the checkpoint holds a tensor that was not declared.
-  void check_checkpoint_used() const;
   void probe_all(Phase phase);
 
  private:
+  Value declare(const std::string& name, Binding::Kind kind, Sharing sharing,
+                const std::function<Value()>& make);
+  Value given(const TensorSpec& tensor, Binding::Kind kind);
+  // No Value if it is not in the checkpoint.
   Value restored(const std::string& name, DType dtype, const Shape& shape);
-  Value declare_state(const std::string& name, Value value);
-  [[noreturn]] void fail(const std::string& cause) const;
+  void enter_constant(const std::string& name, std::string_view op, int line);
 
   Builder* builder_;
   Scope* scope_;
+  const Variables* first_;
+  SavedState* saved_;
   const Model* model_;
-  std::map<std::string, Tensor> saved_;  // Those of the checkpoint that are not yet declared.
-  std::map<std::string, Shape> shapes_;  // Of the parameters, if there is a checkpoint.
+  std::vector<std::string> names_;
+  std::map<std::string, Shape> shapes_;  // Of the given tensors; known only if there is a checkpoint.
 };
 
 // "optimizer.m:w".

@@ -61,12 +61,15 @@ class Backend {
   struct Description {
     std::string device;
     std::string isa;
-    std::string card;  // A GPU's name. Its work is queued, and goes on after each call returns.
-    int threads = 1;   // 0 on a GPU.
+    std::string card;        // A GPU's name.
+    int threads = 1;         // 0 on a GPU.
+    bool is_queued = false;  // Its work goes on after each call returns.
   };
 
   virtual ~Backend() = default;
   virtual Description describe() const = 0;
+  // Whose work follows, for a backend that spans several machines.
+  virtual void use_worker(int /*worker*/) {}
 
   virtual Tensor allocate(DType dtype, Shape shape) = 0;
   virtual Tensor from_host(const Tensor& tensor) = 0;

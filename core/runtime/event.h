@@ -54,7 +54,7 @@ struct Event {
   };
 
   Kind kind = Kind::Op;
-  int stream = 0;  // The process: its rank, where there is one.
+  int stream = 0;  // The process, by its rank where it has one; or a model's worker.
   int thread = 0;
   int64_t step = 0;
   Phase phase = Phase::Forward;
@@ -75,7 +75,7 @@ struct Event {
 
   // Probe. Where names are the same in every run, as a model file's are, `arguments` is a hash of its own.
   Part part = Part::Parameter;
-  bool replicated = false;  // Every stream is meant to hold the same value under this name.
+  bool replicated = false;  // Every stream is meant to hold this value; of a loss, to take their mean.
   double value = 0;         // Of a loss or a loss scale.
 
   // StepEnd; and the Probe of a loss that a program gave up on at its end, which only per-op probes can see.

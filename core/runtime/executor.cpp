@@ -11,6 +11,7 @@
 #include "core/runtime/backlog.h"
 #include "core/runtime/replay.h"
 #include "core/runtime/run_profile.h"
+#include "core/runtime/scheduler.h"
 #include "core/runtime/snapshot.h"
 
 namespace detcheck {
@@ -44,12 +45,15 @@ class Executor : public Run, public Inspector {
         step_(settings.resume ? settings.resume->step : lowered_->model.first_step),
         end_(lowered_->model.first_step +
              std::min(settings.steps.value_or(lowered_->model.steps), INT64_MAX / 2)),
+        scheduler_(program_, lowered_->model.workers.is_async,
+                   settings.schedule.value_or(lowered_->model.workers.schedule.value_or(Schedule())), step_,
+                   end_),
         entropy_(entropy_for(settings)),
         machine_(lowered_->model, program_, std::move(device), entropy_, step_),
         other_side_(std::move(other_side)),
         updates_parameters_(std::ranges::any_of(program_.step, &Instruction::writes_parameter)),
         backend_(*machine_.device().backend),
-        runs_ahead_(!backend_.describe().card.empty() && !settings.inspect && !other_side_),
+        runs_ahead_(backend_.describe().is_queued && !settings.inspect && !other_side_),
         backlog_(backend_),
         profile_(backend_.profiler(), settings.list_launches) {}
 
@@ -131,25 +135,32 @@ class Executor : public Run, public Inspector {
 
   // Runs up to the next event.
   bool advance() {
-    while (step_ < end_) {
+    while (!has_failed_) {
       commit();
-      const std::vector<Instruction>& list = initialized_ ? program_.step : program_.init;
-      if (position_ < list.size()) {
-        if (attempt(list[position_++])) return true;
-        continue;
-      }
-      position_ = 0;
-      std::shared_ptr<const Snapshot> began_with =
-          std::exchange(snapshot_, snapshot(step_ + (initialized_ ? 1 : 0)));
-      if (!std::exchange(initialized_, true)) continue;
-      begin_event(Event::Kind::StepEnd, Phase::Update);
-      event_.began_with = std::move(began_with);
-      event_.skipped = updates_parameters_ && !std::exchange(updated_, false);
-      event_.accumulates = event_.skipped && (step_ + 1) % lowered_->model.accumulate != 0;
-      machine_.begin_step(++step_);
-      return true;
+      const Instruction* instruction = next_instruction();
+      if (instruction == nullptr) return false;
+      worker_ = instruction->worker;
+      if (attempt(*instruction)) return true;
     }
     return false;
+  }
+
+  const Instruction* next_instruction() {
+    if (initial_position_ < program_.init.size()) return &program_.init[initial_position_++];
+    if (!std::exchange(initialized_, true)) snapshot_ = snapshot(step_);
+    const Instruction* instruction = scheduler_.next();
+    step_ = scheduler_.step();
+    return instruction;
+  }
+
+  bool end_step() {
+    begin_event(Event::Kind::StepEnd, Phase::Update);
+    event_.began_with = snapshot_;
+    if (scheduler_.is_between_steps()) snapshot_ = snapshot(step_ + 1);
+    event_.skipped = updated_.erase(worker_) == 0 && updates_parameters_;
+    event_.accumulates = event_.skipped && (step_ + 1) % lowered_->model.accumulate != 0;
+    machine_.begin_step(worker_, step_ + 1);
+    return true;
   }
 
   std::shared_ptr<const Snapshot> snapshot(int64_t step) const {
@@ -160,12 +171,11 @@ class Executor : public Run, public Inspector {
     return taken;
   }
 
-  // After the initial values have been reported, since they explain the masks.
-  void restore(const Snapshot& snapshot) {
-    for (size_t i = 0; i < program_.variables.size(); ++i) {
-      machine_.set(program_.variables[i].slot,
-                   backend_.from_host(snapshot.backend->to_host(snapshot.variables[i])));
-    }
+  // After its initial value has been reported, since that explains the masks.
+  void restore(const Snapshot& snapshot, Slot slot) {
+    const auto variable = std::ranges::find(program_.variables, slot, &Variable::slot);
+    const Tensor& value = snapshot.variables[variable - program_.variables.begin()];
+    machine_.set(slot, backend_.from_host(snapshot.backend->to_host(value)));
   }
 
   // A result is kept back until its event has been seen, so that a store's old operands can be inspected.
@@ -194,7 +204,12 @@ class Executor : public Run, public Inspector {
 
   [[noreturn]] void fail(const Instruction& instruction, const Error& cause) const {
     throw Error(fmt::format("{}: {}{}", place_of(lowered_->model, *instruction.site, instruction.line),
-                            cause.what(), step_ > 0 ? fmt::format(", in step {}", step_) : ""));
+                            cause.what(), step_ > 0 ? fmt::format(", in step {}", step_) : "") +
+                on_worker());
+  }
+
+  std::string on_worker() const {
+    return lowered_->model.workers.count > 1 ? fmt::format(", on worker {}", worker_) : "";
   }
 
   // A size that comes from the data is a finding about the data, and not a mistake in the file.
@@ -213,15 +228,17 @@ class Executor : public Run, public Inspector {
   void report_invalid(const Instruction& instruction, const Error& cause) {
     begin_event(Event::Kind::Invalid, instruction.site->phase);
     event_.site = instruction.site;
-    event_.text = cause.what();
+    event_.text = cause.what() + on_worker();
     event_.began_with = snapshot_;
     current_ = nullptr;
-    end_ = 0;
+    has_failed_ = true;
   }
 
   // Returns whether it made an event.
   bool run(const Instruction& instruction) {
     current_ = &instruction;
+    backend_.use_worker(worker_);
+    if (instruction.kind == Kind::EndStep) return end_step();
     if (instruction.kind == Kind::Probe) return probe(instruction);
     if (instruction.gate != kNoSlot && !machine_.is_open(instruction.gate))
       return report_skipped(instruction);
@@ -233,7 +250,7 @@ class Executor : public Run, public Inspector {
     }
     shake(instruction);
     result_digest_.reset();
-    updated_ = updated_ || instruction.writes_parameter;
+    if (instruction.writes_parameter) updated_.insert(worker_);
     if (!reports_ops()) return false;
     report_op(instruction);
     return true;
@@ -271,7 +288,7 @@ class Executor : public Run, public Inspector {
   }
 
   bool probe(const Instruction& instruction) {
-    if (!initialized_ && settings_.resume) restore(*std::exchange(settings_.resume, nullptr));
+    if (!initialized_ && settings_.resume) restore(*settings_.resume, instruction.inputs[0]);
     const bool is_loss = instruction.part == Part::Loss;
     const bool is_final = initialized_ && step_ == end_ - 1 && instruction.part != Part::Gradient;
     if (settings_.probes == ProbeLevel::None && !is_loss && !is_final && initialized_) return false;
@@ -281,6 +298,8 @@ class Executor : public Run, public Inspector {
     event_.text = instruction.name;
     event_.arguments = hash_text(instruction.name);
     event_.part = instruction.part;
+    event_.replicated =
+        lowered_->model.workers.are_replicas() && (is_loss || instruction.part == Part::Parameter);
     add_read(instruction.inputs[0]);
     return true;
   }
@@ -314,14 +333,14 @@ class Executor : public Run, public Inspector {
 
     const bool may_reorder = instruction.has_free_order() && is_native(instruction, machine_.device());
     if (settings_.replay && (may_reorder || instruction.draws_unseeded()) &&
-        !varied_.contains(&instruction)) {
+        !varied_.contains(instruction.site)) {
       settle();
       if (may_reorder) {
         replay_for_variation(machine_, instruction, result_, settings_.provoke, event_);
       } else {
         redraw_for_variation(machine_, instruction, result_, event_);
       }
-      if (event_.variation) varied_.insert(&instruction);
+      if (event_.variation) varied_.insert(instruction.site);
     }
     if (other_side_) {
       settle();
@@ -344,7 +363,7 @@ class Executor : public Run, public Inspector {
   }
 
   void begin_event(Event::Kind kind, Phase phase) {
-    pending_ = {{.kind = kind, .step = step_, .phase = phase}};
+    pending_ = {{.kind = kind, .stream = worker_, .step = step_, .phase = phase}};
   }
 
   void add_read(Slot slot) {
@@ -360,6 +379,7 @@ class Executor : public Run, public Inspector {
   RunSettings settings_;
   int64_t step_;
   int64_t end_;
+  Scheduler scheduler_;
   uint64_t entropy_;
   Machine machine_;
   std::optional<Device> other_side_;
@@ -370,12 +390,14 @@ class Executor : public Run, public Inspector {
   RunProfile profile_;
 
   bool initialized_ = false;
-  size_t position_ = 0;
-  bool updated_ = false;
+  bool has_failed_ = false;
+  size_t initial_position_ = 0;
+  int worker_ = 0;
+  std::set<int> updated_;  // The workers that have written a parameter in their step.
   int64_t shaken_ = 0;
   std::shared_ptr<const Snapshot> snapshot_;
   Clock::duration step_time_{};
-  std::set<const Instruction*> varied_;
+  std::set<const Site*> varied_;
 
   const Instruction* current_ = nullptr;
   Tensor result_;

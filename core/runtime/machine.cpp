@@ -10,14 +10,15 @@ Machine::Machine(const Model& model, const Program& program, Device device, uint
     : model_(&model),
       device_(std::move(device)),
       entropy_(entropy),
-      step_number_(program.step_number),
+      step_numbers_(program.step_numbers),
+      steps_(step_numbers_.size()),
       slots_(program.constants),
       digests_(slots_.size()),
       gates_(slots_.size()) {
   for (Tensor& constant : slots_) {
     if (constant.has_storage()) constant = device_.backend->from_host(constant);
   }
-  begin_step(step);
+  for (int worker = 0; worker < model.workers.count; ++worker) begin_step(worker, step);
   // Runs are read side by side, so each must see its files as they were when it began.
   for (const auto* list : {&program.init, &program.step}) {
     for (const Instruction& instruction : *list) {
@@ -27,21 +28,25 @@ Machine::Machine(const Model& model, const Program& program, Device device, uint
   }
 }
 
-void Machine::begin_step(int64_t step) {
-  step_ = step;
-  set(step_number_, device_.backend->from_host(Tensor::from_integers({}, Shape{step})));
+void Machine::begin_step(int worker, int64_t step) {
+  steps_[worker] = step;
+  set(step_numbers_[worker], device_.backend->from_host(Tensor::from_integers({}, Shape{step})));
 }
 
 Tensor Machine::compute(const Instruction& instruction, const Trial& trial) {
   const Device& device = trial.device != nullptr ? *trial.device : device_;
   Backend& backend = instruction.on_host && device.host ? *device.host : *device.backend;
+  backend.use_worker(instruction.worker);
   if (instruction.kind == Instruction::Kind::Load) {
     const TensorSpec& tensor = *instruction.tensor;
-    // An initial value is the same wherever the run begins.
+    // An initial value is the same wherever the run begins, and for every worker.
+    const bool is_initial = instruction.site->phase == Phase::Init;
     const int64_t initial_step = tensor.is_drawn() ? 0 : model_->first_step;
-    const int64_t step = instruction.site->phase == Phase::Init ? initial_step : step_;
-    if (trial.entropy) return TensorSource(*model_, tensor, *trial.entropy).value(step, backend);
-    return sources_.try_emplace(&tensor, *model_, tensor, entropy_).first->second.value(step, backend);
+    const int64_t step = is_initial ? initial_step : steps_[instruction.worker];
+    const int worker = is_initial && tensor.is_drawn() ? 0 : instruction.worker;
+    if (trial.entropy) return TensorSource(*model_, tensor, *trial.entropy).value(step, backend, worker);
+    return sources_.try_emplace(&tensor, *model_, tensor, entropy_)
+        .first->second.value(step, backend, worker);
   }
 
   const size_t count = instruction.inputs.size();
@@ -73,8 +78,7 @@ Tensor Machine::compute(const Instruction& instruction, const Trial& trial) {
   if (instruction.op->freedom == Freedom::Draw) {
     const uint64_t stream = hash_combine(instruction.seed.value_or(trial.entropy.value_or(entropy_)),
                                          hash_text(instruction.site->node));
-    constexpr uint64_t kWorker = 0;
-    call.draw_key = hash_combine(hash_combine(stream, step_), kWorker);
+    call.draw_key = hash_combine(hash_combine(stream, steps_[instruction.worker]), instruction.worker);
   }
   Tensor result = evaluate(*instruction.op, call, instruction.dtype);
   if (&backend != device.backend.get()) result = device.backend->from_host(result);

@@ -38,7 +38,7 @@ class Machine {
   Machine(const Model& model, const Program& program, Device device, uint64_t entropy, int64_t step);
 
   const Device& device() const { return device_; }
-  void begin_step(int64_t step);
+  void begin_step(int worker, int64_t step);
 
   // The instruction's result, which it does not keep. Throws Misfit or InvalidValue.
   Tensor compute(const Instruction& instruction, const Trial& trial);
@@ -57,8 +57,8 @@ class Machine {
   const Model* model_;
   Device device_;
   uint64_t entropy_;
-  Slot step_number_;
-  int64_t step_ = 0;
+  std::vector<Slot> step_numbers_;
+  std::vector<int64_t> steps_;  // By worker.
   std::vector<Tensor> slots_;
   std::vector<std::shared_ptr<const Digest>> digests_;
   std::vector<std::optional<bool>> gates_;  // Reading one waits for the device, and many ops share it.

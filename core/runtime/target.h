@@ -11,6 +11,7 @@
 
 #include "core/runtime/backend.h"
 #include "core/runtime/event.h"
+#include "core/runtime/schedule.h"
 
 // What the checks see of a model file, a live program or a saved trace.
 namespace detcheck {
@@ -52,8 +53,9 @@ struct RunSettings {
   // Offer an inspector for each op that writes NaN or Inf, varies, or differs on the other side, even if
   // that is slow. The events of different streams may then come in any order.
   bool inspect = false;
-  std::optional<Side> other_side;   // Replay each op there too, and report whether its bits differ.
-  std::optional<uint64_t> entropy;  // Repeats an earlier run's unseeded draws, where the target can.
+  std::optional<Side> other_side;    // Replay each op there too, and report whether its bits differ.
+  std::optional<uint64_t> entropy;   // Repeats an earlier run's unseeded draws, where the target can.
+  std::optional<Schedule> schedule;  // In place of the model's own.
   Shake shake;
   bool snapshots = false;
   std::shared_ptr<const Snapshot> resume;  // Begin there, and end where the whole run would.
@@ -120,6 +122,9 @@ class Run {
   virtual Outcome outcome() const = 0;
 };
 
+// Values in host memory, by name and worker.
+using WorkerValues = std::map<std::pair<std::string, int>, Tensor>;
+
 class Target {
  public:
   virtual ~Target() = default;
@@ -128,6 +133,13 @@ class Target {
   // Whether values can pass between ops unseen, and runs have effects of their own, as in a program.
   virtual bool is_live() const = 0;
   virtual int64_t first_step() const { return 0; }
+  // Nothing unless it has asynchronous workers whose turns can be chosen.
+  virtual std::optional<Interleaving> interleaving() const { return std::nullopt; }
+  // The pin that gives each of them its own copy of a tensor; "" if there is none.
+  virtual std::string own_copy_pin(const std::string& /*tensor*/) const { return ""; }
+  // Writes a checkpoint of the probed values that a run ended with. A program saves its own.
+  virtual void save_state(const WorkerValues& /*values*/, int64_t /*next_step*/,
+                          const std::filesystem::path& /*path*/) const {}
   // The change that gives the user what a pin does, as one sentence.
   virtual std::string advice(const std::string& pin) const = 0;
   // Pins that may remove a difference which enters from outside any op, beyond Outcome::unseeded.

@@ -4,16 +4,19 @@
 #include <string>
 #include <vector>
 
-#include "core/tensor/byte_source.h"
-#include "core/tensor/tensor.h"
+#include "core/tensor/checkpoint.h"
 
 namespace detcheck {
 
-// The readers behind read_tensor_file. Their errors give the cause alone.
+// The readers behind read_tensor_file and open_checkpoint. Their errors give the cause alone.
 
 Tensor read_safetensors(const std::filesystem::path& path, const std::string& key);
 Tensor read_npy(ByteSource& source);
 Tensor read_npz(const std::filesystem::path& path, const std::string& key);
+Checkpoint list_safetensors(const std::filesystem::path& path);
+Checkpoint list_npz(const std::filesystem::path& path);
+// `open` gives a .npy file from its start.
+StoredTensor list_npy(const std::function<std::unique_ptr<ByteSource>()>& open);
 Tensor read_csv(const std::filesystem::path& path, char delimiter, const std::vector<std::string>& columns,
                 DType dtype);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <utility>
 
 #include "core/error.h"
 #include "core/tensor/file_readers.h"
@@ -65,40 +66,94 @@ bool is_fortran_order(std::string_view header) {
   return text.starts_with("True");
 }
 
-Tensor to_row_major(const Tensor& column_major) {
-  const Shape& shape = column_major.shape();
+void to_row_major(const std::byte* source, std::byte* target, const Shape& shape, size_t width) {
   const Shape strides = strides_of(shape);
-  const size_t width = size_of(column_major.dtype());
-  Tensor result = Tensor::uninitialized(column_major.dtype(), shape);
-  for (int64_t from = 0; from < result.size(); ++from) {
+  for (int64_t from = 0, count = element_count(shape); from < count; ++from) {
     int64_t to = 0;
     for (int64_t axis = 0, rest = from; rest > 0; rest /= shape[axis++]) {
       to += rest % shape[axis] * strides[axis];
     }
-    std::memcpy(result.bytes() + to * width, column_major.bytes() + from * width, width);
+    std::memcpy(target + to * width, source + from * width, width);
   }
-  return result;
 }
 
-}  // namespace
+struct Description {
+  std::string descr;
+  std::optional<StoredType> type;
+  Shape shape;
+  bool fortran_order = false;
 
-Tensor read_npy(ByteSource& source) {
+  bool is_big_endian() const { return descr.starts_with('>'); }
+};
+
+Description describe(ByteSource& source) {
   const std::string header = read_header(source);
   if (after_key(header, "descr").starts_with('[')) throw Error("an array of records is not supported");
   const std::string_view descr = enclosed(header, "descr", '\'', '\'');
   const bool has_order = descr.find_first_of("<>|=") == 0;
-  const std::optional<StoredType> type = numpy_type(descr.substr(has_order ? 1 : 0));
-  if (!type) {
-    throw Error(
-        fmt::format("the type `{:.20}` is not supported; save an array of floats, integers or bools", descr));
+  return {std::string(descr), numpy_type(descr.substr(has_order ? 1 : 0)), shape_of(header),
+          is_fortran_order(header)};
+}
+
+void require_size(const ByteSource& source, const StoredType& type, const Shape& shape) {
+  const uint64_t bytes = stored_bytes(type, shape);
+  source.require(bytes, fmt::format("a tensor of shape {}", to_string(shape)));
+  if (source.remaining() > bytes) {
+    throw Error(fmt::format("{} bytes are left over after a tensor of shape {}", source.remaining() - bytes,
+                            to_string(shape)));
   }
-  const bool fortran_order = is_fortran_order(header);
-  const Tensor tensor = read_elements(source, *type, shape_of(header), descr.starts_with('>'));
-  if (source.remaining() > 0) {
-    throw Error(fmt::format("{} bytes are left over after a tensor of shape {}", source.remaining(),
-                            to_string(tensor.shape())));
+}
+
+// All of an array that is stored in another order of bytes or axes, put right.
+class ReorderedSource : public ByteSource {
+ public:
+  ReorderedSource(ByteSource& source, const Description& array, size_t width) : bytes_(source.remaining()) {
+    source.read(bytes_.data(), bytes_.size());
+    for (size_t at = 0; array.is_big_endian() && at < bytes_.size(); at += width) {
+      std::reverse(&bytes_[at], &bytes_[at] + width);
+    }
+    if (array.fortran_order) to_row_major(std::vector(bytes_).data(), bytes_.data(), array.shape, width);
   }
-  return fortran_order ? to_row_major(tensor) : tensor;
+
+  uint64_t remaining() const override { return bytes_.size() - position_; }
+  void read(void* target, size_t bytes) override {
+    std::copy_n(bytes_.data() + std::exchange(position_, position_ + bytes), bytes,
+                static_cast<std::byte*>(target));
+  }
+
+ private:
+  std::vector<std::byte> bytes_;
+  size_t position_ = 0;
+};
+
+}  // namespace
+
+Tensor read_npy(ByteSource& source) {
+  const Description array = describe(source);
+  if (!array.type) {
+    throw Error(fmt::format("the type `{:.20}` is not supported; save an array of floats, integers or bools",
+                            array.descr));
+  }
+  require_size(source, *array.type, array.shape);
+  if (!array.fortran_order && !array.is_big_endian()) return read_elements(source, *array.type, array.shape);
+  ReorderedSource reordered(source, array, array.type->size);
+  return read_elements(reordered, *array.type, array.shape);
+}
+
+StoredTensor list_npy(const std::function<std::unique_ptr<ByteSource>()>& open) {
+  const std::unique_ptr<ByteSource> source = open();
+  const Description array = describe(*source);
+  if (array.type) require_size(*source, *array.type, array.shape);
+  const auto open_elements = [open, array]() -> std::unique_ptr<ByteSource> {
+    std::unique_ptr<ByteSource> elements = open();
+    describe(*elements);
+    if (!array.type || (!array.fortran_order && !array.is_big_endian())) return elements;
+    return std::make_unique<ReorderedSource>(*elements, array, array.type->size);
+  };
+  return {array.type ? name_of(*array.type) : array.descr,
+          array.type,
+          array.shape,
+          {{open_elements, source->remaining()}}};
 }
 
 }  // namespace detcheck

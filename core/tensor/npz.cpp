@@ -9,13 +9,12 @@
 namespace detcheck {
 namespace {
 
-using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
+using Archive = std::shared_ptr<zip_t>;
 
 Archive open_archive(const std::filesystem::path& path) {
   const FileSource readable(path);  // Says why a file cannot be opened, as for the other formats.
   int code = 0;
-  Archive archive(zip_open(path.c_str(), ZIP_RDONLY, &code), zip_discard);
-  if (archive) return archive;
+  if (zip_t* archive = zip_open(path.c_str(), ZIP_RDONLY, &code)) return {archive, zip_discard};
   zip_error_t error;
   zip_error_init_with_code(&error, code);
   const std::string cause = zip_error_strerror(&error);
@@ -40,12 +39,10 @@ class MemberSource : public ByteSource {
       done += count;
     }
     remaining_ -= bytes;
-  }
-
-  // libzip compares the checksum only when it is asked to read past the end.
-  void verify_checksum() {
+    // libzip compares the checksum only when it is asked to read past the end.
     char extra = 0;
-    if (read_some(&extra, 1) != 0) throw Error("the archive is damaged: its data is longer than it says");
+    if (remaining_ == 0 && read_some(&extra, 1) != 0)
+      throw Error("the archive is damaged: its data is longer than it says");
   }
 
  private:
@@ -59,30 +56,54 @@ class MemberSource : public ByteSource {
   uint64_t remaining_ = 0;
 };
 
-}  // namespace
-
-Tensor read_npz(const std::filesystem::path& path, const std::string& key) {
-  constexpr std::string_view kSuffix = ".npy";
-  const Archive archive = open_archive(path);
+struct Members {
   std::vector<std::string> keys;
-  std::vector<uint64_t> members;
+  std::vector<uint64_t> indices;
+};
+
+Members members_of(const Archive& archive) {
+  constexpr std::string_view kSuffix = ".npy";
+  Members members;
   for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
     const char* stored_name = zip_get_name(archive.get(), index, 0);
     const std::string_view name = stored_name != nullptr ? stored_name : "";
     if (!name.ends_with(kSuffix)) continue;
-    keys.emplace_back(name.substr(0, name.size() - kSuffix.size()));
-    members.push_back(index);
+    members.keys.emplace_back(name.substr(0, name.size() - kSuffix.size()));
+    members.indices.push_back(index);
   }
+  return members;
+}
 
+}  // namespace
+
+Tensor read_npz(const std::filesystem::path& path, const std::string& key) {
+  const Archive archive = open_archive(path);
+  const auto [keys, indices] = members_of(archive);
   const size_t position = position_of_key(key, keys);
   try {
-    MemberSource member(archive.get(), members[position]);
-    Tensor tensor = read_npy(member);
-    member.verify_checksum();
-    return tensor;
+    MemberSource member(archive.get(), indices[position]);
+    return read_npy(member);
   } catch (const Error& error) {
     throw Error(fmt::format("`{}`: {}", keys[position], error.what()));
   }
+}
+
+Checkpoint list_npz(const std::filesystem::path& path) {
+  const Archive archive = open_archive(path);
+  const auto [keys, indices] = members_of(archive);
+  Checkpoint checkpoint;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    try {
+      const auto open = [archive, index = indices[i]] {
+        return std::make_unique<MemberSource>(archive.get(), index);
+      };
+      if (!checkpoint.tensors.emplace(keys[i], list_npy(open)).second)
+        throw Error("more than one tensor has this name");
+    } catch (const Error& error) {
+      throw Error(fmt::format("`{}`: {}", keys[i], error.what()));
+    }
+  }
+  return checkpoint;
 }
 
 }  // namespace detcheck

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <charconv>
 
 #include "core/error.h"
 #include "core/json_tree.h"
@@ -16,6 +17,7 @@ namespace detcheck {
 namespace {
 
 constexpr uint64_t kLongestHeader = 100'000'000;  // The format's own limit.
+constexpr std::string_view kStepKey = "detcheck.step";
 
 struct Entry {
   std::string key;
@@ -89,15 +91,28 @@ void require_full_cover(const std::vector<Entry>& entries, const FileSource& fil
   }
 }
 
+void require_size(const Entry& entry, const StoredType& type) {
+  if (const uint64_t needed = stored_bytes(type, entry.shape); needed != entry.end - entry.begin) {
+    throw Error(fmt::format("the header is damaged: `{}` is {} {}, which takes {} bytes, but it has {}",
+                            entry.key, entry.dtype, to_string(entry.shape), needed, entry.end - entry.begin));
+  }
+}
+
 // The file must stand at the entry's first byte.
 Tensor read_entry(FileSource& file, const Entry& entry) {
   const std::optional<StoredType> type = safetensors_type(entry.dtype);
   if (!type) throw Error(fmt::format("`{}` has the type {}, which is not supported", entry.key, entry.dtype));
-  if (const uint64_t needed = stored_bytes(*type, entry.shape); needed != entry.end - entry.begin) {
-    throw Error(fmt::format("the header is damaged: `{}` is {} {}, which takes {} bytes, but it has {}",
-                            entry.key, entry.dtype, to_string(entry.shape), needed, entry.end - entry.begin));
-  }
-  return read_elements(file, *type, entry.shape, /*big_endian=*/false);
+  require_size(entry, *type);
+  return read_elements(file, *type, entry.shape);
+}
+
+std::optional<int64_t> step_of(const JsonTree& header) {
+  const JsonTree* metadata = header.find("__metadata__");
+  const JsonTree* found = metadata != nullptr ? metadata->find(kStepKey) : nullptr;
+  const auto* text = found != nullptr ? found->as<std::string>() : nullptr;
+  int64_t step = -1;
+  if (text != nullptr) std::from_chars(text->data(), text->data() + text->size(), step);
+  return step >= 0 ? std::optional(step) : std::nullopt;
 }
 
 }  // namespace
@@ -114,26 +129,35 @@ Tensor read_safetensors(const std::filesystem::path& path, const std::string& ke
   return read_entry(file, entry);
 }
 
-std::map<std::string, Tensor> read_all_safetensors(const std::filesystem::path& path) {
-  try {
-    FileSource file(path);
-    const std::vector<Entry> entries = entries_of(read_header(file));
-    require_full_cover(entries, file);
-    std::map<std::string, Tensor> tensors;
-    for (const Entry& entry : entries) {
-      if (!tensors.emplace(entry.key, read_entry(file, entry)).second) {
-        throw Error(fmt::format("more than one tensor is named `{}`", entry.key));
-      }
+Checkpoint list_safetensors(const std::filesystem::path& path) {
+  FileSource file(path);
+  const uint64_t size = file.remaining();
+  const JsonTree header = read_header(file);
+  const std::vector<Entry> entries = entries_of(header);
+  require_full_cover(entries, file);
+  Checkpoint checkpoint{.step = step_of(header)};
+  for (const Entry& entry : entries) {
+    const std::optional<StoredType> type = safetensors_type(entry.dtype);
+    if (type) require_size(entry, *type);
+    const auto open = [path, start = size - file.remaining() + entry.begin] {
+      auto source = std::make_unique<FileSource>(path);
+      source->skip(start);
+      return source;
+    };
+    StoredTensor tensor{
+        type ? name_of(*type) : entry.dtype, type, entry.shape, {{open, entry.end - entry.begin}}};
+    if (!checkpoint.tensors.emplace(entry.key, std::move(tensor)).second) {
+      throw Error(fmt::format("more than one tensor is named `{}`", entry.key));
     }
-    return tensors;
-  } catch (const Error& error) {
-    throw Error(fmt::format("{}: {}", path.string(), error.what()));
   }
+  return checkpoint;
 }
 
-void write_safetensors(const std::filesystem::path& path, const std::map<std::string, Tensor>& tensors) {
+void write_safetensors(const std::filesystem::path& path, const std::map<std::string, Tensor>& tensors,
+                       std::optional<int64_t> step) {
   constexpr std::array<std::string_view, 7> kTypeNames = {"F32", "F64", "F16", "BF16", "I32", "I64", "BOOL"};
   std::vector<std::string> entries;
+  if (step) entries.push_back(fmt::format(R"("__metadata__":{{"{}":"{}"}})", kStepKey, *step));
   std::vector<std::string_view> parts(2);
   size_t offset = 0;
   for (const auto& [name, tensor] : tensors) {

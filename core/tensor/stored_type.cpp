@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstring>
 
 #include "core/error.h"
@@ -65,6 +64,11 @@ void widen_integers(const Tensor& tensor, const StoredType& type) {
 
 }  // namespace
 
+std::string name_of(const StoredType& type) {
+  if (!is_integer(type.dtype)) return std::string(name_of(type.dtype));
+  return fmt::format("{}int{}", type.is_unsigned ? "u" : "", 8 * type.size);
+}
+
 std::optional<StoredType> safetensors_type(std::string_view name) {
   return find_type(name, &StoredType::safetensors_name);
 }
@@ -81,16 +85,13 @@ uint64_t stored_bytes(const StoredType& type, const Shape& shape) {
   return bytes;
 }
 
-Tensor read_elements(ByteSource& source, const StoredType& type, const Shape& shape, bool big_endian) {
+Tensor read_elements(ByteSource& source, const StoredType& type, const Shape& shape) {
   const uint64_t bytes = stored_bytes(type, shape);
   source.require(bytes, fmt::format("a tensor of shape {}", to_string(shape)));
   Tensor tensor = Tensor::uninitialized(type.dtype, shape);
   std::byte* const data = tensor.bytes();
   source.read(data, bytes);
 
-  if (big_endian != (std::endian::native == std::endian::big)) {
-    for (uint64_t at = 0; at < bytes; at += type.size) std::reverse(data + at, data + at + type.size);
-  }
   if (is_integer(type.dtype)) widen_integers(tensor, type);
   if (type.dtype == DType::Bool) {
     std::replace_if(

@@ -18,13 +18,16 @@ struct StoredType {
   bool is_unsigned = false;
 };
 
+// "float32", "uint8".
+std::string name_of(const StoredType& type);
+
 std::optional<StoredType> safetensors_type(std::string_view name);
 std::optional<StoredType> numpy_type(std::string_view name);
 
 // Throws Error if the shape is impossible.
 uint64_t stored_bytes(const StoredType& type, const Shape& shape);
 
-// Reads row-major elements into a host tensor of `type.dtype`.
-Tensor read_elements(ByteSource& source, const StoredType& type, const Shape& shape, bool big_endian);
+// Reads little-endian, row-major elements into a host tensor of `type.dtype`.
+Tensor read_elements(ByteSource& source, const StoredType& type, const Shape& shape);
 
 }  // namespace detcheck

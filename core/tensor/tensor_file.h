@@ -31,9 +31,9 @@ struct TensorRequest {
 
 // Reads into host memory. Throws Error as "path: the cause".
 Tensor read_tensor_file(const TensorRequest& request);
-std::map<std::string, Tensor> read_all_safetensors(const std::filesystem::path& path);
 
-// Of tensors in host memory. Throws Error as "path: the cause".
-void write_safetensors(const std::filesystem::path& path, const std::map<std::string, Tensor>& tensors);
+// Of tensors in host memory; `step` is as in Checkpoint. Throws Error as "path: the cause".
+void write_safetensors(const std::filesystem::path& path, const std::map<std::string, Tensor>& tensors,
+                       std::optional<int64_t> step = std::nullopt);
 
 }  // namespace detcheck

@@ -23,7 +23,9 @@ class CudaBackend final : public Backend {
         gpu_(std::make_shared<cuda::Gpu>(ordinal)),
         make_profiler_(std::move(make_profiler)) {}
 
-  Description describe() const override { return {.device = device_, .card = gpu_->name(), .threads = 0}; }
+  Description describe() const override {
+    return {.device = device_, .card = gpu_->name(), .threads = 0, .is_queued = true};
+  }
 
   Tensor allocate(DType dtype, Shape shape) override { return gpu_->allocate(dtype, std::move(shape)); }
   Tensor from_host(const Tensor& tensor) override { return gpu_->upload(tensor); }

@@ -2,7 +2,6 @@
 #include <utility>
 
 #include "core/error.h"
-#include "core/tensor/tensor_file.h"
 #include "probes/checks/checks.h"
 #include "probes/checks/diff.h"
 #include "probes/checks/nonfinite/origins.h"
@@ -26,10 +25,15 @@ class LatestValues : public Watcher {
   void on(const Event& event, Inspector* inspector) override {
     if (event.kind != Event::Kind::Probe || event.part == Part::Loss || event.part == Part::Gradient) return;
     if (inspector == nullptr) throw Error("--save needs a model file: a program saves its own checkpoints");
-    tensors[event.text] = inspector->operand(0);
+    // Workers that share a tensor all show it, and it is saved once.
+    const int owner = owners_.try_emplace({event.text, event.reads[0].storage}, event.stream).first->second;
+    tensors[{event.text, owner}] = inspector->operand(0);
   }
 
-  std::map<std::string, Tensor> tensors;
+  WorkerValues tensors;
+
+ private:
+  std::map<std::pair<std::string, uint64_t>, int> owners_;
 };
 
 }  // namespace
@@ -75,7 +79,7 @@ Report record_run(Target& target, const CheckOptions& options, const Recording& 
   if (!report.inconclusive.empty()) {
     report.last_output = run.outcome().last_output;
   } else if (!recording.save.empty()) {
-    write_safetensors(recording.save, latest.tensors);
+    target.save_state(latest.tensors, run.first_step() + report.runs[0].steps, recording.save);
   }
   report.coverage.not_seen.insert("whether the run repeats: `record` runs once");
   runner.complete(report);

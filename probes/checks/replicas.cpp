@@ -21,10 +21,10 @@ void ReplicaWatcher::on(const Event& event, Inspector* /*inspector*/) {
         .site = {.node = event.text, .phase = Phase::Update},
         .step = event.step,
         .stream = event.stream,
-        .seen = fmt::format("ranks {} and {} hold different values of a replicated parameter", first.stream,
+        .seen = fmt::format("replicas {} and {} hold different values of this parameter", first.stream,
                             copy.stream),
-        .cause = "the ranks applied different updates, or began from different values",
-        .fix = {"average the gradients over all ranks before each update, and update on all or none"}};
+        .cause = "they applied different updates, or began from different values",
+        .fix = {"average the gradients over all replicas before each update, and update on all or none"}};
   }
   if (std::ranges::count(finding_->tensors, event.text) == 0) finding_->tensors.push_back(event.text);
 }

@@ -95,7 +95,11 @@ void WatchedRun::take_probe(const Event& event) {
   history_.back() += probe.content;
   if (event.phase == Phase::Init && history_.size() == 1) initial_ += probe.content;
   if (event.part == Part::Loss) {
-    if (event.stream == streams_.begin()->first) losses_.push_back(*(loss_ = event.value));
+    if (event.stream == streams_.begin()->first) {
+      losses_.push_back(*(loss_ = event.value));
+    } else if (event.replicated && !losses_.empty()) {
+      loss_ = losses_.back() += (event.value - losses_.back()) / (event.stream + 1);
+    }
   } else if (event.part != Part::Gradient && event.phase != Phase::Init) {
     streams_[event.stream].kept += probe.content;
     Inspector* inspector = keeps_values_ && event.part == Part::Parameter ? run_->inspector() : nullptr;

@@ -47,6 +47,12 @@ void require_possible(const RunSettings& settings) {
 
 }  // namespace
 
+std::string python_path() {
+  const char* own = std::getenv("PYTHONPATH");
+  return own != nullptr && *own != '\0' ? fmt::format("{}:{}", probe_folder().string(), own)
+                                        : probe_folder().string();
+}
+
 Child::Variables inject_probe(const RunSettings& settings, uint64_t entropy,
                               const std::filesystem::path& folder) {
   require_possible(settings);
@@ -58,10 +64,7 @@ Child::Variables inject_probe(const RunSettings& settings, uint64_t entropy,
 
   Child::Variables variables = variables_for_isa(settings.side.isa);
   variables["DETCHECK_PROBE"] = folder;
-  variables["PYTHONPATH"] = probe_folder();
-  if (const char* own = std::getenv("PYTHONPATH"); own != nullptr && *own != '\0') {
-    variables["PYTHONPATH"] += fmt::format(":{}", own);
-  }
+  variables["PYTHONPATH"] = python_path();
   // A crash would otherwise take the last output with it.
   variables["PYTHONUNBUFFERED"] = "1";
   if (settings.pins.contains("hashseed")) variables["PYTHONHASHSEED"] = "0";

@@ -6,9 +6,10 @@
 #include <regex>
 
 #include "core/model/edit.h"
+#include "core/program/pins.h"
 #include "core/write_file.h"
-#include "probes/checks/checks.h"
 #include "probes/search/excerpt.h"
+#include "probes/search/schedules.h"
 
 namespace detcheck {
 namespace {
@@ -96,6 +97,8 @@ Report fewest_pins(const ModelDocument& document, const OpenModel& open, const C
   const Model model = document.to_model();
   std::vector<std::string> names;
   for (const Node* node : nodes_of(model)) names.push_back(node->name);
+  if (key == "kernel" && model.workers.are_replicas() && !model.loss.empty())
+    names.emplace_back(kEveryReduction);
   const auto pinned = [&](const Subset& nodes) {
     ModelDocument changed = document;
     std::set<std::string> chosen;
@@ -108,7 +111,7 @@ Report fewest_pins(const ModelDocument& document, const OpenModel& open, const C
     return trials.make([&] { return check_briefly(*open(pinned(nodes)), for_trials(options)); });
   };
 
-  Report report = check_run(*open(document), options, {});
+  Report report = check_fully(*open(document), options);
   std::vector<Finding> faults;
   Report sound;
   DeltaSearch search(names.size(),
@@ -206,7 +209,7 @@ Report fewest_settings(const std::vector<std::string>& keys,
   if (!is_crash) {
     // The whole check names the op and proves the fix, if the fault shows again.
     const auto [target, options] = configuration_of(sets[0]);
-    Report whole = check_run(*target, options, {});
+    Report whole = check_fully(*target, options);
     if (has_error(whole)) report = std::move(whole);
   }
   report = conclude(std::move(report), sets);

@@ -1,10 +1,13 @@
 #include "probes/search/excerpt.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/model/edit.h"
 #include "core/program/kernel_rules.h"
+#include "core/program/pins.h"
 #include "core/program/program.h"
+#include "core/program/saved_state.h"
 #include "core/tensor/tensor_file.h"
 #include "core/write_file.h"
 
@@ -74,8 +77,12 @@ std::filesystem::path Excerpt::save(const std::filesystem::path& folder) const {
   member_of(root, "steps").value = steps;
   std::map<std::string, Tensor> tensors;
   for (const auto& [name, values] : inputs) {
-    member_of(member_of(root, "inputs"), name) = from_file(kInputsFile, name + "/{step}");
-    for (int64_t i = 0; i < steps; ++i) tensors[name + "/" + std::to_string(first_step + i)] = values[i];
+    member_of(member_of(root, "inputs"), name) =
+        from_file(kInputsFile, name + (workers > 1 ? "/{step}/{worker}" : "/{step}"));
+    for (int64_t i = 0; i < steps * workers; ++i) {
+      const std::string key = name + "/" + std::to_string(first_step + i / workers);
+      tensors[workers > 1 ? key + "/" + std::to_string(i % workers) : key] = values[i];
+    }
   }
   if (!tensors.empty()) write_safetensors(folder / kInputsFile, tensors);
 
@@ -83,20 +90,24 @@ std::filesystem::path Excerpt::save(const std::filesystem::path& folder) const {
   for (const std::string& name : filed) {
     const JsonTree* state = root.find("state");
     const bool is_state = state != nullptr && state->find(name) != nullptr;
-    member_of(member_of(root, is_state ? "state" : "parameters"), name) = from_file(kStartFile, name);
+    JsonTree& declaration = member_of(member_of(root, is_state ? "state" : "parameters"), name);
+    const JsonTree before = std::exchange(declaration, from_file(kStartFile, name));
+    if (const JsonTree* per_worker = before.find("per_worker"))
+      member_of(declaration, "per_worker") = *per_worker;
     tensors[name] = variables.at(name);
   }
   if (!tensors.empty()) write_safetensors(folder / kStartFile, tensors);
 
   const std::filesystem::path path = folder / "model.json";
-  erase_members(root, [](const std::string& key) { return key == "start"; });
+  erase_members(root, [](const std::string& key) { return key == "start" || key == "checkpoint"; });
   if (first_step > 0 || restores) member_of(member_of(root, "start"), "step").value = first_step;
   if (restores) {
     // The model says which variables there are. The slots of a cut parameter start at zero.
     const Model model = ModelDocument::parse(to_json(root), path).to_model();
     for (const Variable& variable : lower(model).variables) {
-      const auto known = variables.find(variable.name);
-      tensors[variable.name] =
+      const std::string name = saved_name(variable.name, variable.worker);
+      const auto known = variables.find(name);
+      tensors[name] =
           known != variables.end() ? known->second : zeros_like(variables.at(owner_of(variable.name)));
     }
     write_safetensors(folder / kStartFile, tensors);
@@ -158,9 +169,10 @@ Excerpt Excerpt::with_nodes(const Model& model, const Subset& kept, const ByStep
   if (JsonTree* kernels = root.find("kernels")) {
     // A rule that matches no node is a mistake.
     erase_members(*kernels, [&](const std::string& pattern) {
-      return std::ranges::none_of(names, [&](const std::string& name) {
-        return matches(pattern, name) || (trains && matches(pattern, name + ":backward"));
-      });
+      return !(trains && pattern == kEveryReduction) &&
+             std::ranges::none_of(names, [&](const std::string& name) {
+               return matches(pattern, name) || (trains && matches(pattern, name + ":backward"));
+             });
     });
   }
   const auto is_unread = [&](const std::string& name) { return !read.contains(name); };
@@ -179,9 +191,9 @@ Excerpt Excerpt::with_nodes(const Model& model, const Subset& kept, const ByStep
     for (const std::string& name : node->outputs) {
       if (name.empty() || given.contains(name) || is_unread(name)) continue;
       const auto values = results.find(name);
-      if (values == results.end() || std::ssize(values->second) < steps)
+      if (values == results.end() || std::ssize(values->second) < steps * workers)
         throw Error("`" + name + "` was not computed");
-      if (trains && steps == 1 && trained.contains(name) && is_float(values->second[0].dtype())) {
+      if (trains && steps * workers == 1 && trained.contains(name) && is_float(values->second[0].dtype())) {
         fewer.variables[name] = values->second[0];
         fewer.filed.insert(name);
         fewer.cut_parameters.insert(name);

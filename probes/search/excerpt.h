@@ -10,13 +10,15 @@ namespace detcheck {
 
 // A few steps of a model, with all that they read, so that it can be saved and run anywhere.
 struct Excerpt {
+  // For each name, a value for each step and, within that, for each worker.
   using ByStep = std::map<std::string, std::vector<Tensor>>;
 
   ModelDocument document;
   int64_t first_step = 0;
   int64_t steps = 1;
+  int workers = 1;
   ByStep inputs;                            // They take the place of the document's own.
-  std::map<std::string, Tensor> variables;  // As the first step finds them.
+  std::map<std::string, Tensor> variables;  // As the first step finds them, by their saved names.
   std::set<std::string> filed;              // The parameters and state that are declared from those values.
   std::set<std::string> cut_parameters;     // Of those, the results of nodes that were cut off.
   bool restores = false;                    // It begins from a checkpoint.

@@ -7,6 +7,7 @@
 #include "core/model/edit.h"
 #include "core/model/tensor_source.h"
 #include "core/program/pins.h"
+#include "core/program/saved_state.h"
 #include "core/runtime/executor.h"
 
 namespace detcheck {
@@ -68,11 +69,12 @@ void default_to_reference(ModelDocument& document) {
   std::rotate(rules.begin(), rules.end() - 1, rules.end());
 }
 
-InputRow row_of(const Model& model, const std::string& name, int64_t step, int64_t row) {
+InputRow row_of(const Model& model, const std::string& name, int64_t step, int worker, int64_t row) {
   const TensorSpec& input = *std::ranges::find(model.inputs, name, &TensorSpec::name);
   if (!input.batch) return {name, step, row, row};
-  const __int128 rows = TensorSource(model, input, 0).whole_shape()[0];
-  return {name, step, row, static_cast<int64_t>((static_cast<__int128>(step) * *input.batch + row) % rows)};
+  const int64_t rows = TensorSource(model, input, 0).whole_shape()[0];
+  const __int128 number = static_cast<__int128>(step) * model.workers.count + worker;
+  return {name, step, row, static_cast<int64_t>((number % rows * *input.batch + row) % rows)};
 }
 
 }  // namespace
@@ -88,8 +90,7 @@ Reproducer::Reproducer(ModelDocument document, OpenModel open, const CheckOption
 Reproducer::Recording Reproducer::record(const ModelDocument& document, RunSettings settings,
                                          int64_t first_step, bool results) const {
   const LoweredModel lowered(document.to_model());
-  std::multimap<uint64_t, std::string> names;
-  for (const auto& [name, slot] : lowered.program.names) names.emplace(slot, name);
+  const int workers = lowered.model.workers.count;
   settings.side = options_.settings.side;
   settings.probes = ProbeLevel::Ops;
   settings.ops_from_step = first_step;
@@ -99,13 +100,23 @@ Reproducer::Recording Reproducer::record(const ModelDocument& document, RunSetti
   const std::unique_ptr<Target> target = open_(document);
   const std::unique_ptr<Run> run = target->start(settings);
   while (const Event* event = run->next()) {
-    if (event->step == first_step && event->began_with) recording.start = event->began_with;
+    if (event->began_with && event->began_with->step == first_step) recording.start = event->began_with;
     if (event->kind != Event::Kind::Op || run->inspector() == nullptr || event->step < first_step) continue;
     if (!results && event->phase != Phase::Input) continue;
-    for (auto [name, end] = names.equal_range(event->writes[0].storage); name != end; ++name) {
+    const auto position = static_cast<size_t>((event->step - first_step) * workers + event->stream);
+    const auto slot = static_cast<Slot>(event->writes[0].storage);
+    for (auto [name, end] = lowered.program.names.equal_range(slot); name != end; ++name) {
       std::vector<Tensor>& values = recording.values[name->second];
-      if (std::ssize(values) == event->step - first_step) values.push_back(run->inspector()->result(0));
+      values.resize(std::max(values.size(), position + 1));
+      if (!values[position].has_storage()) values[position] = run->inspector()->result(0);
     }
+  }
+  // A run that ends at an invalid value leaves some workers without theirs. Any will do for those.
+  for (auto& [name, values] : recording.values) {
+    const Tensor any = values.back();
+    values.resize((values.size() + workers - 1) / workers * workers);
+    std::ranges::replace_if(
+        values, [](const Tensor& value) { return !value.has_storage(); }, any);
   }
   return recording;
 }
@@ -113,20 +124,26 @@ Reproducer::Recording Reproducer::record(const ModelDocument& document, RunSetti
 std::optional<Excerpt> Reproducer::cut(const Finding& finding, const Report& report, int64_t first_step,
                                        int64_t steps) {
   RunSettings settings{.steps = first_step + steps - model_.first_step};
+  ModelDocument document = document_;
+  if (finding.schedule) document.set_schedule(*finding.schedule);
+  if (model_.workers.is_async) latest_.reset();
   for (const std::shared_ptr<const Snapshot>& known : {latest_, finding.began_with}) {
     const bool is_same_run = known && (!finding.began_with || known->entropy == finding.began_with->entropy);
     if (is_same_run && known->step <= first_step) settings.resume = known;
   }
   if (finding.began_with) settings.entropy = finding.began_with->entropy;
-  const Recording recording = record(document_, settings, first_step, false);
+  if (finding.schedule) settings.entropy = 0;
+  const Recording recording = record(document, settings, first_step, false);
   if (!recording.start) return std::nullopt;
   latest_ = recording.start;
 
   const LoweredModel lowered(document_.to_model());
-  Excerpt excerpt{document_, first_step, steps};
+  Excerpt excerpt{document, first_step, steps, model_.workers.count};
   excerpt.restores = first_step > model_.first_step || !model_.checkpoint.empty();
   for (size_t i = 0; i < lowered.program.variables.size(); ++i) {
-    excerpt.variables[lowered.program.variables[i].name] = latest_->backend->to_host(latest_->variables[i]);
+    const Variable& variable = lowered.program.variables[i];
+    excerpt.variables[saved_name(variable.name, variable.worker)] =
+        latest_->backend->to_host(latest_->variables[i]);
   }
   for (const auto* section : {&model_.parameters, &model_.state}) {
     for (const TensorSpec& tensor : *section) {
@@ -136,7 +153,8 @@ std::optional<Excerpt> Reproducer::cut(const Finding& finding, const Report& rep
   for (const TensorSpec& input : model_.inputs) {
     if (!can_freeze(input, finding)) continue;
     const auto values = recording.values.find(input.name);
-    if (values == recording.values.end() || std::ssize(values->second) < steps) return std::nullopt;
+    if (values == recording.values.end() || std::ssize(values->second) < steps * excerpt.workers)
+      return std::nullopt;
     excerpt.inputs[input.name] = values->second;
   }
   isolate(excerpt.document, lowered, finding, report, latest_->entropy);
@@ -155,10 +173,10 @@ TrialResult Reproducer::attempt(const std::function<Excerpt()>& make, const Find
   options.out = scratch_.path();
   try {
     const std::unique_ptr<Target> target = open_(ModelDocument::read(make().save(scratch_.path())));
+    const bool takes_one_run = finding.kind == FindingKind::Nonfinite || finding.kind == FindingKind::Invalid;
     const Report report = finding.kind == FindingKind::Mismatch ? check_run(*target, options, {other_side_})
-                          : finding.kind == FindingKind::Nondeterministic
-                              ? check_briefly(*target, options)
-                              : check_once(*target, options, false);
+                          : takes_one_run                       ? check_once(*target, options, false)
+                                                                : check_briefly(*target, options);
     if (shows(report, finding)) return TrialResult::Fails;
     return report.inconclusive.empty() ? TrialResult::Passes : TrialResult::Unknown;
   } catch (const Error&) {
@@ -171,9 +189,14 @@ bool Reproducer::fails(const Excerpt& excerpt, const Finding& finding) {
 }
 
 std::optional<Excerpt> Reproducer::fewest_steps(const Finding& finding, const Report& report) {
-  if (finding.site.op.empty() || (finding.kind == FindingKind::Mismatch && !other_side_)) return std::nullopt;
+  const bool has_place = !finding.site.op.empty() || finding.kind == FindingKind::Replica;
+  if (!has_place || (finding.kind == FindingKind::Mismatch && !other_side_)) return std::nullopt;
   std::set<int64_t, std::greater<>> starts = {finding.step};
   for (const ChainLink& link : finding.chain) starts.insert(std::min(link.step, finding.step));
+  // A run can start only where all its workers are between the same two steps.
+  for (const Switch& one : finding.schedule.value_or(Schedule()))
+    starts.insert(std::min(one.step, finding.step));
+  if (model_.workers.is_async) starts.insert(model_.first_step);
   const int64_t end = model_.first_step + options_.settings.steps.value_or(model_.steps);
   for (const int64_t start : starts) {
     const int64_t most = std::min(end - start, kMostSteps);
@@ -223,13 +246,13 @@ std::optional<InputRow> Reproducer::row_behind(const Excerpt& excerpt, const Fin
   for (const ChainLink& link : finding.chain) {
     const bool is_at_fault = link.site.node == finding.site.node && link.site.phase == Phase::Input;
     if (is_at_fault && link.element && !link.element->empty()) {
-      return row_of(model_, link.site.node, link.step, link.element->front());
+      return row_of(model_, link.site.node, link.step, finding.stream, link.element->front());
     }
   }
   const auto batched = std::ranges::find_if(model_.inputs, [&](const TensorSpec& input) {
     return input.batch.value_or(0) > 1 && excerpt.inputs.contains(input.name);
   });
-  if (excerpt.steps > 1 || batched == model_.inputs.end()) return std::nullopt;
+  if (excerpt.steps > 1 || finding.schedule || batched == model_.inputs.end()) return std::nullopt;
 
   const std::vector<std::string> names = excerpt.row_groups().at(*batched->batch);
   const auto result_of = [&](const Subset& rows) {
@@ -248,7 +271,7 @@ std::optional<InputRow> Reproducer::row_behind(const Excerpt& excerpt, const Fin
     if (first != TrialResult::Fails) rows = std::move(second);
   }
   if (!others_pass) return std::nullopt;
-  return row_of(model_, batched->name, excerpt.first_step, static_cast<int64_t>(rows[0]));
+  return row_of(model_, batched->name, excerpt.first_step, finding.stream, static_cast<int64_t>(rows[0]));
 }
 
 std::filesystem::path Reproducer::save(const Excerpt& excerpt, const Finding& finding) const {

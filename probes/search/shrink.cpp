@@ -2,11 +2,12 @@
 
 #include "probes/search/bisect.h"
 #include "probes/search/reproducer.h"
+#include "probes/search/schedules.h"
 
 namespace detcheck {
 
 Report shrink_model(const ModelDocument& document, const OpenModel& open, const CheckOptions& options) {
-  Report report = check_run(*open(document), options, {});
+  Report report = check_fully(*open(document), options);
   Reproducer reproducer(document, open, options, std::nullopt);
   Bisection bisection{.mode = Bisection::Mode::Shrink};
   for (Finding& finding : report.findings) {

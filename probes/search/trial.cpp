@@ -4,6 +4,7 @@
 
 #include "probes/checks/round.h"
 #include "probes/checks/search.h"
+#include "probes/search/schedules.h"
 
 namespace detcheck {
 
@@ -21,6 +22,7 @@ Report check_briefly(Target& target, const CheckOptions& options) {
     report.findings.push_back(unexplained(*round.divergence));
   }
   runner.complete(report);
+  explore_schedules(target, options, false, report);
   return report;
 }
 
@@ -32,11 +34,17 @@ CheckOptions for_trials(CheckOptions options) {
   return options;
 }
 
+bool is_same_fault(const Finding& a, const Finding& b) {
+  if (!is_error(a) || a.kind != b.kind) return false;
+  if (a.kind == FindingKind::Race) return a.tensors == b.tensors;
+  // The reductions of all parameters are one cause.
+  const bool is_one_pin = a.site.phase == Phase::Reduce && a.site.pin == b.site.pin && !a.site.pin.empty();
+  return a.site.phase == b.site.phase && (a.site.node == b.site.node || is_one_pin);
+}
+
 bool shows(const Report& report, const Finding& fault) {
-  return std::ranges::any_of(report.findings, [&](const Finding& finding) {
-    return is_error(finding) && finding.kind == fault.kind && finding.site.node == fault.site.node &&
-           finding.site.phase == fault.site.phase;
-  });
+  return std::ranges::any_of(report.findings,
+                             [&](const Finding& finding) { return is_same_fault(finding, fault); });
 }
 
 }  // namespace detcheck

@@ -16,7 +16,8 @@ Report check_briefly(Target& target, const CheckOptions& options);
 // Options for trials: they tell nobody of their progress, and count against no limit.
 CheckOptions for_trials(CheckOptions options);
 
-// Whether the report has an error of this kind at this place.
+// Whether `a` is an error of the same kind as `b`, at the same place.
+bool is_same_fault(const Finding& a, const Finding& b);
 bool shows(const Report& report, const Finding& fault);
 
 }  // namespace detcheck

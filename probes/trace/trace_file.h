@@ -27,6 +27,9 @@ class TraceWriter {
   std::unique_ptr<State> state_;
 };
 
+// Whether the file begins as a trace does.
+bool is_trace(const std::filesystem::path& path);
+
 // Replays a trace in memory that does not grow with it. One that was cut short ends at its last whole
 // step, says so in Outcome::failure, and goes on if it is read again once it has grown.
 // Throws Error for a file that is no trace, or a damaged one.

@@ -137,6 +137,12 @@ class TraceRun : public Run {
 
 }  // namespace
 
+bool is_trace(const std::filesystem::path& path) {
+  std::string start(trace_format::kMagic.size(), '\0');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  return start == trace_format::kMagic;
+}
+
 std::unique_ptr<Run> open_trace(const std::filesystem::path& path) {
   return std::make_unique<TraceRun>(path);
 }

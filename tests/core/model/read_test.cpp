@@ -118,7 +118,7 @@ TEST_CASE("a bad key of the model is refused") {
        {R"("forward": {})", "`forward` must be an array, not {}"},
        {R"("kernels": {"*": "referense"})", "kernels: unknown kernel `referense`; did you mean `reference`?"},
        {R"("accumulate": 4)", "`accumulate` needs a `loss`"},
-       {R"("workers": {"count": 2})", R"("workers": {"count": 2} is not supported yet)"}});
+       {R"("workers": {"count": 0})", "workers: `count` must be a whole number from 1 up, not 0"}});
   CHECK(model_of(R"({"steps": 3, "accumulate": 1, "workers": {"count": 1}, "clip_norm": null})").steps == 3);
 }
 

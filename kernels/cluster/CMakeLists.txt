@@ -1,0 +1,12 @@
+add_library(detcheck_cluster STATIC cluster.cpp cluster_backend.cpp server.cpp)
+target_link_libraries(detcheck_cluster PUBLIC detcheck_core)
+
+option(DETCHECK_MPI "Build the MPI module if MPI is found" ON)
+if(DETCHECK_MPI)
+  find_package(MPI QUIET COMPONENTS C)
+endif()
+if(MPI_C_FOUND)
+  detcheck_device_module(mpi mpi_network.cpp MPI::MPI_C)
+  target_compile_definitions(detcheck-mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  add_dependencies(detcheck_cluster detcheck-mpi)
+endif()

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "core/bytes.h"
+#include "core/runtime/backend.h"
+
+// What rank 0 asks of a rank. Each order is its code, a backend's number, and then the fields that
+// cluster_backend.cpp writes and server.cpp reads. A tensor is a number, 0 for none, with a type and a shape.
+namespace detcheck {
+
+enum class Order : uint8_t {
+  Open,
+  Free,
+  Upload,
+  Download,  // Answered with the bytes.
+  Digest,    // Answered with the digest.
+  Send,
+  Receive,
+  Allocate,
+  Map,
+  Cast,
+  Copy,
+  Matmul,
+  Reduce,
+  Softmax,
+  Gather,
+  Scatter,
+  Draw,
+  DrawIntegers,
+};
+
+inline void put_kernel(ByteWriter& out, const KernelChoice& kernel) {
+  out.put(kernel.family, kernel.order_seed.has_value(), kernel.order_seed.value_or(0));
+}
+
+inline KernelChoice take_kernel(ByteReader& in) {
+  KernelChoice kernel{in.take<KernelFamily>()};
+  const bool has_seed = in.take<bool>();
+  if (const auto seed = in.take<uint64_t>(); has_seed) kernel.order_seed = seed;
+  return kernel;
+}
+
+inline Shape take_shape(ByteReader& in) {
+  Shape shape;
+  in.take_numbers(shape);
+  return shape;
+}
+
+}  // namespace detcheck

@@ -1,0 +1,194 @@
+#include "probes/checks/checkpoints.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "core/error.h"
+#include "core/math/convert.h"
+#include "core/text.h"
+
+namespace detcheck {
+namespace {
+
+using Change = TensorChange::Kind;
+
+constexpr int64_t kStretch = 1 << 18;
+
+struct Contents {
+  int64_t nans = 0;
+  int64_t infs = 0;
+  int64_t nonzero = 0;
+
+  void add(const Tensor& stretch) {
+    visit_dtype(stretch.dtype(), [&]<class T>(std::type_identity<T>) {
+      for (const T element : std::span(stretch.data<T>(), stretch.size())) {
+        const auto value = convert<double>(element);
+        nans += std::isnan(value) ? 1 : 0;
+        infs += std::isinf(value) ? 1 : 0;
+        nonzero += value != 0 ? 1 : 0;
+      }
+    });
+  }
+  bool is_finite() const { return nans + infs == 0; }
+  std::string in_words() const {
+    return fmt::format("{} NaN and {} Inf", with_commas(nans), with_commas(infs));
+  }
+};
+
+Contents contents_of(const StoredTensor& tensor) {
+  Contents contents;
+  for (ElementReader reader(tensor); tensor.flaw.empty() && reader.remaining() > 0;)
+    contents.add(reader.next(kStretch));
+  return contents;
+}
+
+double gap_of(const Difference& difference) {
+  const double gap = std::abs(difference.first - difference.second);
+  return std::isnan(gap) ? INFINITY : gap;
+}
+
+// Of tensors with the same type and shape. For a type that is read as bytes, it counts those.
+Difference compare(const StoredTensor& first, const StoredTensor& second, std::array<Contents, 2>& contents) {
+  ElementReader left(first);
+  ElementReader right(second);
+  Difference whole{.total = left.remaining()};
+  if (left.remaining() != right.remaining())
+    return {.differing = std::max(left.remaining(), right.remaining()), .total = whole.total};
+  int64_t differing = 0;
+  for (int64_t start = 0; left.remaining() > 0; start += kStretch) {
+    const Tensor a = left.next(kStretch);
+    const Tensor b = right.next(kStretch);
+    contents[0].add(a);
+    contents[1].add(b);
+    if (std::memcmp(a.bytes(), b.bytes(), a.byte_size()) == 0) continue;
+    Difference part = difference_of(a, b);
+    differing += part.differing;
+    if (part.differing == 0 || (whole.differing > 0 && gap_of(part) <= gap_of(whole))) continue;
+    part.worst =
+        first.type ? coordinates_of(start + part.worst[0], first.shape) : Shape{start + part.worst[0]};
+    part.total = whole.total;
+    whole = std::move(part);
+  }
+  whole.differing = differing;
+  return whole;
+}
+
+std::string form_of(const StoredTensor& tensor) { return tensor.type_name + " " + to_string(tensor.shape); }
+
+class Comparison {
+ public:
+  void add_lone(const std::string& name, const StoredTensor& tensor, Change kind) {
+    add({name, kind, form_of(tensor)});
+    add_nonfinite(name, contents_of(tensor), kind == Change::Missing ? "the first" : "the second");
+  }
+
+  void add_pair(const std::string& name, const StoredTensor& first, const StoredTensor& second) {
+    if (!first.flaw.empty() || !second.flaw.empty()) {
+      return add({name, Change::Reshaped,
+                  first.flaw.empty() ? "in the second, " + second.flaw : "in the first, " + first.flaw});
+    }
+    std::array<Contents, 2> contents;
+    std::optional<Difference> size;
+    if (first.shape == second.shape && first.type_name == second.type_name) {
+      size = compare(first, second, contents);
+    } else {
+      add({name, first.shape != second.shape ? Change::Reshaped : Change::Retyped,
+           form_of(first) + " against " + form_of(second)});
+      contents = {contents_of(first), contents_of(second)};
+    }
+    const bool differs = !size || size->differing > 0;
+    if (contents[0].is_finite() != contents[1].is_finite() ||
+        (differs && contents[0].nans != contents[1].nans)) {
+      add({name, Change::Nonfinite, contents[0].in_words() + " against " + contents[1].in_words(), size});
+    } else if (differs && (contents[0].nonzero == 0) != (contents[1].nonzero == 0)) {
+      add({name, Change::Zero, contents[0].nonzero == 0 ? "in the first" : "in the second", size});
+    } else {
+      if (size && differs) add({name, Change::Different, first.type ? "" : "counted in bytes", size});
+      add_nonfinite(name, contents[0], "each");
+    }
+  }
+
+  std::vector<Finding> findings() const {
+    // In the order of TensorChange::Kind.
+    constexpr std::array<std::array<std::string_view, 2>, 7> kWordings = {{
+        {"only in the first", "save them in both, or map their names when loading"},
+        {"only in the second", "save them in both, or map their names when loading"},
+        {"of another shape", "check the model's sizes, and that every shard was written"},
+        {"of another type", "save and load them without a cast"},
+        {"with NaN or Inf on one side", "trace the NaN with `detcheck run`"},
+        {"all zero on one side",
+         "restore after the optimizer is built, so that its slots exist to be filled"},
+        {"with other values", "find where the runs part with `detcheck run`, or `detcheck resume`"},
+    }};
+    std::vector<Finding> findings;
+    for (const auto& [kind, changes] : changes_) {
+      const auto [what, advice] = kWordings[static_cast<size_t>(kind)];
+      findings.push_back(finding_of(FindingKind::Mismatch, what, changes));
+      findings.back().fix.advice = advice;
+    }
+    if (!nonfinite_.empty()) {
+      findings.push_back(finding_of(FindingKind::Nonfinite, "that are not finite", nonfinite_));
+      findings.back().severity = has_nan_ ? Severity::Warning : Severity::Note;
+      findings.back().fix.advice = "unless they are masks, trace them with `detcheck run`";
+    }
+    return findings;
+  }
+
+ private:
+  static Finding finding_of(FindingKind kind, std::string_view what,
+                            const std::vector<TensorChange>& changes) {
+    Finding finding{
+        .kind = kind,
+        .site = {.node = fmt::format("tensors {}", what), .phase = Phase::Init},
+        .cause = fmt::format("the checkpoints have {}", counted(std::ssize(changes), "such tensor")),
+        .changes = changes};
+    for (const TensorChange& change : changes) finding.tensors.push_back(change.name);
+    return finding;
+  }
+
+  void add(TensorChange change) { changes_[change.kind].push_back(std::move(change)); }
+
+  void add_nonfinite(const std::string& name, const Contents& contents, std::string_view where) {
+    if (!contents.is_finite())
+      nonfinite_.push_back({name, Change::Nonfinite, fmt::format("{} in {}", contents.in_words(), where)});
+    has_nan_ = has_nan_ || contents.nans > 0;
+  }
+
+  std::map<Change, std::vector<TensorChange>> changes_;
+  std::vector<TensorChange> nonfinite_;  // Which is no difference.
+  bool has_nan_ = false;
+};
+
+}  // namespace
+
+Report diff_checkpoints(Checkpoint first, Checkpoint second) {
+  first.join_shards();
+  second.join_shards();
+  Comparison comparison;
+  Report report;
+  std::string current;
+  try {
+    for (const auto& [name, tensor] : first.tensors) {
+      const auto other = second.tensors.find(current = name);
+      if (other == second.tensors.end()) {
+        comparison.add_lone(name, tensor, Change::Missing);
+      } else {
+        comparison.add_pair(name, tensor, other->second);
+        ++report.coverage.probes;
+      }
+    }
+    for (const auto& [name, tensor] : second.tensors) {
+      if (!first.tensors.contains(current = name)) comparison.add_lone(name, tensor, Change::Extra);
+    }
+  } catch (const Error& error) {
+    throw Error(fmt::format("`{}`: {}", current, error.what()));
+  }
+  report.findings = comparison.findings();
+  if (first.tensors.empty() && second.tensors.empty()) report.inconclusive = "the checkpoints hold no tensor";
+  return report;
+}
+
+}  // namespace detcheck
