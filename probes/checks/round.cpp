@@ -121,10 +121,10 @@ Round play_round(Runner& runner, const Pins& pins) {
   if (!round.probed.failure.empty() && round.flaw == round.probed.failure && round.plain.failure.empty()) {
     round.flaw += ", in the run with per-op probes but not in the one without";
   }
-  // A run that failed has not thereby parted from the others.
+  // A run that failed, or had nothing to compare, has not thereby parted from the others.
   for (const WatchedRun& run : runs) {
     const bool failed = !run.outcome().failure.empty();
-    if (failed && round.divergence && round.divergence->step >= run.summary().steps) round.divergence.reset();
+    if ((failed || run.coverage().probes == 0) && round.divergence && round.divergence->step >= run.summary().steps) round.divergence.reset();
   }
   if (!is_first) return round;
 
