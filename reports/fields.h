@@ -32,6 +32,11 @@ inline auto names_of(Verdict /*any*/) { return names_up_to<Verdict, Verdict::Inc
 inline auto names_of(DType /*any*/) { return kDTypeNames; }
 inline auto names_of(Evidence /*any*/) { return std::to_array<Name>({"observed", "provoked"}); }
 inline auto names_of(Bisection::Mode /*any*/) { return std::to_array<Name>({"shrink", "pin", "vary"}); }
+inline auto names_of(Access::Kind /*any*/) { return std::to_array<Name>({"read", "write"}); }
+inline auto names_of(TensorChange::Kind /*any*/) {
+  return std::to_array<Name>(
+      {"missing", "extra", "reshaped", "retyped", "nonfinite", "zero", "different", "initial"});
+}
 inline auto names_of(StepMap::Group /*any*/) {
   return std::to_array<Name>({"init", "input", "forward", "loss", "result", "backward", "reduce", "gradient",
                               "update", "parameter", "state"});
@@ -146,6 +151,30 @@ void describe(auto& io, Listing& listing) {
   io("lines", listing.lines);
 }
 
+void describe(auto& io, Access& access) {
+  io.required("kind", access.kind);
+  io("worker", access.worker);
+  io("step", access.step);
+  io("node", access.site.node);
+  io("op", access.site.op);
+  io("phase", access.site.phase);
+  io("source", access.site.source);
+}
+
+void describe(auto& io, Switch& one) {
+  io("worker", one.worker);
+  io("step", one.step);
+  io("before", one.before);
+  io("to", one.to);
+}
+
+void describe(auto& io, TensorChange& change) {
+  io("name", change.name);
+  io.required("change", change.kind);
+  io.or_null("detail", change.detail);
+  io("size", change.size);
+}
+
 // A kind that this version does not know keeps its name.
 void describe_identity(auto& io, Finding& finding) {
   std::string kind = kind_name_of(finding);
@@ -180,6 +209,9 @@ void describe(auto& io, Finding& finding) {
   io("note", finding.site.note);
   io("chain", finding.chain);
   io("row", finding.row);
+  io("accesses", finding.accesses);
+  io("schedule", finding.schedule);
+  io("changes", finding.changes);
   io("approximate", finding.approximate);
   io("fix", finding.fix);
   io.or_null("reproducer", finding.reproducer);
@@ -250,6 +282,7 @@ void describe(auto& io, Coverage& coverage) {
   io("replays", coverage.replays);
   io("tensors", coverage.probes);
   io("skipped_updates", coverage.skipped_steps);
+  io("schedules", coverage.schedules);
   io("not_seen", coverage.not_seen);
 }
 

@@ -23,6 +23,7 @@ std::string place_in_words(const Site& site) {
 
 std::string headline(const Finding& finding) {
   const std::string place = place_in_words(finding.site);
+  if (!finding.changes.empty() && finding.kind != FindingKind::Resume) return finding.site.node;
   switch (finding.kind) {
     case FindingKind::Nondeterministic:
       if (finding.evidence == Evidence::Provoked) return "order-sensitive on this data: " + place;
@@ -127,8 +128,12 @@ std::string names_in_words(const std::vector<std::string>& names) {
 
 std::string basis_in_words(const Report& report) {
   const Coverage& coverage = report.coverage;
+  if (report.runs.empty() && coverage.ops == 0) return counted(coverage.probes, "tensor") + " compared";
   std::vector<std::string> parts;
-  if (!report.runs.empty()) {
+  if (report.command == "resume" && report.runs.size() == 2) {
+    parts.push_back(fmt::format("an uninterrupted run of {} and a resumed one of {}",
+                                counted(report.runs[0].steps, "step"), report.runs[1].steps));
+  } else if (!report.runs.empty()) {
     const bool compared = report.runs.size() > 1;
     const bool agree = compared && !report.divergence && report.inconclusive.empty();
     parts.push_back(fmt::format("{} of {}{}", counted(std::ssize(report.runs), "run"),
@@ -139,6 +144,7 @@ std::string basis_in_words(const Report& report) {
   if (coverage.streams > 1) parts.push_back(counted(coverage.streams, "rank"));
   parts.push_back(
       fmt::format("{} and {} probed", counted(coverage.ops, "op"), counted(coverage.probes, "tensor")));
+  if (coverage.schedules > 0) parts.push_back(counted(coverage.schedules, "schedule"));
   if (coverage.replays > 0) parts.push_back(counted(coverage.replays, "replay"));
   if (coverage.skipped_steps > 0) parts.push_back(counted(coverage.skipped_steps, "update") + " skipped");
   return fmt::format("{}", fmt::join(parts, "; "));

@@ -35,6 +35,7 @@ std::string fix_in_words(const Fix& fix) {
 }
 
 std::string where_in_words(const Finding& finding, const Report& report) {
+  if (report.runs.empty() && !finding.changes.empty()) return "";  // Checkpoints have no steps.
   std::vector<std::string> where;
   if (!finding.site.source.empty()) where.push_back(finding.site.source);
   if (!finding.site.module.empty()) where.push_back("in " + finding.site.module);
@@ -63,6 +64,42 @@ std::vector<std::string> chain_lines(const Finding& finding) {
   }
 
   return lines;
+}
+
+std::vector<std::string> access_lines(const Finding& finding) {
+  std::vector<std::string> lines;
+  lines.reserve(finding.accesses.size());
+  for (const Access& access : finding.accesses) {
+    lines.push_back(fmt::format("worker {} {} it in step {}: {} ({})", access.worker,
+                                access.kind == Access::Kind::Read ? "reads" : "writes", access.step,
+                                place_in_words(access.site), access.site.source));
+  }
+  return lines;
+}
+
+template <class Item>
+std::vector<std::string> first_lines(const std::vector<Item>& items, std::string (*in_words)(const Item&)) {
+  constexpr size_t kMostShown = 12;
+  std::vector<std::string> lines(std::min(items.size(), kMostShown));
+  std::transform(items.begin(), items.begin() + std::ssize(lines), lines.begin(), in_words);
+  if (items.size() > kMostShown) {
+    lines.push_back(fmt::format("and {} more, which the JSON report lists",
+                                with_commas(std::ssize(items) - std::ssize(lines))));
+  }
+  return lines;
+}
+
+std::string switch_in_words(const Switch& one) {
+  return fmt::format("in step {}, worker {} stops before `{}` and worker {} goes on", one.step, one.worker,
+                     one.before, one.to);
+}
+
+std::string change_in_words(const TensorChange& change) {
+  std::vector<std::string> parts = {
+      change.kind == TensorChange::Kind::Initial ? "back at its initial value" : change.detail,
+      change.size ? size_in_words(*change.size) : ""};
+  std::erase(parts, "");
+  return fmt::format("`{}`{}{}", change.name, parts.empty() ? "" : ": ", fmt::join(parts, "; "));
 }
 
 std::string rerun_command(const Finding& finding, const Report& report) {
@@ -97,7 +134,11 @@ Section finding_section(const Finding& finding, const Report& report) {
   if (finding.approximate && !finding.chain.empty())
     add(section, "", "(approximate: not every link was tested by replay)");
   if (finding.row) add(section, "data", row_in_words(*finding.row));
-  if (!finding.tensors.empty()) add(section, "reaches", names_in_words(finding.tensors));
+  add_lines(section, "order", access_lines(finding));
+  add_lines(section, "switch", first_lines(finding.schedule.value_or(Schedule()), switch_in_words));
+  add_lines(section, "tensors", first_lines(finding.changes, change_in_words));
+  if (!finding.tensors.empty() && finding.changes.empty() && finding.accesses.empty())
+    add(section, "reaches", names_in_words(finding.tensors));
   add(section, "note", site.note);
   add(section, "fix", fix_in_words(finding.fix));
   add(section, "rerun", rerun_command(finding, report), Form::Code);
@@ -163,6 +204,10 @@ Section verdict_section(const Report& report) {
   if (report.verdict() != Verdict::Inconclusive) add(section, "also", report.inconclusive);
   if (!report.fixed_model.empty())
     add(section, "fixed", "detcheck run " + shell_word(report.fixed_model), Form::Code);
+  const auto is_left = [](const Finding& finding) { return is_error(finding) && !finding.fix.verified; };
+  if (!report.fixed_model.empty() && std::ranges::any_of(report.findings, is_left)) {
+    add(section, "", "(it may still have the errors whose fix is not verified)");
+  }
   std::vector<std::string> lines;
   std::istringstream output(report.last_output);
   for (std::string line; std::getline(output, line);) lines.push_back(line);

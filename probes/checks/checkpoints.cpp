@@ -70,6 +70,9 @@ Difference compare(const StoredTensor& first, const StoredTensor& second, std::a
     part.worst =
         first.type ? coordinates_of(start + part.worst[0], first.shape) : Shape{start + part.worst[0]};
     part.total = whole.total;
+    // These two describe only the stretch.
+    part.histogram.clear();
+    part.widest.clear();
     whole = std::move(part);
   }
   whole.differing = differing;

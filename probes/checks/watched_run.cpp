@@ -7,6 +7,8 @@
 
 namespace detcheck {
 
+constexpr const char* kNoUpdate = "any update: the run ends before `accumulate` steps have passed";
+
 uint64_t content_of(const TensorUse& tensor) {
   uint64_t content = tensor.digest.fingerprint;
   for (const int64_t size : tensor.shape) content = hash_combine(content, size);
@@ -67,6 +69,8 @@ void WatchedRun::take(const Event& event) {
       if (event.stream == streams_.begin()->first) {
         step_seconds_.push_back(event.seconds);
         coverage_.skipped_steps += event.skipped && !event.accumulates ? 1 : 0;
+        if (!event.accumulates) coverage_.not_seen.erase(kNoUpdate);
+        if (event.accumulates && stream.steps == 1) coverage_.not_seen.insert(kNoUpdate);
       }
       break;
     case Event::Kind::Invalid:

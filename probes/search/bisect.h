@@ -17,8 +17,10 @@ struct Configuration {
   CheckOptions options;
 };
 
-// The fewest settings that make the target fail. `configure` is told which keys have their bad value.
-Report fewest_settings(const std::vector<std::string>& keys,
-                       const std::function<Configuration(const std::vector<bool>& is_bad)>& configure);
+// It is told which keys have their bad value.
+using Configure = std::function<Configuration(const std::vector<bool>& is_bad)>;
+
+// The fewest settings that make the target fail.
+Report fewest_settings(const std::vector<std::string>& keys, const Configure& configure);
 
 }  // namespace detcheck

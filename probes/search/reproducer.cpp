@@ -252,7 +252,9 @@ std::optional<InputRow> Reproducer::row_behind(const Excerpt& excerpt, const Fin
   const auto batched = std::ranges::find_if(model_.inputs, [&](const TensorSpec& input) {
     return input.batch.value_or(0) > 1 && excerpt.inputs.contains(input.name);
   });
-  if (excerpt.steps > 1 || finding.schedule || batched == model_.inputs.end()) return std::nullopt;
+  // Once gradients are averaged, a fault no longer says whose row it came from.
+  const bool is_mixed = finding.schedule || (excerpt.workers > 1 && finding.site.phase > Phase::Backward);
+  if (excerpt.steps > 1 || is_mixed || batched == model_.inputs.end()) return std::nullopt;
 
   const std::vector<std::string> names = excerpt.row_groups().at(*batched->batch);
   const auto result_of = [&](const Subset& rows) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/error.h"
 #include "probes/checks/round.h"
 #include "probes/checks/search.h"
 #include "probes/search/schedules.h"
@@ -45,6 +46,46 @@ bool is_same_fault(const Finding& a, const Finding& b) {
 bool shows(const Report& report, const Finding& fault) {
   return std::ranges::any_of(report.findings,
                              [&](const Finding& finding) { return is_same_fault(finding, fault); });
+}
+
+bool has_error(const Report& report) { return std::ranges::any_of(report.findings, is_error); }
+
+std::vector<Finding> errors_beyond(const Report& report, const Report& other) {
+  std::vector<Finding> errors = report.findings;
+  std::erase_if(errors, [&](const Finding& finding) { return !is_error(finding) || shows(other, finding); });
+  return errors;
+}
+
+TrialResult result_of(const Report& trial, const std::vector<Finding>& faults, const Report& sound) {
+  for (const Finding& error : errors_beyond(trial, sound)) {
+    if (std::ranges::count(faults, error.kind, &Finding::kind) > 0) return TrialResult::Fails;
+  }
+  return trial.inconclusive.empty() ? TrialResult::Passes : TrialResult::Unknown;
+}
+
+Report Trials::make(const std::function<Report()>& check) {
+  ++count_;
+  if (progress_) progress_({count_, "bisecting", std::nullopt, true});
+  try {
+    return check();
+  } catch (const Error& error) {
+    return {.inconclusive = error.what()};
+  }
+}
+
+std::vector<std::string> names_of(const Subset& set, const std::vector<std::string>& names) {
+  std::vector<std::string> chosen(set.size());
+  std::ranges::transform(set, chosen.begin(), [&](size_t item) { return names[item]; });
+  return chosen;
+}
+
+void add_sets(Report& report, const std::vector<Subset>& sets, const std::vector<std::string>& names,
+              Bisection bisection) {
+  for (const Subset& set : sets) {
+    (&set == sets.data() ? report.minimal : bisection.others.emplace_back()) = names_of(set, names);
+  }
+  bisection.candidates = std::ssize(names);
+  report.bisection = std::move(bisection);
 }
 
 }  // namespace detcheck

@@ -35,7 +35,7 @@ std::string listing_of(const Listing& listing) {
 }
 
 std::string effects_of(const Finding& finding) {
-  if (finding.tensors.empty()) return "";
+  if (finding.tensors.empty() || !finding.changes.empty() || !finding.accesses.empty()) return "";
   std::string names;
   for (const std::string& tensor : finding.tensors) names += code(tensor) + " ";
   return fmt::format(

@@ -85,6 +85,29 @@ def test_a_mix_of_settings_that_is_no_valid_model_is_unknown(detcheck):
     assert report["bisection"]["unknown_trials"] == 2
 
 
+def test_a_bad_value_that_hides_the_fault_does_not_make_a_pass(detcheck):
+    settings = varied("optimizer.type=Adam,LAMB", "precision=float32,mixed_float16", "loss_scale=1,dynamic")
+    result = detcheck("bisect", detcheck.examples / "lamb_float16.json", *settings)
+    assert (result.status, result.report["minimal"]) == (1, ["optimizer.type", "precision"])
+
+
+def test_bad_values_that_do_not_all_go_together(detcheck):
+    model = {"state": {"a": [1, 1], "b": [1, 1], "c": 1}, "forward": [node("s", "Add", "a", "b")]}
+    model["forward"].append(node("root", "Sqrt", "c"))
+    shapes = varied("steps=1,0", "state.c=1,-1")
+    assert detcheck("bisect", model, *shapes).report["minimal"] == ["state.c"]
+    result = detcheck("bisect", model, *varied("steps=1,0", "state.c=1,2"))
+    assert result.status == 2
+    assert "`steps`" in result.stderr
+
+
+def test_each_way_to_crash_gets_its_own_settings(detcheck):
+    script = "test {b}{c} = 11 && exit 3; test {a}{b} = 11 && exit 4; exit 0"
+    result = detcheck("bisect", *varied("a=0,1", "b=0,1", "c=0,1"), "--", "sh", "-c", script)
+    assert sorted([result.report["minimal"], *result.report["bisection"]["others"]]) == [["a", "b"], ["b", "c"]]
+    assert len({error["id"] for error in result.errors}) == 2
+
+
 SCRIPT = """
 import os, sys
 

@@ -245,3 +245,17 @@ def test_an_allowed_value_that_gets_through_is_one_finding(detcheck):
 def test_state_that_is_rewritten_is_reported_at_its_first_step(detcheck):
     model = {"state": {"s": [0]}, "forward": [node("set", "Assign", "s", "nan")], "steps": 4}
     assert detcheck("run", model).blamed("node", "step") == [("set", 0)]
+
+
+def test_a_run_that_diverges_has_one_cause(detcheck):
+    forward = [node("y", "Mul", "w", 3), node("squared", "Mul", "y", "y")]
+    model = trained(forward, parameters={"w": 1}, optimizer={"type": "SGD", "lr": 5}, steps=60)
+    [error] = detcheck("run", model).errors
+    assert error["node"] == "squared"
+    assert "learning rate" in error["fix"]["advice"]
+
+
+def test_a_run_too_short_for_an_update_says_so(detcheck):
+    for accumulate, count in ((100, 1), (5, 0)):
+        report = detcheck("run", detcheck.examples / "classifier.json", "--set", f"accumulate={accumulate}").report
+        assert len(report["coverage"]["not_seen"]) == count

@@ -48,6 +48,13 @@ def diff(detcheck: Any) -> list[Any]:
     return ["diff", "a.trace", "b.trace"]
 
 
+def checkpoints(detcheck: Any) -> list[Any]:
+    model = EXAMPLES / "forgotten_moments.json"
+    detcheck("record", model, "--set", "checkpoint={}", "--save", "a.safetensors")
+    detcheck("record", model, "--steps", 9, "--save", "b.safetensors")
+    return ["diff", "a.safetensors", "b.safetensors"]
+
+
 def live(detcheck: Any) -> list[Any]:
     (detcheck.folder / "train.py").write_text(PROGRAM)
     return ["run", "--only", "nonfinite", "--", sys.executable, "train.py"]
@@ -92,6 +99,9 @@ KINDS = {
         ".aligned",
     ),
     "diff": (diff, "fail", ".map .round #environment"),
+    "race": (fixed("run", EXAMPLES / "shared_scratch.json"), "fail", ".timeline .access.read .listing"),
+    "resume": (fixed("resume", EXAMPLES / "forgotten_moments.json"), "fail", ".tensors .losses"),
+    "checkpoints": (checkpoints, "fail", ".tensors"),
     "live": (live, "fail", ".map .round .listing"),
     "bisect": (
         fixed("bisect", GRAPH_NETWORK, "--pin", "kernel=reference", "--steps", 3),

@@ -18,6 +18,8 @@ constexpr std::string_view kAllMasked = "leave at least one position unmasked in
 constexpr std::string_view kRoot =
     "add a small number under the root, which is infinitely steep at 0 and has no value below";
 constexpr std::string_view kLogarithm = "clamp its argument above 0, or use a fused form such as log-softmax";
+constexpr std::string_view kAllIgnored =
+    "skip batches in which every label is ignored, since their mean is 0 / 0";
 constexpr std::string_view kDivisor = "keep the divisor away from 0";
 
 constexpr auto kForInfToNan = std::to_array<Remedy>({
@@ -40,6 +42,8 @@ constexpr auto kForBirth = std::to_array<Remedy>({
     {"exp", "clamp its argument first; a branch that `where` does not select still has a gradient"},
     {"pow", "keep the base above 0, and the result within the type's range"},
     {"cast", "scale the value down first, or keep a wider type"},
+    {"nllloss", kAllIgnored},
+    {"nlllossforward", kAllIgnored},
     {"ctcloss", "drop samples with fewer frames than their labels need, or pass zero_infinity=True"},
 });
 
@@ -74,6 +78,13 @@ std::string advice_for(const Link& link) {
       }
       if (link.site->phase == Phase::Update && link.values == "0 / 0") {
         return "give the optimizer an eps that is above 0 in the parameter's type";
+      }
+      if (link.overflowed == DType::Float32 || link.overflowed == DType::BFloat16) {
+        if (plain_name(link.site->kernel) == "exp")
+          return look_up(kForBirth, link, "clamp its argument first");
+        return "the values are huge, so the run may be diverging: lower the learning rate, clip the "
+               "gradients, and "
+               "look for outliers in the data";
       }
       if (link.site->phase == Phase::Update) {
         return "check that the optimizer's eps and learning rate fit the parameter's type";

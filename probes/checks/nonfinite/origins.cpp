@@ -25,9 +25,9 @@ std::vector<Finding> find_origins(Runner& runner, NonfiniteWatcher& watcher, con
   settings.snapshots = true;
   settings.resume = watcher.last_sound_state();
   if (watcher.steps_needed()) settings.steps = *watcher.steps_needed() - runner.target().first_step();
-  try {
+  const auto trace = [&](const std::vector<Finding>& suspects) {
     NonfiniteWatcher again;
-    ReproducerWatcher reproducers(runner.options(), first);
+    ReproducerWatcher reproducers(runner.options(), suspects);
     WatchedRun run = runner.start(settings, "tracing NaN and Inf");
     run.add(again);
     runner.atlas().watch(run);
@@ -37,8 +37,19 @@ std::vector<Finding> find_origins(Runner& runner, NonfiniteWatcher& watcher, con
     std::vector<Finding> tested = again.finish(run);
     reproducers.attach(tested);
     // A run that does not repeat may not show it again, and that does not clear the first.
-    const bool lost = std::ranges::any_of(first, is_error) && std::ranges::none_of(tested, is_error);
-    return lost && !run.retraces(watched) ? first : tested;
+    const bool lost = std::ranges::any_of(suspects, is_error) && std::ranges::none_of(tested, is_error);
+    return lost && !run.retraces(watched) ? suspects : tested;
+  };
+  try {
+    std::set<std::string> suspected;
+    for (const Finding& finding : first) suspected.insert(id_of(finding));
+    first = trace(first);
+    // An op's operands are saved as it runs, so one that only the experiments blamed takes another run.
+    const auto is_new = [&](const Finding& finding) {
+      return is_error(finding) && finding.site.origin == Origin::Computed &&
+             !suspected.contains(id_of(finding));
+    };
+    return wants_reproducer && std::ranges::any_of(first, is_new) ? trace(first) : first;
   } catch (const OutOfRuns&) {
     return first;
   }

@@ -153,16 +153,20 @@ std::vector<Finding> NonfiniteWatcher::finish(const Run& run) {
 
   std::vector<Finding> findings;
   std::set<int> reported;
+  std::optional<int64_t> first_overflow;  // The step of one that is reported as an error.
   for (const Cause* cause : ranked) {
     const Link& blamed = blamed_link(cause->arrival);
     const auto is_reported = [&](int unit) { return reported.contains(unit); };
     const bool hearsay = blamed.kind == Kind::Received || blamed.site == nullptr;
     // What an earlier fault had already touched is its effect, even where the values were finite.
     const bool follows = blamed.upstream && std::ranges::any_of(*blamed.upstream, is_reported);
-    if (follows || (hearsay && !findings.empty())) continue;
+    // Values that have grown past their type's range in one place go on to do so in others.
+    const bool grew_on = blamed.overflowed && first_overflow && *first_overflow < blamed.step;
+    if (follows || grew_on || (hearsay && !findings.empty())) continue;
     const Site* site = site_of_cause(cause->arrival);
     if (site != nullptr && !reported.insert(tracer_.unit_of(*site)).second) continue;
     findings.push_back(finding_of(cause->arrival));
+    if (blamed.overflowed && !first_overflow && is_error(findings.back())) first_overflow = blamed.step;
     findings.back().tensors = cause->tensors;
     findings.back().began_with = last_sound_state_;
   }

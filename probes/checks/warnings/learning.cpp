@@ -91,7 +91,7 @@ std::optional<Finding> LearningWatcher::stalled_weights() const {
       .step = pause_.first_step,
       .seen = fmt::format("no parameter changed in the last {}", counted(pause_.steps, "update")),
       .cause = is_skipping ? "every one of them was skipped"
-                           : "the updates are zero, or too small for the parameters' type",
+                           : "the updates are zero, withheld, or too small for the parameters' type",
       .fix = {is_skipping ? "find what keeps the gate shut, such as a NaN that an accumulator has kept"
                           : "check the learning rate, the gradients and the parameters' type"}};
 }

@@ -71,6 +71,9 @@ class Framework(Protocol):
     def probe_stepless_run(self) -> None:
         """Sends the probes of the one long step of a process that took none."""
 
+    def probe_last_state(self) -> None:
+        """Sends what has turned to NaN or Inf since the last step of a process that took some."""
+
 
 class Recorder:
     """Hold `lock` from looking at a tensor until its event is sent, so that events keep their order."""
@@ -181,6 +184,8 @@ class Recorder:
                 self.framework.probe_abandoned_loss()
             if self.step == 0 and self.framework:
                 self._end_stepless_run(self.framework)
+            elif self.framework:
+                self.framework.probe_last_state()
             if self._channel.is_used or self.files.written or self.seeds.drawn_unseeded():
                 self._send_outcome(failure if self._has_probes else "")
                 self._channel.send(pack_message(Message.FINISHED))

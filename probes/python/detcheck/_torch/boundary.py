@@ -22,8 +22,8 @@ from detcheck._torch.internals import C, skip_compilation
 from detcheck._torch.modules import Held
 from detcheck._torch.prober import Prober
 from detcheck._torch.sites import Sites
-from detcheck._torch.state import TrainingState
-from detcheck._wire import Level, Part, Phase
+from detcheck._torch.state import TrainingState, leaves_of
+from detcheck._wire import SKIPPED, Level, Part, Phase, is_finite
 
 _OPTIMIZER_FILE = Optimizer.profile_hook_step.__code__.co_filename
 
@@ -51,6 +51,9 @@ class Boundary:
         self._optimizers: list[Optimizer] = []
         self._scaler: Any = None
         self._has_updated = False
+        self._has_finite_gradients = True
+        self._backward_passes = 0
+        self._bad_losses: list[Tensor] = []  # Held back until it is known whether their batch is dropped.
         # Kept alive for the end of a run that takes no step.
         self._learned: list[Held] = []
 
@@ -59,37 +62,79 @@ class Boundary:
         hooks.callback(register_optimizer_step_post_hook(self._after_update).remove)
         for owner, name, around in (
             (torch.autograd, "backward", self._backward),
+            (torch.autograd, "grad", self._grad),
             (torch.amp.GradScaler, "scale", self._scale),
             (torch.amp.GradScaler, "step", self._step_scaled),
         ):
             skip_compilation(around, callees=False)
             skip_compilation(hooks.wrap(owner, name, around), callees=False)
-        for own in (self._before_update, self._after_update, self._end_step_by_request, self._probe_loss):
+        for own in (self._before_update, self._after_update, self._end_step_by_request, self._probe_loss, self._after_backward):
             skip_compilation(own)
         _steps.listeners.append(self._end_step_by_request)
         hooks.callback(_steps.listeners.remove, self._end_step_by_request)
 
     def probe_learned(self) -> None:
         with self._prober.probing():
+            self._send_bad_losses()
             for name, tensor, part in self._learned:
                 self._prober.probe(name, tensor, part, Phase.UPDATE)
+
+    def probe_last_state(self) -> None:
+        """For the end of a run that took steps. What follows its last update counts as a skipped step."""
+        with self._prober.probing():
+            self._send_bad_losses(flags=SKIPPED)
+            if self._backward_passes > 1:
+                self._recorder.unseen("the backward passes that no update followed, at the end of the run")
+            if self._state.probe_if_spoilt():
+                self._recorder.end_step(True, self._prober.generator_state())
 
     def _backward(self, original: Function, tensors: Any, *args: Any, **kwargs: Any) -> Any:
         # Checkpointing calls backward from inside backward.
         if not self._recorder.is_on or C._current_graph_task_id() != -1:
             return original(tensors, *args, **kwargs)
-        self._probe_loss(tensors)
+        outputs = _tensors_in(tensors)
+        self._probe_loss(outputs)
         result = original(tensors, *args, **kwargs)
-        self._sites.is_after_backward = True
-        if self._recorder.step == 0:
-            self._learned = self._state.trained([])
+        self._after_backward(outputs)
         return result
 
-    def _probe_loss(self, tensors: Any) -> None:
+    def _grad(self, original: Function, outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._recorder.step == 0 and not self._backward_passes and not torch.compiler.is_compiling():
+            wrapped = C._functorch.is_functorch_wrapped_tensor
+            self._learn([tensor for tensor in _tensors_in(inputs) if tensor.is_leaf and not wrapped(tensor)])
+        return original(outputs, inputs, *args, **kwargs)
+
+    def _learn(self, leaves: list[Tensor]) -> None:
+        self._learned = [Held(f"parameter {at}", leaf, Part.PARAMETER) for at, leaf in enumerate(leaves)]
+
+    def _probe_loss(self, outputs: list[Tensor]) -> None:
         with self._prober.probing():
-            for loss in tensors if isinstance(tensors, (list, tuple)) else [tensors]:
-                if isinstance(loss, Tensor) and loss.numel() == 1 and loss.is_floating_point():
-                    self._prober.probe("loss", self._unscaled.get(loss, loss), Part.LOSS, Phase.FORWARD)
+            # The gradients that they spoilt are gone, and no update has used them.
+            if self._bad_losses and self._state.has_finite_gradients():
+                self._send_bad_losses(flags=SKIPPED)
+            for output in outputs:
+                if output.numel() == 1 and output.is_floating_point():
+                    loss = self._unscaled.get(output, output)
+                    if is_finite(self._prober.digest_of(loss)):
+                        self._prober.probe("loss", loss, Part.LOSS, Phase.FORWARD)
+                    else:
+                        self._bad_losses.append(loss.detach())
+
+    def _after_backward(self, outputs: list[Tensor]) -> None:
+        self._sites.is_after_backward = True
+        self._backward_passes += 1
+        with self._prober.probing():
+            if self._bad_losses and self._state.has_finite_gradients():
+                self._send_bad_losses()
+        if self._recorder.step == 0:
+            self._learned = self._state.trained([])
+            if not self._learned:
+                self._learn(leaves_of(outputs))
+
+    def _send_bad_losses(self, flags: int = 0) -> None:
+        losses, self._bad_losses = self._bad_losses, []
+        for loss in losses:
+            self._prober.probe("loss", loss, Part.LOSS, Phase.FORWARD, flags=flags)
 
     def _scale(self, original: Function, scaler: Any, outputs: Any) -> Any:
         scaled = original(scaler, outputs)
@@ -149,9 +194,10 @@ class Boundary:
                 self._state.probe_values([optimizer], Phase.INIT)
 
     def _probe_gradients(self, optimizer: Optimizer) -> None:
-        if self._wants_gradients:
-            with self._prober.probing():
-                self._state.probe_gradients([optimizer])
+        with self._prober.probing():
+            self._send_bad_losses()
+            if self._wants_gradients and not self._state.probe_gradients([optimizer]):
+                self._has_finite_gradients = False
 
     def _end_update(self, applied: bool) -> None:
         self._has_updated = self._has_updated or applied
@@ -175,15 +221,22 @@ class Boundary:
     def _end_step(self) -> None:
         with self._prober.probing():
             optimizers, self._optimizers = self._optimizers, []
-            self._state.probe_values(optimizers, Phase.UPDATE)
+            self._send_bad_losses()
+            is_unchanged = self._state.probe_values(optimizers, Phase.UPDATE)
             if self._scaler is not None:
                 self._prober.probe("optimizer.loss_scale", self._scaler._scale, Part.STATE, Phase.UPDATE)
-            self._recorder.end_step(
-                bool(optimizers) and not self._has_updated, self._prober.generator_state()
-            )
+            # A program, or an optimizer of its own, may have a gate that only its effect shows.
+            was_withheld = not self._has_finite_gradients if optimizers else self._backward_passes > 0
+            is_skipped = (bool(optimizers) and not self._has_updated) or (is_unchanged and was_withheld)
+            self._recorder.end_step(is_skipped, self._prober.generator_state())
             self._scaler, self._has_updated, self._learned = None, False, []
+            self._has_finite_gradients, self._backward_passes = True, 0
             self._sites.is_after_backward = False
         self._on_step()
+
+
+def _tensors_in(given: Any) -> list[Tensor]:
+    return [item for item in (given if isinstance(given, (list, tuple)) else [given]) if isinstance(item, Tensor)]
 
 
 def _is_nested_update() -> bool:

@@ -85,6 +85,9 @@ class TorchProbe:
         self._results.send()
         self._boundary.probe_learned()
 
+    def probe_last_state(self) -> None:
+        self._boundary.probe_last_state()
+
     def _on_step(self) -> None:
         self._results.stop()
         self._mode.observer.unused_loss = None

@@ -32,8 +32,10 @@ class Prober:
         with self._recorder.lock, unobserved():
             yield
 
-    def probe(self, name: str, tensor: Tensor, part: Part, phase: Phase, *, flags: int = 0) -> None:
+    def probe(self, name: str, tensor: Tensor, part: Part, phase: Phase, *, flags: int = 0) -> bytes:
+        """Returns the digest of its values."""
         pieces = parts_of(tensor)
+        use = _wire.NO_DIGEST
         has_value = part is Part.LOSS or name == "optimizer.loss_scale"
         for piece in pieces:
             use = self.look_at(piece)
@@ -47,6 +49,12 @@ class Prober:
                 flags,
                 piece.item() if has_value and piece.numel() == 1 else 0,
             )
+        return use[-len(_wire.NO_DIGEST) :]
+
+    def digest_of(self, tensor: Tensor) -> bytes:
+        """As `probe` gives it, without an event."""
+        pieces = parts_of(tensor)
+        return self._memory.content_of(pieces[-1])[1] if pieces else _wire.NO_DIGEST
 
     def look_at(self, piece: Tensor) -> Use:
         if not piece.is_cpu:
@@ -61,5 +69,3 @@ class Prober:
             states.append(torch.cuda.get_rng_state())
         return hash_bytes(b"".join(self._memory.content_of(state)[1] for state in states))
 
-    def content_of(self, tensor: Tensor) -> object:
-        return [self._memory.content_of(piece) for piece in parts_of(tensor)]
