@@ -98,7 +98,7 @@ std::filesystem::path Excerpt::save(const std::filesystem::path& folder) const {
   }
   if (!tensors.empty()) write_safetensors(folder / kStartFile, tensors);
 
-  const std::filesystem::path path = folder / "model.json";
+  std::filesystem::path path = folder / "model.json";
   erase_members(root, [](const std::string& key) { return key == "start" || key == "checkpoint"; });
   if (first_step > 0 || restores) member_of(member_of(root, "start"), "step").value = first_step;
   if (restores) {
