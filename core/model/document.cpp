@@ -159,6 +159,8 @@ void ModelDocument::pin_to_workers(const std::string& name) {
   JsonTree& tensor = member_of(member_of(json(), "state"), name);
   if (tensor.as<JsonTree::Object>() == nullptr) tensor = {JsonTree::Object{{"values", tensor}}, tensor.line};
   member_of(tensor, "per_worker").value = true;
+  // It may name nodes that no longer share anything.
+  member_of(member_of(json(), "workers"), "schedule") = {};
 }
 
 void ModelDocument::set_schedule(const Schedule& schedule) {

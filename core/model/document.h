@@ -26,7 +26,7 @@ class ModelDocument {
   void pin_kernel(const std::string& name);
   // Gives a drawn tensor or a node that draws a seed of its own; by default the model's, or 0.
   void pin_seed(const std::string& name, std::optional<int64_t> wanted = std::nullopt);
-  // Gives each asynchronous worker its own copy of this state.
+  // Gives each asynchronous worker its own copy of this state, and drops any fixed schedule.
   void pin_to_workers(const std::string& name);
   void set_schedule(const Schedule& schedule);
   // Sets "kernel", "device" or "precision" on these nodes.

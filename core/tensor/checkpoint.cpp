@@ -97,7 +97,7 @@ Checkpoint open_index(const fs::path& path) {
   const JsonTree index = parse_json(file.read_text(file.remaining(), "the index"));
   const JsonTree* found = index.find("weight_map");
   const auto* weights = found != nullptr ? found->as<JsonTree::Object>() : nullptr;
-  if (weights == nullptr) throw Error("it is no index of a checkpoint: it has no `weight_map`");
+  if (weights == nullptr) throw Error("it has no `weight_map`, so it is no index of a checkpoint");
   std::set<fs::path> files;
   for (const auto& [name, place] : *weights) {
     const auto* text = place.as<std::string>();

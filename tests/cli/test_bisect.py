@@ -62,7 +62,9 @@ def test_a_pin_that_does_not_help_names_no_node(detcheck):
 
 def test_lamb_fails_only_with_float16(detcheck):
     model = detcheck.examples / "lamb_float16.json"
-    settings = varied("optimizer.type=Adam,LAMB", "seed=0,1", "precision=float32,mixed_float16", "clip_norm=5,9")
+    settings = varied(
+        "optimizer.type=Adam,LAMB", "seed=0,1", "precision=float32,mixed_float16", "clip_norm=5,9"
+    )
     result = detcheck("bisect", model, *settings)
     assert (result.status, result.report["minimal"]) == (1, ["optimizer.type", "precision"])
     assert result.blamed("kind", "node") == [("nonfinite", "scores")]
@@ -104,7 +106,10 @@ def test_bad_values_that_do_not_all_go_together(detcheck):
 def test_each_way_to_crash_gets_its_own_settings(detcheck):
     script = "test {b}{c} = 11 && exit 3; test {a}{b} = 11 && exit 4; exit 0"
     result = detcheck("bisect", *varied("a=0,1", "b=0,1", "c=0,1"), "--", "sh", "-c", script)
-    assert sorted([result.report["minimal"], *result.report["bisection"]["others"]]) == [["a", "b"], ["b", "c"]]
+    assert sorted([result.report["minimal"], *result.report["bisection"]["others"]]) == [
+        ["a", "b"],
+        ["b", "c"],
+    ]
     assert len({error["id"] for error in result.errors}) == 2
 
 

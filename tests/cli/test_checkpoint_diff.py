@@ -54,7 +54,10 @@ def test_a_mask_in_both_is_a_note_and_a_nan_in_both_a_warning(detcheck):
     for value, severity in ((-np.inf, "note"), (np.nan, "warning")):
         tensors = {"held": np.float32([1, value])}
         result = diff(detcheck, tensors, tensors)
-        assert (result.status, [finding["severity"] for finding in result.report["findings"]]) == (0, [severity])
+        assert (result.status, [finding["severity"] for finding in result.report["findings"]]) == (
+            0,
+            [severity],
+        )
 
 
 def test_files_without_tensors_do_not_pass(detcheck):
@@ -63,7 +66,9 @@ def test_files_without_tensors_do_not_pass(detcheck):
 
 def test_types_without_arithmetic_are_compared_by_their_bytes(detcheck):
     for name, last in (("a", 2), ("b", 4)):
-        save_torch({"w": torch.tensor([1, last]).to(torch.float8_e4m3fn)}, detcheck.folder / f"{name}.safetensors")
+        save_torch(
+            {"w": torch.tensor([1, last]).to(torch.float8_e4m3fn)}, detcheck.folder / f"{name}.safetensors"
+        )
     assert detcheck("diff", "a.safetensors", "a.safetensors").status == 0
     assert changes_of(detcheck("diff", "a.safetensors", "b.safetensors"))["w"]["size"]["differing"] == 1
 
@@ -77,7 +82,9 @@ def test_an_index_against_an_npz_in_other_orders(detcheck, path):
     save_file({"b": -TABLE}, folder / "two.safetensors")
     files = {"a": "one.safetensors", "key": "one.safetensors", "b": "two.safetensors"}
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
-    np.savez_compressed(detcheck.folder / "all.npz", a=np.asfortranarray(TABLE), b=(-TABLE).astype(">f4"), key=key)
+    np.savez_compressed(
+        detcheck.folder / "all.npz", a=np.asfortranarray(TABLE), b=(-TABLE).astype(">f4"), key=key
+    )
     result = detcheck("diff", path, "all.npz")
     assert (result.status, result.report["coverage"]["tensors"]) == (0, 3)
     (folder / "two.safetensors").unlink()
@@ -88,7 +95,9 @@ def test_an_index_against_an_npz_in_other_orders(detcheck, path):
 
 def test_it_streams(detcheck):
     elements = 2**28
-    header = json.dumps({"big": {"dtype": "F32", "shape": [elements], "data_offsets": [0, 4 * elements]}}).encode()
+    header = json.dumps(
+        {"big": {"dtype": "F32", "shape": [elements], "data_offsets": [0, 4 * elements]}}
+    ).encode()
     for name, last in (("a", 1), ("b", 2)):
         with (detcheck.folder / f"{name}.safetensors").open("wb") as file:
             file.write(struct.pack("<Q", len(header)) + header)

@@ -57,7 +57,7 @@ def test_a_bad_model_is_explained(detcheck, text, said):
         ("run model.json --baseline model.json", "trace"),
         ("record model.json --trace ./model.json", "something else"),
         ("record model.json --save final.npy", ".safetensors"),
-        ("diff model.json model.json", "trace"),
+        ("diff model.json model.json", "no index of a checkpoint"),
     ],
 )
 def test_a_usage_error_exits_2_and_loses_nothing(detcheck, arguments, said):

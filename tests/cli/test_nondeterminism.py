@@ -150,9 +150,14 @@ def cancelling_sum(*rest, **keys):
 
 @pytest.mark.parametrize("test", ["Greater", "Equal"])
 def test_an_op_that_decides_a_closed_gate_is_blamed(detcheck, test):
-    gate = [node("first", "Slice", "sum", [0], [1]), node("open", test, "first", 1 if test == "Equal" else 0.5)]
+    gate = [
+        node("first", "Slice", "sum", [0], [1]),
+        node("open", test, "first", 1 if test == "Equal" else 0.5),
+    ]
     optimizer = {"type": "SGD", "when": "open"}
-    trains = cancelling_sum(*gate, node("l", "Neg", "w"), parameters={"w": [1]}, loss="l", optimizer=optimizer)
+    trains = cancelling_sum(
+        *gate, node("l", "Neg", "w"), parameters={"w": [1]}, loss="l", optimizer=optimizer
+    )
     assigns = cancelling_sum(*gate, node("set", "Assign", "s", 2, when="open"), state={"s": [1]})
     for model in (trains, assigns):
         assert detcheck("run", model).blamed("node") == [("sum",)]
@@ -180,7 +185,11 @@ def test_tensors_that_swap_their_values_differ(detcheck):
 
 
 def test_an_unseeded_draw_is_blamed_however_seldom_it_shows(detcheck):
-    forward = [node("rare", "Less", "coin", 1e-9), node("rate", "Where", "rare", 1, 2), node("y", "Mul", "rate", "w")]
+    forward = [
+        node("rare", "Less", "coin", 1e-9),
+        node("rate", "Where", "rare", 1, 2),
+        node("y", "Mul", "rate", "w"),
+    ]
     coin = {"shape": [1], "uniform": [0, 1], "seed": None}
     result = detcheck("run", trained(forward, inputs={"coin": coin}, parameters={"w": [1]}))
     assert result.blamed("node", "phase", "step") == [("coin", "input", 0)]

@@ -257,5 +257,7 @@ def test_a_run_that_diverges_has_one_cause(detcheck):
 
 def test_a_run_too_short_for_an_update_says_so(detcheck):
     for accumulate, count in ((100, 1), (5, 0)):
-        report = detcheck("run", detcheck.examples / "classifier.json", "--set", f"accumulate={accumulate}").report
+        report = detcheck(
+            "run", detcheck.examples / "classifier.json", "--set", f"accumulate={accumulate}"
+        ).report
         assert len(report["coverage"]["not_seen"]) == count

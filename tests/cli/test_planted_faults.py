@@ -99,7 +99,9 @@ class Graph:
 
     def closing(self, step):
         """A mask that leaves nothing open in one step."""
-        return self.input(by_step(*[["-inf"] * self.width if i == step else self.mask() for i in range(STEPS)]))
+        return self.input(
+            by_step(*[["-inf"] * self.width if i == step else self.mask() for i in range(STEPS)])
+        )
 
     def grow(self, is_faulty):
         blocks = self.random.randint(3, 10)

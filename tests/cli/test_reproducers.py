@@ -75,7 +75,9 @@ def test_each_error_has_a_reproducer_that_fails_anywhere_in_one_step(detcheck, c
     result = detcheck(command, detcheck.examples / f"{example}.json")
     assert result.status == 1
     for number, error in enumerate(result.errors):
-        moved = shutil.move((detcheck.folder / error["reproducer"]).parent, detcheck.folder / f"moved{number}")
+        moved = shutil.move(
+            (detcheck.folder / error["reproducer"]).parent, detcheck.folder / f"moved{number}"
+        )
         assert json.loads((moved / "model.json").read_text())["steps"] == 1
         again = detcheck("run", moved / "model.json")
         # A tensor, unlike a node, has no key that keeps its line.
@@ -88,7 +90,11 @@ def test_a_late_fault_starts_from_the_state_that_it_needs(detcheck):
         "steps": 400,
         "inputs": {"x": normal(3)},
         "state": {"fuel": 300},
-        "forward": [node("root", "Sqrt", "fuel"), node("y", "Mul", "root", "x"), node("less", "Sub", "fuel", 1)],
+        "forward": [
+            node("root", "Sqrt", "fuel"),
+            node("y", "Mul", "root", "x"),
+            node("less", "Sub", "fuel", 1),
+        ],
         "loss": "root",
         "update": [node("burn", "Assign", "fuel", "less")],
     }

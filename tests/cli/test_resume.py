@@ -43,7 +43,9 @@ def test_losing_what_is_never_read_again_is_a_note(detcheck):
 def test_a_half_full_accumulator_matters_only_inside_its_window(detcheck):
     model = running_mean_model(accumulate=3, checkpoint={"exclude": ["optimizer.accumulated:*"]})
     assert detcheck("resume", model, "--at", 3).status == 0
-    assert detcheck("resume", model, "--at", 4).blamed("kind", "tensors") == [("resume", ["optimizer.accumulated:w"])]
+    assert detcheck("resume", model, "--at", 4).blamed("kind", "tensors") == [
+        ("resume", ["optimizer.accumulated:w"])
+    ]
 
 
 def test_stopping_anywhere_under_any_settings_ends_on_the_same_bits(detcheck):

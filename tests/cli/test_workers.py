@@ -102,7 +102,7 @@ def test_a_nan_is_blamed_on_the_worker_that_made_it(detcheck):
 def test_replicas_that_part_are_found(detcheck):
     update = [node("own", "Mul", "w", "x"), node("shift", "Assign", "w", "own")]
     inputs = {"x": {"values": [1, 1, 1, 2], "batch": 1}}
-    model = trained([node("y", "Mul", "x", "w")], inputs=inputs, parameters={"w": 1}, update=update)
+    model = trained([node("y", "Mul", "x", "w")], inputs=inputs, parameters={"w": [1]}, update=update)
     result = detcheck("run", model | {"workers": {"count": 2}})
     assert result.blamed("kind", "node", "step") == [("replica", "w", 1)]
     assert detcheck("run", result.errors[0]["reproducer"]).blamed("kind", "step") == [("replica", 1)]

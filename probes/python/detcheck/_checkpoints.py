@@ -16,7 +16,9 @@ from typing import Any, NamedTuple
 
 # A type that is not here keeps its name, and is compared as bytes.
 _TYPES = {"bool": "BOOL", "bfloat16": "BF16"} | {
-    f"{kind}{bits}": f"{kind[0].upper()}{bits}" for kind in ("float", "int", "uint") for bits in (8, 16, 32, 64)
+    f"{kind}{bits}": f"{kind[0].upper()}{bits}"
+    for kind in ("float", "int", "uint")
+    for bits in (8, 16, 32, 64)
 }
 
 
@@ -42,7 +44,13 @@ def _torch_entries(name: str, value: Any) -> Iterator[Entry]:
         tensor = value.detach().int_repr() if value.is_quantized else value.detach().to_dense()
         dtype = str(tensor.dtype).removeprefix("torch.")
         size = tensor.numel() * tensor.element_size()
-        yield Entry(name, dtype, list(tensor.shape), size, lambda: tensor.contiguous().view(-1).view(torch.uint8).numpy())
+        yield Entry(
+            name,
+            dtype,
+            list(tensor.shape),
+            size,
+            lambda: tensor.contiguous().view(-1).view(torch.uint8).numpy(),
+        )
     elif isinstance(value, float):
         yield from _torch_entries(name, torch.tensor(value, dtype=torch.float64))
     elif isinstance(value, int) and abs(value) < 2**63:
@@ -57,7 +65,9 @@ def _read_torch(path: str) -> Iterator[Entry]:
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except pickle.UnpicklingError:
-        sys.exit("it is no checkpoint, or holds objects that `weights_only=True` refuses to load; save a state_dict")
+        sys.exit(
+            "it is no checkpoint, or holds objects that `weights_only=True` refuses to load; save a state_dict"
+        )
     return _torch_entries("", saved)
 
 
@@ -84,7 +94,11 @@ def convert(source: str, target: str) -> None:
         if entry.name in header:
             sys.exit(f"more than one tensor is named `{entry.name}`")
         dtype = _TYPES.get(entry.dtype, entry.dtype)
-        header[entry.name] = {"dtype": dtype, "shape": entry.shape, "data_offsets": [offset, offset + entry.size]}
+        header[entry.name] = {
+            "dtype": dtype,
+            "shape": entry.shape,
+            "data_offsets": [offset, offset + entry.size],
+        }
         offset += entry.size
     text = json.dumps(header).encode()
     with open(target, "wb") as file:

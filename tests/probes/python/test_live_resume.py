@@ -70,7 +70,9 @@ def test_what_is_no_tensor_is_told_by_its_symptom(detcheck, program, forgotten, 
 
 
 def test_a_program_that_does_not_repeat_is_inconclusive(detcheck, program):
-    result = detcheck("resume", "--resumed", f"{TRAIN} whole seed", *program(TRAINING).command, "whole", "seed")
+    result = detcheck(
+        "resume", "--resumed", f"{TRAIN} whole seed", *program(TRAINING).command, "whole", "seed"
+    )
     assert (result.status, result.errors) == (2, [])
     assert "already differ" in result.report["inconclusive"]
 

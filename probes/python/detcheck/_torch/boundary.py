@@ -68,7 +68,13 @@ class Boundary:
         ):
             skip_compilation(around, callees=False)
             skip_compilation(hooks.wrap(owner, name, around), callees=False)
-        for own in (self._before_update, self._after_update, self._end_step_by_request, self._probe_loss, self._after_backward):
+        for own in (
+            self._before_update,
+            self._after_update,
+            self._end_step_by_request,
+            self._probe_loss,
+            self._after_backward,
+        ):
             skip_compilation(own)
         _steps.listeners.append(self._end_step_by_request)
         hooks.callback(_steps.listeners.remove, self._end_step_by_request)
@@ -236,7 +242,9 @@ class Boundary:
 
 
 def _tensors_in(given: Any) -> list[Tensor]:
-    return [item for item in (given if isinstance(given, (list, tuple)) else [given]) if isinstance(item, Tensor)]
+    return [
+        item for item in (given if isinstance(given, (list, tuple)) else [given]) if isinstance(item, Tensor)
+    ]
 
 
 def _is_nested_update() -> bool:

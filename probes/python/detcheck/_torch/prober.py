@@ -68,4 +68,3 @@ class Prober:
         if self.device == "cuda":
             states.append(torch.cuda.get_rng_state())
         return hash_bytes(b"".join(self._memory.content_of(state)[1] for state in states))
-
