@@ -124,7 +124,9 @@ Round play_round(Runner& runner, const Pins& pins) {
   // A run that failed, or had nothing to compare, has not thereby parted from the others.
   for (const WatchedRun& run : runs) {
     const bool failed = !run.outcome().failure.empty();
-    if ((failed || run.coverage().probes == 0) && round.divergence && round.divergence->step >= run.summary().steps) round.divergence.reset();
+    if ((failed || run.coverage().probes == 0) && round.divergence &&
+        round.divergence->step >= run.summary().steps)
+      round.divergence.reset();
   }
   if (!is_first) return round;
 

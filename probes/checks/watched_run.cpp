@@ -15,11 +15,16 @@ uint64_t content_of(const TensorUse& tensor) {
   return hash_combine(content, tensor.dtype ? static_cast<uint64_t>(*tensor.dtype) + 1 : 0);
 }
 
-uint64_t content_of_probe(const Event& probe) {
-  return hash_combine(
-      hash_combine(content_of(probe.reads[0]) + probe.arguments, static_cast<uint64_t>(probe.part)),
-      probe.stream);
+namespace {
+
+uint64_t content_of_probe(const Event& probe, uint64_t name) {
+  return hash_combine(hash_combine(content_of(probe.reads[0]) + name, static_cast<uint64_t>(probe.part)),
+                      probe.stream);
 }
+
+}  // namespace
+
+uint64_t content_of_probe(const Event& probe) { return content_of_probe(probe, probe.arguments); }
 
 const Event* WatchedRun::peek() {
   if (std::exchange(ahead_is_taken_, false)) ahead_ = run_->next();
@@ -105,7 +110,8 @@ void WatchedRun::take_probe(const Event& event) {
       loss_ = losses_.back() += (event.value - losses_.back()) / (event.stream + 1);
     }
   } else if (event.part != Part::Gradient && event.phase != Phase::Init) {
-    streams_[event.stream].kept += probe.content;
+    // Without names, so that a model file and a program that end alike have one fingerprint.
+    streams_[event.stream].kept += content_of_probe(event, 0);
     Inspector* inspector = keeps_values_ && event.part == Part::Parameter ? run_->inspector() : nullptr;
     if (inspector != nullptr) probe.value = inspector->operand(0);
   }

@@ -50,8 +50,8 @@ def main() -> None:
                 ratios.append(search / plain)
             finding = json.loads((folder / "report.json").read_text(encoding="utf-8"))["findings"][0]
         print(
-            f"`{finding['node']}` blamed at step {finding['step']}: {statistics.median(ratios):.2f}x a plain run "
-            f"({min(ratios):.2f} to {max(ratios):.2f}), {memory:.0f} MB"
+            f"`{finding['node']}` blamed at step {finding['step']}: "
+            f"{statistics.median(ratios):.2f}x a plain run ({min(ratios):.2f} to {max(ratios):.2f}), {memory:.0f} MB"
         )
 
 

@@ -65,9 +65,7 @@ def _read_torch(path: str) -> Iterator[Entry]:
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except pickle.UnpicklingError:
-        sys.exit(
-            "it is no checkpoint, or holds objects that `weights_only=True` refuses to load; save a state_dict"
-        )
+        sys.exit("it is no checkpoint, or holds objects that `weights_only=True` refuses; save a state_dict")
     return _torch_entries("", saved)
 
 

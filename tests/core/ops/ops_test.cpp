@@ -277,6 +277,7 @@ TEST_CASE("every op follows its definition, has its gradient, and gives the same
       }
     }
   }
+  kernels.insert({"ReceivedRows", "SumOfWorkers", "TouchedRows"});  // See exchange_test.cpp.
   for (const OpDef& op : all_ops()) {
     const std::string name(op.name);
     CHECK_MESSAGE((op.internal ? kernels : with_rows).contains(name), "no row of the table runs ", name);
