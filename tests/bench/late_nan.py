@@ -49,10 +49,9 @@ def main() -> None:
                 search, memory = measure(folder, 1, "run", "--only", "nonfinite")
                 ratios.append(search / plain)
             finding = json.loads((folder / "report.json").read_text(encoding="utf-8"))["findings"][0]
-        print(
-            f"`{finding['node']}` blamed at step {finding['step']}: "
-            f"{statistics.median(ratios):.2f}x a plain run ({min(ratios):.2f} to {max(ratios):.2f}), {memory:.0f} MB"
-        )
+        place = f"`{finding['node']}` blamed at step {finding['step']}"
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+        print(f"{place}: {statistics.median(ratios):.2f}x a plain run ({spread}), {memory:.0f} MB")
 
 
 if __name__ == "__main__":
