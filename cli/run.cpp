@@ -40,6 +40,11 @@ Report check(const Arguments& arguments) {
   }
   const std::unique_ptr<Target> variant = changes.empty() ? nullptr : open_target(arguments, changes);
   comparison.variant = variant.get();
+  if (variant && document &&
+      read_document(arguments, changes).to_model().workers.count != document->to_model().workers.count) {
+    throw Error(
+        "--against cannot match ops across worker counts; `diff` the two runs' files from `record --save`");
+  }
 
   const bool compares = arguments.only.empty();
   if (compares && arguments.max_runs.value_or(arguments.runs) < arguments.runs) {

@@ -89,7 +89,7 @@ struct Access {
 
 // How a tensor differs between two checkpoints, or after a resume.
 struct TensorChange {
-  enum class Kind : uint8_t { Missing, Extra, Reshaped, Retyped, Nonfinite, Zero, Different, Initial };
+  enum class Kind : uint8_t { Nonfinite, Zero, Different, Missing, Extra, Reshaped, Retyped, Initial };
 
   std::string name;
   Kind kind = Kind::Different;
@@ -163,12 +163,15 @@ struct Divergence {
 struct Coverage {
   int runs = 0;  // With those made to search and verify.
   int streams = 1;
-  int64_t ops = 0;  // In the run that had most of its ops probed.
+  bool are_workers = false;  // The streams are those of a model file, and not processes.
+  int64_t ops = 0;           // In the run that had most of its ops probed.
   int64_t replays = 0;
   int64_t probes = 0;
   int64_t skipped_steps = 0;
   int schedules = 0;
   std::set<std::string> not_seen;
+
+  std::string_view stream_noun() const { return are_workers ? "worker" : "rank"; }
 };
 
 struct EnvironmentDifference {

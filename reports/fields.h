@@ -35,7 +35,7 @@ inline auto names_of(Bisection::Mode /*any*/) { return std::to_array<Name>({"shr
 inline auto names_of(Access::Kind /*any*/) { return std::to_array<Name>({"read", "write"}); }
 inline auto names_of(TensorChange::Kind /*any*/) {
   return std::to_array<Name>(
-      {"missing", "extra", "reshaped", "retyped", "nonfinite", "zero", "different", "initial"});
+      {"nonfinite", "zero", "different", "missing", "extra", "reshaped", "retyped", "initial"});
 }
 inline auto names_of(StepMap::Group /*any*/) {
   return std::to_array<Name>({"init", "input", "forward", "loss", "result", "backward", "reduce", "gradient",
@@ -278,6 +278,7 @@ void describe(auto& io, Bisection& bisection) {
 void describe(auto& io, Coverage& coverage) {
   io("runs", coverage.runs);
   io("ranks", coverage.streams);
+  io("ranks_are_workers", coverage.are_workers);
   io("ops", coverage.ops);
   io("replays", coverage.replays);
   io("tensors", coverage.probes);

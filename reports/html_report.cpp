@@ -75,7 +75,7 @@ std::string environment_table(const Report& report) {
 std::string coverage_of(const Coverage& coverage) {
   std::string counts;
   for (const auto& [count, what] : {std::pair<int64_t, const char*>{coverage.runs, "runs in all"},
-                                    {coverage.streams, "ranks"},
+                                    {coverage.streams, coverage.are_workers ? "workers" : "ranks"},
                                     {coverage.ops, "ops probed"},
                                     {coverage.probes, "tensors probed"},
                                     {coverage.replays, "replays"},

@@ -12,8 +12,8 @@ namespace detcheck {
 
 std::string number_in(DType dtype, double value) {
   if (std::isnan(value)) return "nan";  // A saved report does not keep its sign.
-  return dtype == DType::Float64 || !is_float(dtype) ? fmt::format("{}", value)
-                                                     : fmt::format("{}", static_cast<float>(value));
+  if (!is_float(dtype)) return fmt::format("{}{:.0f}", std::abs(value) > 0x1p53 ? "about " : "", value);
+  return dtype == DType::Float64 ? fmt::format("{}", value) : fmt::format("{}", static_cast<float>(value));
 }
 
 std::string place_in_words(const Site& site) {
@@ -141,9 +141,9 @@ std::string basis_in_words(const Report& report) {
                                 agree ? " agree bit for bit" : (compared ? " compared" : "")));
   }
   if (coverage.runs > std::ssize(report.runs)) parts.push_back(counted(coverage.runs, "run") + " in all");
-  if (coverage.streams > 1) parts.push_back(counted(coverage.streams, "rank"));
-  parts.push_back(
-      fmt::format("{} and {} probed", counted(coverage.ops, "op"), counted(coverage.probes, "tensor")));
+  if (coverage.streams > 1) parts.push_back(counted(coverage.streams, coverage.stream_noun()));
+  parts.push_back(fmt::format("{}{} probed", coverage.ops > 0 ? counted(coverage.ops, "op") + " and " : "",
+                              counted(coverage.probes, "tensor")));
   if (coverage.schedules > 0) parts.push_back(counted(coverage.schedules, "schedule"));
   if (coverage.replays > 0) parts.push_back(counted(coverage.replays, "replay"));
   if (coverage.skipped_steps > 0) parts.push_back(counted(coverage.skipped_steps, "update") + " skipped");

@@ -39,7 +39,8 @@ std::string where_in_words(const Finding& finding, const Report& report) {
   std::vector<std::string> where;
   if (!finding.site.source.empty()) where.push_back(finding.site.source);
   if (!finding.site.module.empty()) where.push_back("in " + finding.site.module);
-  if (report.coverage.streams > 1) where.push_back(fmt::format("rank {}", finding.stream));
+  if (report.coverage.streams > 1)
+    where.push_back(fmt::format("{} {}", report.coverage.stream_noun(), finding.stream));
   if (finding.kind != FindingKind::IdleOp) where.push_back(fmt::format("first at step {}", finding.step));
   return fmt::format("{}", fmt::join(where, ", "));
 }
@@ -97,7 +98,7 @@ std::string switch_in_words(const Switch& one) {
 std::string change_in_words(const TensorChange& change) {
   std::vector<std::string> parts = {
       change.kind == TensorChange::Kind::Initial ? "back at its initial value" : change.detail,
-      change.size ? size_in_words(*change.size) : ""};
+      change.size && change.kind != TensorChange::Kind::Zero ? size_in_words(*change.size) : ""};
   std::erase(parts, "");
   return fmt::format("`{}`{}{}", change.name, parts.empty() ? "" : ": ", fmt::join(parts, "; "));
 }

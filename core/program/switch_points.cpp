@@ -41,6 +41,7 @@ void mark_switch_points(const Model& model, Program& program) {
     if (variable.is_shared) shared.insert(variable.slot);
   }
   std::set<Slot> assigned;
+  std::set<Slot> gated;
   for (auto first = program.step.begin(), end = first; first != program.step.end(); first = end) {
     end = std::find_if_not(first, program.step.end(),
                            [&](const auto& next) { return is_same_node(*first, next); });
@@ -50,11 +51,14 @@ void mark_switch_points(const Model& model, Program& program) {
     if (std::none_of(first, end, uses_shared)) continue;
     first->switch_point = first->site->node + (first->site->phase == Phase::Backward ? ":backward" : "");
     if (first->worker > 0) continue;
-    program.switch_points.push_back({first->switch_point, std::any_of(first, end, [&](const auto& one) {
-                                       return reads_any(one, assigned);
-                                     })});
+    const auto reads = [&](const std::set<Slot>& slots) {
+      return std::any_of(first, end, [&](const Instruction& one) { return reads_any(one, slots); });
+    };
+    program.switch_points.push_back({first->switch_point, reads(assigned), reads(gated)});
     for (auto one = first; one != end; ++one) {
-      if (one->site->op == "Assign" && shared.contains(one->output)) assigned.insert(one->output);
+      if (one->site->op != "Assign" || !shared.contains(one->output)) continue;
+      assigned.insert(one->output);
+      if (one->gate != kNoSlot) gated.insert(one->output);
     }
   }
   check_schedule(model, program.switch_points);

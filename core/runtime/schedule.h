@@ -15,12 +15,14 @@ struct Switch {
 };
 
 // Between switches, a worker ends its step, and then the one that has made the fewest goes on.
+// Several switches at one place are taken one after another, and so keep a worker waiting.
 using Schedule = std::vector<Switch>;
 
 // A node that reads or writes a tensor which the workers share.
 struct SwitchPoint {
   std::string name;
   bool reads_back = false;  // It reads what its worker has assigned earlier in the step.
+  bool is_gated = false;    // That assignment is not made in every step.
 };
 
 // The choices that a schedule has.

@@ -7,7 +7,7 @@ namespace detcheck {
 Scheduler::Scheduler(const Program& program, bool is_async, const Schedule& schedule, int64_t first_step,
                      int64_t end_step)
     : instructions_(&program.step), step_(first_step), end_step_(end_step) {
-  for (const Switch& one : schedule) switches_[{one.worker, one.step, one.before}] = one.to;
+  for (const Switch& one : schedule) switches_.emplace(std::tuple{one.worker, one.step, one.before}, one.to);
   for (size_t at = 0; at < program.step.size(); ++at) {
     if (at == 0 || (is_async && program.step[at].worker != program.step[at - 1].worker)) {
       lanes_.push_back({at, at, at, first_step});
@@ -21,9 +21,10 @@ const Instruction* Scheduler::next() {
     Lane& lane = lanes_[current_];
     const Instruction& instruction = (*instructions_)[lane.position];
     if (!instruction.switch_point.empty()) {
-      const auto due = switches_.extract({instruction.worker, lane.step, instruction.switch_point});
-      if (due && lanes_[due.mapped()].step < end_step_) {
-        current_ = due.mapped();
+      const std::tuple place{instruction.worker, lane.step, instruction.switch_point};
+      if (const auto due = switches_.lower_bound(place); due != switches_.end() && due->first == place) {
+        if (lanes_[due->second].step < end_step_) current_ = due->second;
+        switches_.erase(due);
         continue;
       }
     }

@@ -30,7 +30,7 @@ class Scheduler {
   };
 
   const std::vector<Instruction>* instructions_;
-  std::map<std::tuple<int, int64_t, std::string>, int> switches_;  // Those still to come.
+  std::multimap<std::tuple<int, int64_t, std::string>, int> switches_;  // Those still to come.
   std::vector<Lane> lanes_;
   size_t current_ = 0;
   int64_t step_;

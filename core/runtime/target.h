@@ -57,6 +57,9 @@ struct RunSettings {
   std::optional<uint64_t> entropy;   // Repeats an earlier run's unseeded draws, where the target can.
   std::optional<Schedule> schedule;  // In place of the model's own.
   Shake shake;
+  // A program also probes the models that it does not train, and all its state before each update too: in the
+  // phase Init if that has just been made or loaded, and otherwise in Reduce.
+  bool probes_all_state = false;
   bool snapshots = false;
   std::shared_ptr<const Snapshot> resume;  // Begin there, and end where the whole run would.
   bool list_launches = false;              // See Outcome::launches.

@@ -48,15 +48,16 @@ class JoinedSource : public ByteSource {
   uint64_t remaining_ = 0;
 };
 
-// The whole's name and the part's number.
+// The whole's name and the part's number. TensorFlow 1 names a slot's shard "w/part_0/Adam".
 std::optional<std::pair<std::string, int64_t>> as_shard(const std::string& name) {
   const size_t mark = name.rfind(kPartMark);
   if (mark == std::string::npos) return std::nullopt;
-  const std::string digits = name.substr(mark + kPartMark.size());
+  const size_t start = mark + kPartMark.size();
+  const std::string digits = name.substr(start, name.find('/', start) - start);
   int64_t number = -1;
   std::from_chars(digits.data(), digits.data() + digits.size(), number);
   if (number < 0 || std::to_string(number) != digits) return std::nullopt;
-  return std::pair{name.substr(0, mark), number};
+  return std::pair{name.substr(0, mark) + name.substr(start + digits.size()), number};
 }
 
 StoredTensor joined(const std::map<int64_t, StoredTensor>& shards) {

@@ -12,6 +12,7 @@ namespace {
 
 // An element's place among all the values of its type, in their order.
 __int128 rank_of(const Tensor& tensor, int64_t position) {
+  if (tensor.dtype() == DType::Int64) return tensor.data<int64_t>()[position];
   if (!is_float(tensor.dtype())) return static_cast<__int128>(tensor.at(position));
   const size_t width = size_of(tensor.dtype());
   uint64_t bits = 0;

@@ -79,6 +79,16 @@ Difference compare(const StoredTensor& first, const StoredTensor& second, std::a
   return whole;
 }
 
+// "part_1 is all zero in the second", if that is so.
+std::string zero_shard(const StoredTensor& tensor, std::string_view side) {
+  for (size_t number = 0; tensor.parts.size() > 1 && number < tensor.parts.size(); ++number) {
+    const StoredTensor shard{.type = tensor.type, .parts = {tensor.parts[number]}};
+    if (shard.parts[0].bytes > 0 && contents_of(shard).nonzero == 0)
+      return fmt::format("part_{} is all zero in the {}", number, side);
+  }
+  return "";
+}
+
 std::string form_of(const StoredTensor& tensor) { return tensor.type_name + " " + to_string(tensor.shape); }
 
 class Comparison {
@@ -109,46 +119,67 @@ class Comparison {
     } else if (differs && (contents[0].nonzero == 0) != (contents[1].nonzero == 0)) {
       add({name, Change::Zero, contents[0].nonzero == 0 ? "in the first" : "in the second", size});
     } else {
-      if (size && differs) add({name, Change::Different, first.type ? "" : "counted in bytes", size});
+      if (size && differs) {
+        std::vector<std::string> details = {zero_shard(first, "first"), zero_shard(second, "second"),
+                                            first.type ? "" : "counted in bytes"};
+        std::erase(details, "");
+        add({name, Change::Different, fmt::format("{}", fmt::join(details, "; ")), size});
+      }
       add_nonfinite(name, contents[0], "each");
     }
   }
 
   std::vector<Finding> findings() const {
     // In the order of TensorChange::Kind.
-    constexpr std::array<std::array<std::string_view, 2>, 7> kWordings = {{
-        {"only in the first", "save them in both, or map their names when loading"},
-        {"only in the second", "save them in both, or map their names when loading"},
-        {"of another shape", "check the model's sizes, and that every shard was written"},
-        {"of another type", "save and load them without a cast"},
-        {"with NaN or Inf on one side", "trace the NaN with `detcheck run`"},
-        {"all zero on one side",
+    constexpr std::array<Wording, 7> kWordings = {{
+        {"with NaN or Inf on one side", "one run went wrong before it was saved",
+         "trace the NaN with `detcheck run`"},
+        {"all zero on one side", "zeros are what a slot or a shard holds if nothing was restored into it",
          "restore after the optimizer is built, so that its slots exist to be filled"},
-        {"with other values", "find where the runs part with `detcheck run`, or `detcheck resume`"},
+        {"with other values", "the runs parted before they were saved, or were saved at other steps",
+         "find where they part with `detcheck run`, or `detcheck resume`"},
+        {"only in the first", "the second leaves them out, or names them otherwise",
+         "save them in both, under one name"},
+        {"only in the second", "the first leaves them out, or names them otherwise",
+         "save them in both, under one name"},
+        {"of another shape", "the models' sizes differ, or a shard is missing",
+         "check the sizes, and that every shard was written"},
+        {"of another type", "one side was cast", "save and load them without a cast"},
     }};
     std::vector<Finding> findings;
+    findings.reserve(changes_.size() + 1);
     for (const auto& [kind, changes] : changes_) {
-      const auto [what, advice] = kWordings[static_cast<size_t>(kind)];
-      findings.push_back(finding_of(FindingKind::Mismatch, what, changes));
-      findings.back().fix.advice = advice;
+      findings.push_back(finding_of(FindingKind::Mismatch, kWordings[static_cast<size_t>(kind)], changes));
     }
     if (!nonfinite_.empty()) {
-      findings.push_back(finding_of(FindingKind::Nonfinite, "that are not finite", nonfinite_));
+      findings.push_back(
+          finding_of(FindingKind::Nonfinite,
+                     {"with NaN or Inf", "they are masks, or the run went wrong before it was saved",
+                      "unless they are masks, trace them with `detcheck run`"},
+                     nonfinite_));
       findings.back().severity = has_nan_ ? Severity::Warning : Severity::Note;
-      findings.back().fix.advice = "unless they are masks, trace them with `detcheck run`";
     }
     return findings;
   }
 
  private:
-  static Finding finding_of(FindingKind kind, std::string_view what,
+  struct Wording {
+    std::string_view what;
+    std::string_view cause;
+    std::string_view advice;
+  };
+
+  static Finding finding_of(FindingKind kind, const Wording& wording,
                             const std::vector<TensorChange>& changes) {
     Finding finding{
         .kind = kind,
-        .site = {.node = fmt::format("tensors {}", what), .phase = Phase::Init},
-        .cause = fmt::format("the checkpoints have {}", counted(std::ssize(changes), "such tensor")),
+        .site = {.node = fmt::format("{} {}", counted(std::ssize(changes), "tensor"), wording.what),
+                 .phase = Phase::Init},
+        .cause = std::string(wording.cause),
+        .fix = {std::string(wording.advice)},
         .changes = changes};
     for (const TensorChange& change : changes) finding.tensors.push_back(change.name);
+    finding.site.identity = fmt::format("{} {}", wording.what, fmt::join(finding.tensors, ","));
     return finding;
   }
 

@@ -16,15 +16,15 @@ void ReplicaWatcher::on(const Event& event, Inspector* /*inspector*/) {
   if (first.stream == copy.stream || first.content == copy.content) return;
 
   if (!finding_) {
-    finding_ = {
-        .kind = FindingKind::Replica,
-        .site = {.node = event.text, .phase = Phase::Update},
-        .step = event.step,
-        .stream = event.stream,
-        .seen = fmt::format("replicas {} and {} hold different values of this parameter", first.stream,
-                            copy.stream),
-        .cause = "they applied different updates, or began from different values",
-        .fix = {"average the gradients over all replicas before each update, and update on all or none"}};
+    finding_ = {.kind = FindingKind::Replica,
+                .site = {.node = event.text, .phase = Phase::Update},
+                .step = event.step,
+                .stream = event.stream,
+                .seen = fmt::format("replicas {} and {} hold different values of this parameter",
+                                    first.stream, copy.stream),
+                .cause = "they applied different updates, or began from different values",
+                .fix = {"average the gradients before each update, update on all or none, and keep each "
+                        "one's own data and state out of the update"}};
   }
   if (std::ranges::count(finding_->tensors, event.text) == 0) finding_->tensors.push_back(event.text);
 }

@@ -73,6 +73,8 @@ Report check_once(Target& target, const CheckOptions& options, bool replay) {
   }
   if (!watcher.is_settled()) report.inconclusive = flaw_of(run, settings);
   if (!report.inconclusive.empty()) report.last_output = run.outcome().last_output;
+  if (target.interleaving())
+    report.coverage.not_seen.insert("races, and the NaNs that they cause: only one schedule was run");
   report.coverage.not_seen.insert(replay ? "whether seeds, data and control flow repeat: it ran only once"
                                          : "whether the run repeats: only NaN and Inf were watched");
   runner.complete(report);

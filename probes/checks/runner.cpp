@@ -53,6 +53,7 @@ Pairing Runner::pair(const RunSettings& first, const RunSettings& second, Target
 void Runner::complete(Report& report) const {
   std::set<std::string> not_seen = std::move(report.coverage.not_seen);
   report.coverage = coverage_;
+  report.coverage.are_workers = !target_->is_live();
   report.coverage.not_seen.merge(not_seen);
   if (const int64_t from = options_->settings.ops_from_step; from > 0) {
     report.coverage.not_seen.insert("ops before step " + std::to_string(from));

@@ -109,7 +109,7 @@ void WatchedRun::take_probe(const Event& event) {
     } else if (event.replicated && !losses_.empty()) {
       loss_ = losses_.back() += (event.value - losses_.back()) / (event.stream + 1);
     }
-  } else if (event.part != Part::Gradient && event.phase != Phase::Init) {
+  } else if (event.part != Part::Gradient && event.phase != Phase::Init && event.phase != Phase::Reduce) {
     // Without names, so that a model file and a program that end alike have one fingerprint.
     streams_[event.stream].kept += content_of_probe(event, 0);
     Inspector* inspector = keeps_values_ && event.part == Part::Parameter ? run_->inspector() : nullptr;

@@ -13,7 +13,7 @@ void put_side(ByteWriter& out, const Side& side) {
 
 void put_settings(ByteWriter& out, const RunSettings& settings, uint64_t entropy) {
   out.put(settings.probes, settings.steps.value_or(-1), settings.ops_from_step, entropy, settings.replay,
-          settings.provoke, settings.inspect);
+          settings.provoke, settings.inspect, settings.probes_all_state);
   put_side(out, settings.side);
   out.put(settings.other_side.has_value());
   put_side(out, settings.other_side.value_or(Side{}));

@@ -18,11 +18,9 @@ constexpr size_t kMostAimed = 256;
 constexpr int kRandomSchedules = 32;
 constexpr int kMostShrinkTrials = 200;
 
-// First, for each place where a worker reads back what it has assigned, a schedule that stops it there in
-// every step. Then seeded ones, which stop the workers anywhere.
-std::vector<Schedule> schedules_for(const Interleaving& choices, int64_t first_step, int64_t end_step) {
-  if (choices.is_fixed) return {choices.schedule};
-  std::vector<Schedule> schedules;
+// For each place where a worker reads back what it has assigned, one that stops it there in every step.
+void add_aimed(const Interleaving& choices, int64_t first_step, int64_t end_step,
+               std::vector<Schedule>& schedules) {
   for (int worker = 0; worker < choices.workers; ++worker) {
     for (const SwitchPoint& point : choices.points) {
       if (!point.reads_back || schedules.size() == kMostAimed) continue;
@@ -32,6 +30,30 @@ std::vector<Schedule> schedules_for(const Interleaving& choices, int64_t first_s
       }
     }
   }
+}
+
+// Workers that assign only now and then may meet only if one waits while the others make many steps.
+void add_stalls(const Interleaving& choices, int64_t first_step, int64_t end_step,
+                std::vector<Schedule>& schedules) {
+  for (int64_t step = first_step; step < end_step && schedules.size() < kMostAimed; ++step) {
+    for (int worker = 0; worker < choices.workers; ++worker) {
+      for (const SwitchPoint& point : choices.points) {
+        if (!point.is_gated || schedules.size() == kMostAimed) continue;
+        Schedule& schedule = schedules.emplace_back();
+        for (int64_t turn = 0; turn < (end_step - step) * choices.workers; ++turn) {
+          const auto other = static_cast<int>(turn % choices.workers);
+          if (other != worker) schedule.push_back({worker, step, point.name, other});
+        }
+      }
+    }
+  }
+}
+
+std::vector<Schedule> schedules_for(const Interleaving& choices, int64_t first_step, int64_t end_step) {
+  if (choices.is_fixed) return {choices.schedule};
+  std::vector<Schedule> schedules;
+  add_aimed(choices, first_step, end_step, schedules);
+  add_stalls(choices, first_step, end_step, schedules);
   uint64_t draws = 0;
   const auto below = [&](size_t end) { return static_cast<int>(hash_combine(choices.seed, ++draws) % end); };
   for (int number = 0; number < kRandomSchedules; ++number) {
@@ -88,6 +110,13 @@ class Exploration {
     for (const Finding& finding : found_.findings) {
       if (const std::string pin = pin_for(finding); !pin.empty()) pins.insert(pin);
     }
+    for (Finding& finding : found_.findings) {
+      if (finding.kind == FindingKind::Race) continue;
+      finding.cause += "; it takes this interleaving of the workers";
+      finding.fix.advice =
+          "a worker read shared tensors that another had half updated: update what belongs together in one "
+          "node, or give each worker its own copy";
+    }
     if (pins.empty()) return;
     Report left;
     for (size_t i = 0; runner_.options().verify && i < schedules_.size(); ++i) {
@@ -98,7 +127,7 @@ class Exploration {
       if (const std::string pin = pin_for(finding); !pin.empty()) {
         finding.fix = {runner_.target().advice(pin), is_gone};
       } else if (is_gone && finding.kind != FindingKind::Race) {
-        finding.cause += "; it follows from a race";
+        finding.cause += ", and follows from a race";
         finding.fix = {"give each worker its own copy of what they race for", true};
       }
     }
@@ -185,7 +214,10 @@ void explore_schedules(Target& target, const CheckOptions& options, bool explain
     report.coverage.not_seen.insert("whatever more schedules would have shown: --max-runs ended the search");
   }
   exploration.add_to(report);
-  if (choices->is_fixed) report.coverage.not_seen.insert("any schedule but the model's own");
+  report.coverage.not_seen.insert(choices->is_fixed ? "any schedule but the model's own"
+                                                    : "the schedules that were not tried");
+  // It shows the compared runs, in which these faults did not happen.
+  if (!exploration.findings().empty() && !report.divergence) report.map.reset();
   if (report.coverage.schedules == 0 && report.inconclusive.empty()) {
     report.inconclusive = "--max-runs left no run in which to look for races";
   }

@@ -2,11 +2,11 @@
 
 // A program may report no loss in some steps, or several.
 function lossAxis({ runs, curves }) {
-  const isStepwise = curves.lines.every((line) => {
-    const run = runs[line.runs[0]];
-    return line.count === run.steps && run.first_step === runs[0].first_step;
-  });
-  return { isStepwise, at: (i) => curves.points[i] + (isStepwise ? runs[0].first_step : 0) };
+  const runOf = (line) => runs[line.runs[0]];
+  const isStepwise = curves.lines.every((line) => line.count === runOf(line).steps);
+  const startTogether = curves.lines.every((line) => runOf(line).first_step === runs[0].first_step);
+  const at = (i, line = curves.lines[0]) => curves.points[i] + (isStepwise ? runOf(line).first_step : 0);
+  return { isStepwise, startTogether, at };
 }
 
 function lossFigure(report) {
@@ -15,13 +15,16 @@ function lossFigure(report) {
   const { isStepwise, at } = lossAxis(report);
   const series = curves.lines.map((line) => {
     const numbers = line.runs.map((run) => run + 1);
+    const role = report.command === "resume" && ["uninterrupted", "resumed"][line.runs[0]];
+    const points = line.losses.map((loss, i) => [at(i, line), loss]);
+    if (role) return { label: numbers.length > 1 ? "both runs (equal)" : role, points };
     const which = numbers.length > 4 ? `${numbers.length} runs` : `run${numbers.length > 1 ? "s" : ""} ${numbers.join(", ")}`;
-    return { label: numbers.length > 1 ? `${which} (equal)` : which, points: line.losses.map((loss, i) => [at(i), loss]) };
+    return { label: numbers.length > 1 ? `${which} (equal)` : which, points };
   });
   const events = [];
   if (divergence && !divergence.provoked && isStepwise) events.push({ at: divergence.step, label: "the runs part" });
-  const bad = curves.lines.map((line) => line.losses.indexOf(null)).filter((i) => i >= 0);
-  if (bad.length > 0) events.push({ at: at(Math.min(...bad)), label: "first NaN or Inf" });
+  const bad = curves.lines.filter((line) => line.losses.includes(null)).map((line) => at(line.losses.indexOf(null), line));
+  if (bad.length > 0) events.push({ at: Math.min(...bad), label: "first NaN or Inf" });
   // A spike would flatten the rest.
   const [low, high] = extent(curves.lines.flatMap((line) => line.losses).filter(Number.isFinite));
   const log = low > 0 && high > 1000 * low;
@@ -41,10 +44,10 @@ function gapFigure(report) {
   if (!divergence) return null;
   const sampled = (key) =>
     divergence.growth.filter((point) => point[key] !== null).map((point) => [point.step, Number(point[key])]);
-  const { isStepwise, at } = lossAxis(report);
+  const { isStepwise, startTogether, at } = lossAxis(report);
   const [first, second] = curves.lines.map((line) => line.losses);
   const gapAt = (loss, i) => [at(i), Math.abs((loss ?? NaN) - (first[i] ?? NaN))];
-  const hasEveryStep = curves.lines.length === 2 && isStepwise && !divergence.provoked;
+  const hasEveryStep = curves.lines.length === 2 && isStepwise && startTogether && !divergence.provoked;
   const series = [
     { label: "in the loss", points: hasEveryStep ? second.map(gapAt) : sampled("loss"), dotted: !hasEveryStep || second.length < 50 },
     { label: "the widest in any parameter", points: sampled("parameters"), dotted: true },

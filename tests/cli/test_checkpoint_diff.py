@@ -50,6 +50,12 @@ def test_shards_are_joined_in_their_numbers_order(detcheck):
     assert "part_3 is missing" in changes_of(diff(detcheck, twelve, {"table": table}))["table"]["detail"]
 
 
+def test_a_slots_shard_that_was_left_at_zero(detcheck):
+    shards = {"w/part_0/Adam": TABLE[:3], "w/part_1/Adam": 0 * TABLE[3:]}
+    changes = changes_of(diff(detcheck, {"w/Adam": TABLE}, shards))
+    assert changes["w/Adam"]["detail"] == "part_1 is all zero in the second"
+
+
 def test_a_mask_in_both_is_a_note_and_a_nan_in_both_a_warning(detcheck):
     for value, severity in ((-np.inf, "note"), (np.nan, "warning")):
         tensors = {"held": np.float32([1, value])}

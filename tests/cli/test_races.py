@@ -66,11 +66,15 @@ def test_being_overwritten_with_the_same_bits_is_no_race(detcheck):
     assert detcheck("run", scratch_model(3)).status == 0
 
 
-def test_a_race_between_different_steps(detcheck):
-    is_due = node("is_due", "Equal", "step", "turn")
-    model = scratch_model("x", node("turn", "Sub", 4, "worker"), is_due, when="is_due")
-    [race] = detcheck("run", model).errors
-    assert {one["step"] for one in race["accesses"]} == {3, 4}
+@pytest.mark.parametrize("lag", [1, 3])
+def test_a_race_between_different_steps(detcheck, lag):
+    turns = [
+        node("lag", "Mul", "worker", lag),
+        node("turn", "Sub", 4, "lag"),
+        node("is_due", "Equal", "step", "turn"),
+    ]
+    [race] = detcheck("run", scratch_model("x", *turns, when="is_due")).errors
+    assert {one["step"] for one in race["accesses"]} == {4 - lag, 4}
     assert detcheck("run", race["reproducer"]).status == 1
 
 
@@ -85,6 +89,11 @@ def test_a_gradient_uses_the_weights_that_its_forward_pass_read(detcheck):
 
 def test_too_few_runs_to_look_for_races_cannot_pass(detcheck):
     assert detcheck("run", detcheck.examples / "shared_scratch.json", "--max-runs", 2).status == 2
+
+
+def test_one_run_says_that_it_tried_no_other_schedule(detcheck):
+    report = detcheck("run", detcheck.examples / "shared_scratch.json", "--only", "nonfinite").report
+    assert any("races" in gap for gap in report["coverage"]["not_seen"])
 
 
 def test_bisect_finds_that_the_mode_matters(detcheck):

@@ -40,6 +40,23 @@ def test_losing_what_is_never_read_again_is_a_note(detcheck):
     assert (result.status, [note["tensors"] for note in result.findings("note")]) == (0, [["scratch"]])
 
 
+def test_each_loss_has_its_own_id(detcheck):
+    models = [
+        running_mean_model(optimizer={"type": "Adam"}, checkpoint={"exclude": [name]})
+        for name in ("mean", "*.v:w")
+    ]
+    assert len({detcheck("resume", model).errors[0]["id"] for model in models}) == 2
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_one_workers_own_state_is_lost_though_another_still_has_that_value(detcheck, mode):
+    forward = [node("more", "Add", "count", "worker"), node("keep", "Assign", "count", "more")]
+    state = {"count": {"values": 0, "dtype": "int64", "per_worker": True}}
+    model = {"state": state, "forward": forward, "workers": {"count": 2, "mode": mode}}
+    [error] = detcheck("resume", model | {"checkpoint": {"exclude": ["count"]}}).errors
+    assert (error["rank"], [change["change"] for change in error["changes"]]) == (1, ["initial"])
+
+
 def test_a_half_full_accumulator_matters_only_inside_its_window(detcheck):
     model = running_mean_model(accumulate=3, checkpoint={"exclude": ["optimizer.accumulated:*"]})
     assert detcheck("resume", model, "--at", 3).status == 0

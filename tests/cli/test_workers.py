@@ -123,6 +123,10 @@ def test_bad_workers_are_refused(detcheck, workers, message):
     assert message in result.stderr
 
 
+def test_ops_are_not_matched_across_worker_counts(detcheck):
+    assert detcheck("run", embedding_model(1, 4), "--against", "workers.count=2").status == 2
+
+
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader"]
 needs_mpi = pytest.mark.skipif(
     not (Path(__file__).parents[2] / "build" / "detcheck-mpi.so").exists(), reason="built without MPI"

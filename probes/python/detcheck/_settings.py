@@ -21,6 +21,7 @@ class Settings(NamedTuple):
     replay: bool
     provoke: bool
     inspect: bool
+    probes_all_state: bool
     side: Side
     other_side: Side | None
     pins: frozenset[str]
@@ -31,7 +32,7 @@ class Settings(NamedTuple):
 def read_settings(folder: str) -> Settings:
     with open(os.path.join(folder, "settings"), "rb") as file:
         fields = Reader(file.read())
-    level, steps, ops_from_step, entropy, replay, provoke, inspect = fields.take("BqqQ???")
+    level, steps, ops_from_step, entropy, replay, provoke, inspect, all_state = fields.take("BqqQ????")
     side = Side(*fields.take("i?"))
     has_other_side, *other_side = fields.take("?i?")
     return Settings(
@@ -42,6 +43,7 @@ def read_settings(folder: str) -> Settings:
         replay,
         provoke,
         inspect,
+        all_state,
         side,
         Side(*other_side) if has_other_side else None,
         pins=frozenset(fields.text() for _ in range(fields.count())),

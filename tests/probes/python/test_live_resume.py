@@ -80,3 +80,41 @@ def test_a_program_that_does_not_repeat_is_inconclusive(detcheck, program):
 def test_a_resumed_command_that_fails_is_inconclusive(detcheck, program):
     result = resume(detcheck, program, "echo no checkpoint; exit 3")
     assert (result.status, result.report["last_output"]) == (2, "no checkpoint\n")
+
+
+def test_a_run_that_never_loads_its_checkpoint_is_inconclusive(detcheck, program):
+    assert resume(detcheck, program, f"{TRAIN} whole").status == 2
+
+
+RIVALS = """
+    import copy
+    torch.manual_seed(0)
+    maker, critic = nn.Linear(2, 2), nn.Linear(2, 1)
+    average = copy.deepcopy(maker)
+    first, second = (torch.optim.Adam(model.parameters(), lr=0.1) for model in (maker, critic))
+    parts = {"maker": maker, "critic": critic, "average": average, "first": first, "second": second}
+    is_resumed = "resume" in sys.argv
+    for name, part in parts.items():
+        if is_resumed and name not in sys.argv:
+            part.load_state_dict(torch.load(f"{name}.pt"))
+    for step in range(3 * is_resumed, 6):
+        for name, part in parts.items():
+            if step == 3 and not is_resumed:
+                torch.save(part.state_dict(), f"{name}.pt")
+        update(second, critic(maker(torch.ones(2)).detach()).sum())
+        update(first, -critic(maker(torch.ones(2))).sum())
+        with torch.no_grad():
+            critic.weight.clamp_(-0.1, 0.1)
+            average.weight.lerp_(maker.weight, 0.5)
+"""
+
+
+@pytest.mark.parametrize(("forgotten", "counts"), [("", []), ("average", [1]), ("first", [6])])
+def test_two_optimizers_a_clamp_and_an_averaged_copy(detcheck, program, forgotten, counts):
+    result = detcheck(
+        "resume", "--no-verify", "--resumed", f"{TRAIN} resume {forgotten}", *program(RIVALS).command
+    )
+    assert (result.status, [len(one["changes"]) for one in result.report["findings"]]) == (
+        len(counts),
+        counts,
+    )

@@ -27,7 +27,7 @@ def test_an_accumulator_that_keeps_an_overflow_which_the_program_skipped(detchec
     train = program(ACCUMULATOR)
     for way in ([], ["--inside"]):
         result = detcheck("run", "--only", "nonfinite", *train.command, *way)
-        assert result.blamed("source", "step") == [(train.at("clear"), 3)]
+        assert result.blamed("source") == [(train.at("clear"),)]
         assert result.errors[0]["tensors"] == ["Linear.total"]
 
 

@@ -76,6 +76,9 @@ class Boundary:
             self._after_backward,
         ):
             skip_compilation(own)
+        if self._state.probes_all:
+            for owner in (torch.nn.Module, Optimizer):
+                hooks.wrap(owner, "load_state_dict", self._load)
         _steps.listeners.append(self._end_step_by_request)
         hooks.callback(_steps.listeners.remove, self._end_step_by_request)
 
@@ -109,6 +112,10 @@ class Boundary:
             wrapped = C._functorch.is_functorch_wrapped_tensor
             self._learn([tensor for tensor in _tensors_in(inputs) if tensor.is_leaf and not wrapped(tensor)])
         return original(outputs, inputs, *args, **kwargs)
+
+    def _load(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+        self._started.clear()
+        return original(*args, **kwargs)
 
     def _learn(self, leaves: list[Tensor]) -> None:
         self._learned = [Held(f"parameter {at}", leaf, Part.PARAMETER) for at, leaf in enumerate(leaves)]
@@ -198,6 +205,8 @@ class Boundary:
             if optimizer not in self._started:
                 self._started.add(optimizer)
                 self._state.probe_values([optimizer], Phase.INIT)
+            elif self._state.probes_all:
+                self._state.probe_values([optimizer], Phase.REDUCE)
 
     def _probe_gradients(self, optimizer: Optimizer) -> None:
         with self._prober.probing():

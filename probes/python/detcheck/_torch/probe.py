@@ -36,7 +36,8 @@ class TorchProbe:
         self._mode = ProbeMode(recorder, sites, memory)
         self._prober = Prober(recorder, memory, self._mode)
         self._results = Results(recorder, sites, memory, self._mode, self._prober)
-        state = TrainingState(self.modules, Replicas(self.modules, hooks), self._prober)
+        replicas = Replicas(self.modules, hooks)
+        state = TrainingState(self.modules, replicas, self._prober, recorder.settings.probes_all_state)
         self._boundary = Boundary(recorder, sites, self._prober, state, self._on_step)
 
         self._take_side(hooks)

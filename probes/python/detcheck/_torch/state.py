@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,10 +19,12 @@ from detcheck._wire import REPLICATED, Part, Phase, is_finite
 class TrainingState:
     """The models that an update touches are probed in full, and others only where they change.
 
-    When a discarded model is collected differs from run to run, so being alive must not get it probed.
+    When a discarded model is collected differs from run to run, so being alive must not get it probed,
+    unless all are wanted; the discarded ones are then collected first.
     """
 
-    def __init__(self, modules: Modules, replicas: Replicas, prober: Prober) -> None:
+    def __init__(self, modules: Modules, replicas: Replicas, prober: Prober, probes_all: bool) -> None:
+        self.probes_all = probes_all
         self._replicas = replicas
         self._modules = modules
         self._prober = prober
@@ -49,6 +52,10 @@ class TrainingState:
 
     def probe_values(self, optimizers: Sequence[Optimizer], phase: Phase) -> bool:
         """Returns whether there are parameters, and each is as it was at the latest probing."""
+        if self.probes_all and any(
+            id(held.tensor) not in self._latest for held in self._divide(optimizers)[1]
+        ):
+            gc.collect()
         trained, others = self._divide(optimizers)
         replicated = self._replicas.among([held.tensor for held in trained if held.part is Part.PARAMETER])
         before, self._latest = self._latest, {}
@@ -65,7 +72,7 @@ class TrainingState:
         for held in others:
             digest = self._prober.digest_of(held.tensor)
             self._latest[id(held.tensor)] = held, digest
-            if self._bystanders.setdefault(held.tensor, digest) != digest:
+            if self.probes_all or self._bystanders.setdefault(held.tensor, digest) != digest:
                 self._bystanders[held.tensor] = digest
                 probe(held)
         now = {key: digest for key, (held, digest) in self._latest.items() if held.part is Part.PARAMETER}
