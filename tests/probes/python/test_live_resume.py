@@ -52,7 +52,7 @@ def test_two_processes_that_hand_everything_over_pass(detcheck, program):
     ("forgotten", "count", "example", "change"),
     [
         ("moments", 18, "optimizer.exp_avg:0.weight", "initial"),
-        ("weights", 6, "3.weight", "initial"),
+        ("weights", 9, "3.weight", "initial"),
         ("buffers", 1, "1.running_mean", "different"),
     ],
 )
