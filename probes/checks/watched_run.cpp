@@ -110,8 +110,8 @@ void WatchedRun::take_probe(const Event& event) {
       loss_ = losses_.back() += (event.value - losses_.back()) / (event.stream + 1);
     }
   } else if (event.part != Part::Gradient && event.phase != Phase::Init && event.phase != Phase::Reduce) {
-    // Without names, so that a model file and a program that end alike have one fingerprint.
-    streams_[event.stream].kept += content_of_probe(event, 0);
+    // A program's results have no names, so a model's leave theirs out and give the same fingerprint.
+    streams_[event.stream].kept += event.part == Part::Result ? content_of_probe(event, 0) : probe.content;
     Inspector* inspector = keeps_values_ && event.part == Part::Parameter ? run_->inspector() : nullptr;
     if (inspector != nullptr) probe.value = inspector->operand(0);
   }
