@@ -13,7 +13,7 @@ Tensor take_form(ByteReader& in) {
 }
 
 Tensor with_bytes(const Tensor& form, std::string_view bytes) {
-  const Tensor tensor = Tensor::uninitialized(form.dtype(), form.shape());
+  Tensor tensor = Tensor::uninitialized(form.dtype(), form.shape());
   if (bytes.size() != tensor.byte_size()) throw Error("a tensor arrived with the wrong size");
   std::ranges::copy(bytes, tensor.data<char>());
   return tensor;

@@ -84,8 +84,8 @@ class Exploration {
       }
       ++tried_;
     }
-    std::ranges::stable_partition(found_.findings,
-                                  [](const Finding& one) { return one.kind == FindingKind::Race; });
+    std::stable_partition(found_.findings.begin(), found_.findings.end(),
+                          [](const Finding& one) { return one.kind == FindingKind::Race; });
   }
 
   void shrink(Finding& finding) {

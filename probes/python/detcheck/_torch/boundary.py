@@ -77,8 +77,8 @@ class Boundary:
         ):
             skip_compilation(own)
         if self._state.probes_all:
-            for owner in (torch.nn.Module, Optimizer):
-                hooks.wrap(owner, "load_state_dict", self._load)
+            for holder in (torch.nn.Module, Optimizer):
+                hooks.wrap(holder, "load_state_dict", self._load)
         _steps.listeners.append(self._end_step_by_request)
         hooks.callback(_steps.listeners.remove, self._end_step_by_request)
 
