@@ -9,7 +9,7 @@
 namespace detcheck {
 
 ScratchFolder::ScratchFolder() {
-  std::string name = std::filesystem::temp_directory_path() / "detcheck-XXXXXX";
+  std::string name = absolute(std::filesystem::temp_directory_path()) / "detcheck-XXXXXX";
   if (mkdtemp(name.data()) == nullptr)
     throw Error(name + ": cannot make this folder: " + std::strerror(errno));
   path_ = name;

@@ -4,7 +4,7 @@
 
 namespace detcheck {
 
-// A new temporary folder, which is removed with all that it holds.
+// A new temporary folder, which is removed with all that it holds. Its path is absolute.
 class ScratchFolder {
  public:
   // Throws Error if it cannot be made.

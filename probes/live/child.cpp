@@ -6,7 +6,6 @@
 #include <sys/wait.h>
 
 #include <array>
-#include <cstdlib>
 
 #include "probes/live/keeper.h"
 
@@ -27,11 +26,8 @@ int receive_number(int socket) {
 
 Child::Child(const std::vector<std::string>& command,
              const std::function<Variables(const std::filesystem::path&)>& prepare) {
-  std::string name = std::filesystem::absolute(std::filesystem::temp_directory_path()) / "detcheck-XXXXXX";
-  checked(mkdtemp(name.data()) != nullptr ? 0 : -1, "make a temporary folder");
-  folder_ = name;
   try {
-    start(command, prepare(folder_));
+    start(command, prepare(folder()));
   } catch (...) {
     end();
     throw;
@@ -51,7 +47,7 @@ void Child::start(const std::vector<std::string>& command, const Variables& vari
     const Descriptor written_end(ends[1]);
     fcntl(output_.get(), F_SETFL, O_NONBLOCK);
     keeper_ = checked(fork(), "start a process");
-    if (keeper_ == 0) keep(command, variables, folder_, keepers_end.get(), written_end.get());
+    if (keeper_ == 0) keep(command, variables, folder(), keepers_end.get(), written_end.get());
   }
   if (const int error = receive_number(keeper_socket_.get()); error != 0) {
     throw Error(fmt::format("cannot run `{}`: {}", command.front(), std::strerror(error)));
@@ -61,8 +57,6 @@ void Child::start(const std::vector<std::string>& command, const Variables& vari
 void Child::end() {
   keeper_socket_ = Descriptor();
   if (keeper_ > 0) TEMP_FAILURE_RETRY(waitpid(keeper_, nullptr, 0));
-  std::error_code ignored;
-  std::filesystem::remove_all(folder_, ignored);
 }
 
 bool Child::read_output() {

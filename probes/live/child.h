@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "core/scratch_folder.h"
 #include "probes/live/descriptor.h"
 
 namespace detcheck {
@@ -28,7 +29,7 @@ class Child {
   Child& operator=(const Child&) = delete;
   ~Child();
 
-  const std::filesystem::path& folder() const { return folder_; }
+  const std::filesystem::path& folder() const { return folder_.path(); }
 
   // Its standard output and error; readable when read_output() has work.
   int output() const { return output_.get(); }
@@ -46,7 +47,7 @@ class Child {
   void start(const std::vector<std::string>& command, const Variables& variables);
   void end();
 
-  std::filesystem::path folder_;
+  ScratchFolder folder_;
   pid_t keeper_ = 0;
   Descriptor keeper_socket_;
   Descriptor output_;
