@@ -44,7 +44,7 @@ JsonTree json_list(const std::vector<std::string>& names) {
 }  // namespace
 
 int ops_command(const Arguments& arguments) {
-  constexpr std::string_view kRow = "{:<25}{:<20}{:<15}{}\n";
+  constexpr std::string_view kRow = "{:<27}{:<20}{:<15}{}\n";
   fmt::print(kRow, "op", "kernels", "forward", "gradient");
   JsonTree::Array rows;
   for (const OpDef& op : all_ops()) {

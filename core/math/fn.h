@@ -29,6 +29,11 @@ enum class Fn : uint8_t {
   Gelu,
   GeluTanh,
   Softplus,
+  Sin,
+  Cos,
+  Acos,
+  Floor,
+  Round,  // A half goes to the even neighbour.
   // Gradients of (incoming gradient, saved value), with PyTorch's results at zeros, Inf and NaN.
   TanhGrad,      // Saves the result.
   SigmoidGrad,   // Saves the result.

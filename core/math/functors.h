@@ -5,6 +5,7 @@
 #include "core/math/fn.h"
 #include "core/math/pow.h"
 #include "core/math/sigmoids.h"
+#include "core/math/trigonometry.h"
 
 namespace detcheck::math {
 
@@ -152,6 +153,11 @@ DETCHECK_FUNCTOR(Erf, erf(a), 1, Domain::Floats);
 DETCHECK_FUNCTOR(Gelu, normal_cdf(a) * a, 1, Domain::Floats);
 DETCHECK_FUNCTOR(GeluTanh, T(0.5) * a * (1 + gelu_gate(a)), 1, Domain::Floats);
 DETCHECK_FUNCTOR(Softplus, softplus(a), 1, Domain::Floats);
+DETCHECK_FUNCTOR(Sin, sin(a), 1, Domain::Floats);
+DETCHECK_FUNCTOR(Cos, cos(a), 1, Domain::Floats);
+DETCHECK_FUNCTOR(Acos, acos(a), 1, Domain::Floats);
+DETCHECK_FUNCTOR(Floor, floor(a), 1, Domain::Floats);
+DETCHECK_FUNCTOR(Round, round(a), 1, Domain::Floats);
 
 DETCHECK_FUNCTOR(TanhGrad, fma(-b, b, T(1)) * a, 2, Domain::Floats);
 DETCHECK_FUNCTOR(SigmoidGrad, (1 - b) * a * b, 2, Domain::Floats);

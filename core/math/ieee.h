@@ -62,6 +62,10 @@ DETCHECK_INLINE float sqrt(float x) { return __builtin_sqrtf(x); }
 DETCHECK_INLINE double sqrt(double x) { return __builtin_sqrt(x); }
 DETCHECK_INLINE float abs(float x) { return __builtin_fabsf(x); }
 DETCHECK_INLINE double abs(double x) { return __builtin_fabs(x); }
+DETCHECK_INLINE float floor(float x) { return __builtin_floorf(x); }
+DETCHECK_INLINE double floor(double x) { return __builtin_floor(x); }
+DETCHECK_INLINE float round(float x) { return __builtin_rintf(x); }
+DETCHECK_INLINE double round(double x) { return __builtin_rint(x); }
 DETCHECK_INLINE float copy_sign(float x, float sign) { return __builtin_copysignf(x, sign); }
 DETCHECK_INLINE double copy_sign(double x, double sign) { return __builtin_copysign(x, sign); }
 

@@ -64,6 +64,7 @@ struct Node {
   std::vector<std::string> outputs;  // The node's name, unless the file lists them. "" skips one.
   Attributes attributes;
   std::string source;  // As given, or else "file:line" with the model file's own name.
+  std::string note;
   std::optional<KernelFamily> kernel;
   std::optional<Precision> precision;
   bool on_host = false;  // "device": "cpu"

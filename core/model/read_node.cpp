@@ -40,8 +40,8 @@ KernelFamily read_kernel_family(const Field& field) {
 }
 
 Node read_node(const Field& declaration) {
-  static const Field::Names keys = {"name",   "op",   "inputs", "attributes", "outputs",        "source",
-                                    "kernel", "when", "device", "precision",  "allow_nonfinite"};
+  static const Field::Names keys = {"name", "op",     "inputs", "attributes", "outputs",   "source",
+                                    "note", "kernel", "when",   "device",     "precision", "allow_nonfinite"};
   const std::optional<Field> name = declaration.find("name");
   const Field field = declaration.about(name ? fmt::format("node `{}`", name->name()) : "a node");
   field.allow_keys(keys);
@@ -57,6 +57,7 @@ Node read_node(const Field& declaration) {
   }
   const std::optional<Field> source = field.find_set("source");
   node.source = source ? source->text() : location(field.path().filename(), node.line);
+  if (const auto note = field.find_set("note")) node.note = note->text();
   if (const auto kernel = field.find_set("kernel")) node.kernel = read_kernel_family(*kernel);
   if (const auto allow = field.find("allow_nonfinite")) node.allow_nonfinite = allow->boolean();
   if (const auto when = field.find_set("when")) node.when = when->name();

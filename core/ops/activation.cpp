@@ -33,6 +33,11 @@ Value erf_gradient(const Backward& b, size_t /*input*/) {
   return emit("Exp", {-(b[0] * b[0])}) * (2 * std::numbers::inv_sqrtpi) * b.gradient;
 }
 
+std::vector<Value> expand_leaky_relu(const OpUse& use) {
+  const Value is_positive = emit("Greater", {use[0], scalar_like(use[0], 0)});
+  return {where(is_positive, use[0], use[0] * use.number("alpha"))};
+}
+
 }  // namespace
 
 std::vector<OpDef> activation_ops() {
@@ -56,6 +61,12 @@ std::vector<OpDef> activation_ops() {
                                  return emit("SoftplusGrad", {b.gradient, b[0]});
                                }),
       activation<Fn::Erf>("Erf", erf_gradient),
+      {.name = "LeakyRelu",
+       .inputs = {{"X"}},
+       .types = Types::Floats,
+       .attributes = {number_attribute("alpha", 0.01)},
+       .expand = expand_leaky_relu,
+       .widens = true},
       {.name = "Gelu",
        .inputs = {{"X"}},
        .types = Types::Floats,

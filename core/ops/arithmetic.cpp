@@ -50,6 +50,8 @@ Value abs_gradient(const Backward& b, size_t /*input*/) {
   return b.gradient * emit("Sign", {only_where(is_number, b[0])});
 }
 
+Value flat_gradient(const Backward& b, size_t /*input*/) { return emit("ZerosLike", {b[0]}); }
+
 Value power_gradient(const Backward& b, size_t input) {
   const Value base = b[0];
   const Value exponent = b[1];
@@ -94,14 +96,22 @@ std::vector<OpDef> arithmetic_ops() {
       power(),
       unary<Fn::Neg>("Neg", Types::Numbers, [](const Backward& b, size_t) { return -b.gradient; }),
       unary<Fn::Abs>("Abs", Types::Numbers, abs_gradient),
-      unary<Fn::Sign>("Sign", Types::Numbers,
-                      [](const Backward& b, size_t) { return emit("ZerosLike", {b[0]}); }),
+      unary<Fn::Sign>("Sign", Types::Numbers, flat_gradient),
+      unary<Fn::Floor>("Floor", Types::Floats, flat_gradient),
+      unary<Fn::Round>("Round", Types::Floats, flat_gradient),
       unary<Fn::Sqrt>("Sqrt", Types::Floats,
                       [](const Backward& b, size_t) { return b.gradient / (b.result * 2); }),
       unary<Fn::Reciprocal>("Reciprocal", Types::Floats,
                             [](const Backward& b, size_t) { return -(b.gradient * (b.result * b.result)); }),
       unary<Fn::Exp>("Exp", Types::Floats, [](const Backward& b, size_t) { return b.gradient * b.result; }),
       unary<Fn::Log>("Log", Types::Floats, [](const Backward& b, size_t) { return b.gradient / b[0]; }),
+      unary<Fn::Sin>("Sin", Types::Floats,
+                     [](const Backward& b, size_t) { return b.gradient * emit("Cos", {b[0]}); }),
+      unary<Fn::Cos>("Cos", Types::Floats,
+                     [](const Backward& b, size_t) { return b.gradient * -emit("Sin", {b[0]}); }),
+      unary<Fn::Acos>(
+          "Acos", Types::Floats,
+          [](const Backward& b, size_t) { return -(b.gradient / emit("Sqrt", {1 - b[0] * b[0]})); }),
   };
 }
 

@@ -1,5 +1,7 @@
+#include <fmt/format.h>
+
 #include "core/ops/families.h"
-#include "core/ops/support.h"
+#include "core/ops/sampling.h"
 
 namespace detcheck {
 namespace {
@@ -51,10 +53,50 @@ Tensor place_elements(const OpCall& call) {
   return call.backend.scatter(scatter, {KernelFamily::Reference}).reshaped(call[2].shape());
 }
 
+std::vector<Value> expand_gather_elements(const OpUse& use) {
+  const Value positions = emit("RowsOfElements", use.inputs, use.attributes());
+  return {emit("ReshapeLike", {emit("Gather", {flattened(use[0]), positions}), use[1]})};
+}
+
+Samples tuple_samples(const OpCall& call, const Shape& data) {
+  const Shape& index_shape = call[1].shape();
+  const int64_t shared = call.integer("batch_dims");
+  if (shared < 0 || shared >= call[1].rank() || shared + index_shape.back() > std::ssize(data) ||
+      !std::equal(data.begin(), data.begin() + shared, index_shape.begin())) {
+    throw Misfit(fmt::format("indices of shape {} do not fit data of shape {} with {} batch axes",
+                             to_string(index_shape), to_string(data), shared));
+  }
+  const int64_t depth = index_shape.back();
+  Samples samples{.shape = {index_shape.begin(), index_shape.end() - 1}, .last = shared + depth};
+  const int64_t per_batch = span_of(samples.shape, shared, std::ssize(samples.shape));
+  const Shape indices = integers_of(call, 1);
+  for (int64_t tuple = 0, count = element_count(samples.shape); tuple < count; ++tuple) {
+    int64_t row = tuple / per_batch;
+    for (int64_t i = 0; i < depth; ++i) {
+      const int64_t size = data[shared + i];
+      const int64_t index = indices[tuple * depth + i];
+      if (index < -size || index >= size)
+        throw_out_of_range(index, tuple * depth + i, index_shape, -size, size);
+      row = row * size + (index < 0 ? index + size : index);
+    }
+    samples.taps.sources.push_back(row);
+  }
+  samples.shape.insert(samples.shape.end(), data.begin() + samples.last, data.end());
+  return samples;
+}
+
+constexpr std::string_view kGatherNdGrad = "GatherNDGrad";
+
 }  // namespace
 
 std::vector<OpDef> gather_ops() {
-  return {
+  std::vector<OpDef> ops = {
+      {.name = "GatherElements",
+       .inputs = {{"data"}, {"indices", Role::Index}},
+       .attributes = {integer_attribute("axis", 0)},
+       .expand = expand_gather_elements,
+       .framework_note =
+           "the gradient of torch.gather varies on CUDA; use torch.use_deterministic_algorithms(True)"},
       {.name = "Gather",
        .inputs = {{"data"}, {"indices", Role::Index}},
        .attributes = {integer_attribute("axis", 0)},
@@ -88,6 +130,15 @@ std::vector<OpDef> gather_ops() {
        .evaluate = place_elements,
        .internal = true},
   };
+  add_sampling_op<tuple_samples, kGatherNdGrad>(
+      ops, {.name = "GatherND",
+            .inputs = {{"data"}, {"indices", Role::Index}},
+            .attributes = {integer_attribute("batch_dims", 0)},
+            .framework_note =
+                "the gradient of PyTorch's x[indices] varies on a CPU, and that of tf.gather_nd on a "
+                "GPU; use torch.use_deterministic_algorithms(True) or "
+                "tf.config.experimental.enable_op_determinism()"});
+  return ops;
 }
 
 }  // namespace detcheck

@@ -1,4 +1,4 @@
-// Softmax, normalisation, dropout and losses.
+// Softmax, dropout and losses.
 
 #include <fmt/format.h>
 
@@ -42,38 +42,6 @@ OpDef softmax_op(std::string_view name) {
           .evaluate = softmax<Logarithm>,
           .gradient = softmax_gradient<Logarithm>,
           .widens = true};
-}
-
-Tensor trailing_axes(const OpCall& call) {
-  const int64_t first = checked_axis(call.integer("axis"), call[0].rank());
-  Shape axes(call[0].rank() - first);
-  std::iota(axes.begin(), axes.end(), first);
-  return rows_on(call.backend, axes);
-}
-
-// Widens by itself, because the statistics keep the wider type.
-std::vector<Value> expand_layer_norm(const OpUse& use) {
-  if (use.integer("stash_type") != 1) throw Misfit("`stash_type` must be 1");
-  const DType type = is_half(use[0].dtype) ? DType::Float32 : use[0].dtype;
-  const Value x = cast(use[0], type);
-  const Value axes = emit("TrailingAxes", {x}, {{"axis", use.integer("axis")}});
-  const Value mean = emit("ReduceMean", {x, axes});
-  const Value centred = x - mean;
-  const Value variance = emit("ReduceMean", {centred * centred, axes});
-  const Value inverse_deviation = emit("Reciprocal", {emit("Sqrt", {variance + use.number("epsilon")})});
-  Value result = centred * inverse_deviation;
-  result = result * emit("FitInside", {cast(use[1], type), x});
-  if (use[2]) result = result + emit("FitInside", {cast(use[2], type), x});
-  return {cast(result, use[0].dtype), mean, inverse_deviation};
-}
-
-// Passes on a tensor that must broadcast to another's shape without changing it.
-Tensor fit_inside(const OpCall& call) {
-  if (broadcast(call[0].shape(), call[1].shape()) != call[1].shape()) {
-    throw Misfit(fmt::format("shape {} does not broadcast to {}", to_string(call[0].shape()),
-                             to_string(call[1].shape())));
-  }
-  return call[0];
 }
 
 Tensor dropout_mask(const OpCall& call) {
@@ -120,7 +88,9 @@ Tensor class_positions(const OpCall& call) {
   return rows_on(call.backend, positions);
 }
 
-std::vector<Value> expand_cross_entropy(const OpUse& use) {
+// The loss, and the logarithms of the probabilities, which are the scores or their log-softmax.
+template <bool TakesSoftmax>
+std::vector<Value> expand_class_loss(const OpUse& use) {
   const Value scores = use[0];
   const Value weights = use[2];
   Value labels = cast(use[1], DType::Int64);
@@ -132,7 +102,8 @@ std::vector<Value> expand_cross_entropy(const OpUse& use) {
     labels = only_where(counted, labels);
   }
   const Value positions = emit("ClassPositions", {scores, labels, weights});
-  const Value log_probabilities = emit("LogSoftmax", {scores}, {{"axis", int64_t{1}}});
+  const Value log_probabilities =
+      TakesSoftmax ? emit("LogSoftmax", {scores}, {{"axis", int64_t{1}}}) : scores;
   Value losses = -emit("PickElements", {log_probabilities, positions, labels});
   Value weight = weights ? emit("Gather", {weights, labels}) : scalar_like(scores, 1);
   if (weights) losses = losses * weight;
@@ -154,23 +125,6 @@ std::vector<OpDef> layer_ops() {
   return {
       softmax_op<false>("Softmax"),
       softmax_op<true>("LogSoftmax"),
-      {.name = "LayerNormalization",
-       .inputs = {{"X"}, {"Scale"}, optional("B")},
-       .types = Types::Floats,
-       .attributes = {integer_attribute("axis", -1), number_attribute("epsilon", 1e-5),
-                      integer_attribute("stash_type", 1)},
-       .outputs = 3,
-       .expand = expand_layer_norm},
-      {.name = "TrailingAxes",
-       .inputs = {like("like")},
-       .evaluate = trailing_axes,
-       .result_type = always<DType::Int64>,
-       .internal = true},
-      {.name = "FitInside",
-       .inputs = {{"data"}, like("like")},
-       .evaluate = fit_inside,
-       .gradient = [](const Backward& b, size_t) { return b.gradient; },
-       .internal = true},
       {.name = "Dropout",
        .inputs = {{"data"}, optional("ratio", Role::Number), optional("training_mode", Role::Flag)},
        .types = Types::Floats,
@@ -189,7 +143,13 @@ std::vector<OpDef> layer_ops() {
        .types = Types::Floats,
        .attributes = {choice_attribute("reduction", {"mean", "sum", "none"}), {.name = "ignore_index"}},
        .outputs = 2,
-       .expand = expand_cross_entropy,
+       .expand = expand_class_loss<true>,
+       .widens = true},
+      {.name = "NegativeLogLikelihoodLoss",
+       .inputs = {{"input"}, {"target", Role::Index}, optional("weight")},
+       .types = Types::Floats,
+       .attributes = {choice_attribute("reduction", {"mean", "sum", "none"}), {.name = "ignore_index"}},
+       .expand = expand_class_loss<false>,
        .widens = true},
       {.name = "ClassPositions",
        .inputs = {like("scores"), {"labels", Role::Index}, optional("weights", Role::Like)},

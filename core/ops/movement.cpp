@@ -156,7 +156,7 @@ std::vector<OpDef> movement_ops() {
   return {
       {.name = "Transpose",
        .inputs = {{"data"}},
-       .attributes = {{.name = "perm", .kind = AttributeDef::Kind::List}},
+       .attributes = {list_attribute("perm")},
        .evaluate = transpose,
        .gradient = transpose_gradient},
       {.name = "Expand",

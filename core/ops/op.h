@@ -73,6 +73,7 @@ enum class Role : uint8_t {
   Index,   // int32 or int64
   Size,    // int32 or int64 that a shape must fit, so that a misfit may be the data's fault.
   Number,  // Has a numeric type of its own.
+  Scale,   // A float that a size is worked out from; a literal keeps all its digits.
   Like,    // Only its shape is read, so its storage need not be kept.
 };
 
@@ -103,6 +104,10 @@ enum class Freedom : uint8_t {
   Order,  // A native kernel commits updates in the order that threads arrive.
   Draw,   // It draws random numbers.
 };
+
+// An op with this many outputs has as many as its node lists, and is told so in the attribute named here.
+constexpr size_t kAnyOutputs = SIZE_MAX;
+constexpr std::string_view kOutputCount = "outputs";
 
 // An op either runs kernels (`evaluate`, with a `gradient` rule where one exists) or is a composition
 // of other ops (`expand`), whose gradient follows from theirs.

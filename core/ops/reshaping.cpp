@@ -10,8 +10,6 @@ namespace {
 
 Tensor same(const OpCall& call) { return call[0]; }
 
-Value reshape_back(const Backward& b, size_t /*input*/) { return emit("ReshapeLike", {b.gradient, b[0]}); }
-
 Tensor reshape(const OpCall& call) {
   const Tensor& x = call[0];
   const Shape wanted = integers_of(call, 1);
@@ -105,6 +103,7 @@ std::vector<OpDef> reshaping_ops() {
       {.name = "ReshapeLike",
        .inputs = {{"data"}, like("like")},
        .evaluate = [](const OpCall& call) { return call[0].reshaped(call[1].shape()); },
+       .gradient = reshape_back,
        .internal = true},
   };
 }

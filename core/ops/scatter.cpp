@@ -11,8 +11,8 @@ namespace detcheck {
 namespace {
 
 [[noreturn]] void throw_does_not_fit(const OpCall& call) {
-  throw Misfit(fmt::format("indices of shape {} and updates of shape {} do not fit data of shape {}",
-                           to_string(call[1].shape()), to_string(call[2].shape()),
+  throw Misfit(fmt::format("indices of shape {}{} do not fit data of shape {}", to_string(call[1].shape()),
+                           call.given(2) ? " and updates of shape " + to_string(call[2].shape()) : "",
                            to_string(call[0].shape())));
 }
 
@@ -42,7 +42,7 @@ Tensor rows_of_elements(const OpCall& call) {
   const Shape& index_shape = call[1].shape();
   const int64_t rank = std::ssize(data);
   const int64_t axis = checked_axis(call.integer("axis"), rank);
-  if (call[1].rank() != rank || call[2].shape() != index_shape) throw_does_not_fit(call);
+  if (call[1].rank() != rank || (call.given(2) && call[2].shape() != index_shape)) throw_does_not_fit(call);
   for (int64_t other = 0; other < rank; ++other) {
     if (other != axis && index_shape[other] > data[other]) throw_does_not_fit(call);
   }
@@ -122,7 +122,7 @@ Value scatter_gradient(const Backward& b, size_t input) {
 
 OpDef row_finder(std::string_view name, Tensor (*evaluate)(const OpCall&)) {
   return {.name = name,
-          .inputs = {like("data"), {"indices", Role::Index}, like("updates")},
+          .inputs = {like("data"), {"indices", Role::Index}, optional("updates", Role::Like)},
           .evaluate = evaluate,
           .result_type = always<DType::Int64>,
           .internal = true};

@@ -35,6 +35,31 @@ Tensor window(Backend& backend, const Tensor& x, const Layout& layout, const Sha
   return result;
 }
 
+Tensor reframed(Backend& backend, const Tensor& x, const Shape& shift, const Shape& shape) {
+  if (shape == x.shape() && shift == Shape(shape.size())) return x;
+  Layout from{0, strides_of(x.shape())};
+  Layout to{0, strides_of(shape)};
+  Shape overlap;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const int64_t start = std::max<int64_t>(0, shift[axis]);
+    overlap.push_back(std::min(shape[axis], x.shape()[axis] + shift[axis]) - start);
+    if (overlap.back() <= 0) return zeros(backend, x.dtype(), shape);
+    from.offset += (start - shift[axis]) * from.strides[axis];
+    to.offset += start * to.strides[axis];
+  }
+  Tensor result = backend.allocate(x.dtype(), shape);
+  if (overlap != shape)
+    backend.copy(scalar(backend, x.dtype(), 0), {0, {0}}, result, {0, {1}}, {result.size()});
+  backend.copy(x, from, result, to, overlap);
+  return result;
+}
+
+Tensor counting(Backend& backend, int64_t count, int64_t step) {
+  Shape numbers(count);
+  for (int64_t i = 0; i < count; ++i) numbers[i] = i * step;
+  return rows_on(backend, numbers);
+}
+
 Tensor expanded(Backend& backend, const Tensor& x, const Shape& shape) {
   if (element_count(shape) == x.size()) return x.reshaped(shape);
   return window(backend, x, {0, broadcast_strides(x.shape(), shape)}, shape);

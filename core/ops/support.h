@@ -18,6 +18,7 @@ inline AttributeDef integer_attribute(std::string_view name, int64_t fallback) {
 inline AttributeDef number_attribute(std::string_view name, double fallback) {
   return {name, AttributeDef::Kind::Number, fallback};
 }
+inline AttributeDef list_attribute(std::string_view name) { return {name, AttributeDef::Kind::List}; }
 // The first choice is the default.
 inline AttributeDef choice_attribute(std::string_view name, std::vector<std::string> choices) {
   return {name, AttributeDef::Kind::Text, choices.front(), choices};
@@ -27,6 +28,12 @@ template <DType Type>
 DType always(const OpUse& /*use*/) {
   return Type;
 }
+
+// The gradient of an op that only reshapes its first input.
+inline Value reshape_back(const Backward& b, size_t /*input*/) {
+  return emit("ReshapeLike", {b.gradient, b[0]});
+}
+inline Value flattened(Value x) { return emit("Reshape", {x, integers(x, {-1})}); }
 
 // Throws Misfit if the shapes do not broadcast.
 Shape broadcast_or_throw(const Shape& a, const Shape& b);
@@ -43,6 +50,10 @@ Tensor scalar(Backend& backend, DType dtype, double number);
 Tensor zeros(Backend& backend, DType dtype, const Shape& shape);
 // A dense copy of a strided window.
 Tensor window(Backend& backend, const Tensor& x, const Layout& layout, const Shape& shape);
+// Moves `x` along each axis by `shift`, in a frame of this shape: zeros come in, and what leaves is lost.
+Tensor reframed(Backend& backend, const Tensor& x, const Shape& shift, const Shape& shape);
+// int64 0, step, 2 step, ...
+Tensor counting(Backend& backend, int64_t count, int64_t step = 1);
 // `shape` must be one that `x` broadcasts to.
 Tensor expanded(Backend& backend, const Tensor& x, const Shape& shape);
 Tensor transposed(Backend& backend, const Tensor& x, const Shape& order);

@@ -117,7 +117,7 @@ DType type_of_literals(const Node& node, const OpDef& op) {
 DType literal_type(Role role, DType data_type) {
   if (role == Role::Flag) return DType::Bool;
   if (role == Role::Index || role == Role::Size) return DType::Int64;
-  return role == Role::Number && !is_float(data_type) ? DType::Float64 : data_type;
+  return role == Role::Scale || (role == Role::Number && !is_float(data_type)) ? DType::Float64 : data_type;
 }
 
 // What an input of this type should have been instead, or "".
@@ -127,7 +127,9 @@ std::string_view wanted_type(Role role, Types types, DType dtype) {
   if (role == Role::Index || role == Role::Size) return is_integer(dtype) ? "" : "int32 or int64";
   if (role == Role::Number || (data && types == Types::Numbers))
     return dtype != DType::Bool ? "" : "a number";
-  return data && types == Types::Floats && !is_float(dtype) ? "a floating-point type" : "";
+  return (role == Role::Scale || (data && types == Types::Floats)) && !is_float(dtype)
+             ? "a floating-point type"
+             : "";
 }
 
 }  // namespace
@@ -156,6 +158,7 @@ Attributes attributes_of(const Node& node, const OpDef& op) {
       throw Misfit(fmt::format("attribute `{}` is missing", definition.name));
     }
   }
+  if (op.outputs == kAnyOutputs) attributes.emplace(kOutputCount, std::ssize(node.outputs));
   return attributes;
 }
 

@@ -12,24 +12,19 @@ DType type_for(const OpDef& op, Role role) {
   return role == Role::Index || role == Role::Size ? DType::Int64 : DType::Float32;
 }
 
-}  // namespace
+Attribute example_of(AttributeDef::Kind kind) {
+  if (kind == AttributeDef::Kind::Type) return std::string("float64");
+  return kind == AttributeDef::Kind::List ? Attribute(Shape{1}) : Attribute(int64_t{0});
+}
 
-OpSurvey survey(const OpDef& op) {
+void add_findings(const OpDef& op, const Attributes& attributes, OpSurvey& found) {
   const Model model;
   Builder builder(model);
   std::vector<Value> inputs;
   inputs.reserve(op.inputs.size());
   for (const InputDef& input : op.inputs) inputs.push_back(builder.new_slot(type_for(op, input.role)));
-  Attributes attributes;
-  for (const AttributeDef& attribute : op.attributes) {
-    if (!attribute.required) continue;
-    attributes.emplace(attribute.name, attribute.kind == AttributeDef::Kind::Type
-                                           ? Attribute(std::string("float64"))
-                                           : Attribute(int64_t{0}));
-  }
   const Value result = builder.apply(op, inputs, attributes).front();
 
-  OpSurvey found;
   if (is_float(result.dtype)) {
     const Context backward{{.phase = Phase::Backward}};
     builder.enter(backward);
@@ -43,6 +38,27 @@ OpSurvey survey(const OpDef& op) {
     if (instruction.op == nullptr || instruction.op->freedom == Freedom::None) continue;
     (instruction.site->phase == Phase::Backward ? found.backward : found.forward)
         .insert(instruction.op->freedom);
+  }
+}
+
+}  // namespace
+
+OpSurvey survey(const OpDef& op) {
+  Attributes required;
+  for (const AttributeDef& attribute : op.attributes) {
+    if (attribute.required) required.emplace(attribute.name, example_of(attribute.kind));
+  }
+  OpSurvey found;
+  add_findings(op, required, found);
+  // A mode may lower to other kernels than the default does.
+  for (const AttributeDef& attribute : op.attributes) {
+    std::vector<Attribute> modes(attribute.choices.begin(), attribute.choices.end());
+    if (attribute.fallback == Attribute(int64_t{0})) modes.emplace_back(int64_t{1});
+    for (const Attribute& mode : modes) {
+      Attributes attributes = required;
+      attributes.emplace(attribute.name, mode);
+      add_findings(op, attributes, found);
+    }
   }
   return found;
 }

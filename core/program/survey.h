@@ -6,7 +6,8 @@
 
 namespace detcheck {
 
-// What can change the bits of an op and of its gradient, found by lowering it with every input given.
+// What can change the bits of an op and of its gradient, found by lowering it with every input given,
+// in each of its modes.
 struct OpSurvey {
   std::set<Freedom> forward;
   std::set<Freedom> backward;

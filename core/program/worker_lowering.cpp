@@ -66,7 +66,7 @@ void WorkerLowering::enter(const Node& node, Phase phase) {
                   .source = node.source,
                   .unit = node.name,
                   .pin = kernel_pin(node.name),
-                  .note = std::string(op != nullptr ? op->framework_note : ""),
+                  .note = node.note.empty() && op != nullptr ? std::string(op->framework_note) : node.note,
                   .allow_nonfinite = node.allow_nonfinite};
   const std::string lowered = phase == Phase::Backward ? node.name + ":backward" : node.name;
   builder_.enter({site, node.line, rules_.choose(lowered, node.name, node.kernel), node.on_host});

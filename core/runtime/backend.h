@@ -36,6 +36,21 @@ struct Product {
   Tensor bias;  // [n], added last; without storage if there is none.
 };
 
+// A float convolution without padding, whose last windows end where the images do. No size is zero.
+// One of the tensors has no storage, and is wanted: the features, or, given their gradient, the
+// gradient of the images or of the weights.
+struct Convolution {
+  Tensor images;    // [batch, channels, height, width]
+  Tensor weights;   // [filters, channels of a group, window height, window width]
+  Tensor features;  // [batch, filters, windows down, windows across]
+  Shape strides;
+  Shape dilations;
+
+  const Tensor& wanted() const {
+    return !images.has_storage() ? images : (!weights.has_storage() ? weights : features);
+  }
+};
+
 enum class Combine : uint8_t { Replace, Add, Mul, Min, Max };
 
 struct Scatter {
@@ -85,11 +100,15 @@ class Backend {
 
   // Gives [batch, m, n]. Either operand's batch may be 1, to be used for all of the other's.
   virtual Tensor matmul(const Product& product, const KernelChoice& kernel) = 0;
+  virtual Tensor convolve(const Convolution& convolution, const KernelChoice& kernel) = 0;
   // [outer, n, inner] to [outer, inner], by Add, Min or Max. An empty sum is +0; an empty Min or Max
   // is Inf or -Inf, or the integer type's limit.
   virtual Tensor reduce(Combine combine, const Tensor& tensor, const KernelChoice& kernel) = 0;
   // Along the rows of a float [rows, n].
   virtual Tensor softmax(const Tensor& tensor, bool logarithm) = 0;
+  // [outer, n, inner] to int64 [outer, count, inner]: where the largest or smallest elements are, best
+  // first. NaN is above every number, and of equal elements the earlier comes first.
+  virtual Tensor top(const Tensor& tensor, int64_t count, bool largest) = 0;
 
   // Any dtype's [outer, n, inner] and int64 [m] to [outer, m, inner].
   virtual Tensor gather(const Tensor& tensor, const Tensor& rows) = 0;

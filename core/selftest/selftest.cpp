@@ -29,6 +29,8 @@ class Selftest {
     maps(std::make_integer_sequence<int, math::kFunctorCount>{});
     movements();
     products();
+    convolutions();
+    rankings();
     sums();
     scatters();
     draws();
@@ -95,6 +97,32 @@ class Selftest {
     // Enough tiles to fill a card.
     add(backend_.matmul({input(DType::Float32, {300, 65, 520}), input(DType::Float32, {300, 520, 65})},
                         kReference));
+  }
+
+  void convolutions() {
+    begin("convolve");
+    for (const DType dtype : kFloats) {
+      for (const auto wanted : {&Convolution::images, &Convolution::weights, &Convolution::features}) {
+        Convolution convolution{input(dtype, {3, 120, 21, 21}),
+                                input(dtype, {14, 60, 3, 3}),
+                                input(dtype, {3, 14, 10, 19}),
+                                {2, 1},
+                                {1, 1}};
+        (convolution.*wanted).release();
+        add(backend_.convolve(convolution, kReference));
+      }
+    }
+  }
+
+  void rankings() {
+    begin("top");
+    for (const DType dtype : kNumbers) {
+      for (const int64_t count : {1, 20}) {
+        for (const bool largest : {false, true}) {
+          add(backend_.top(input(dtype, {2, 40, 300}, Values::Extreme), count, largest));
+        }
+      }
+    }
   }
 
   void sums() {

@@ -117,6 +117,22 @@ Tensor ClusterBackend::matmul(const Product& product, const KernelChoice& kernel
   return result;
 }
 
+Tensor ClusterBackend::convolve(const Convolution& convolution, const KernelChoice& kernel) {
+  Tensor result = new_tensor(convolution.wanted().dtype(), convolution.wanted().shape());
+  ByteWriter& out = make(Order::Convolve, result,
+                         std::array{convolution.images, convolution.weights, convolution.features});
+  out.put_numbers(convolution.strides);
+  out.put_numbers(convolution.dilations);
+  put_kernel(out, kernel);
+  return result;
+}
+
+Tensor ClusterBackend::top(const Tensor& tensor, int64_t count, bool largest) {
+  Tensor result = new_tensor(DType::Int64, {tensor.shape()[0], count, tensor.shape()[2]});
+  make(Order::Top, result, std::array{tensor}).put(largest);
+  return result;
+}
+
 Tensor ClusterBackend::reduce(Combine combine, const Tensor& tensor, const KernelChoice& kernel) {
   Tensor result = new_tensor(tensor.dtype(), {tensor.shape()[0], tensor.shape()[2]});
   ByteWriter& out = make(Order::Reduce, result, std::array{tensor});

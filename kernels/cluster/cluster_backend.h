@@ -23,6 +23,8 @@ class ClusterBackend : public Backend {
   void copy(const Tensor& source, const Layout& from, const Tensor& target, const Layout& to,
             const Shape& extent) override;
   Tensor matmul(const Product& product, const KernelChoice& kernel) override;
+  Tensor convolve(const Convolution& convolution, const KernelChoice& kernel) override;
+  Tensor top(const Tensor& tensor, int64_t count, bool largest) override;
   Tensor reduce(Combine combine, const Tensor& tensor, const KernelChoice& kernel) override;
   Tensor softmax(const Tensor& tensor, bool logarithm) override;
   Tensor gather(const Tensor& tensor, const Tensor& rows) override;

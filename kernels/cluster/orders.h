@@ -20,6 +20,8 @@ enum class Order : uint8_t {
   Cast,
   Copy,
   Matmul,
+  Convolve,
+  Top,
   Reduce,
   Softmax,
   Gather,

@@ -95,6 +95,12 @@ Tensor Server::compute(Order order, Backend& backend, const Tensor& form, ByteRe
       const Product product{operands[0], operands[1], in.take<bool>(), in.take<bool>(), operands[2]};
       return backend.matmul(product, take_kernel(in));
     }
+    case Order::Convolve: {
+      const Convolution convolution{operands[0], operands[1], operands[2], take_shape(in), take_shape(in)};
+      return backend.convolve(convolution, take_kernel(in));
+    }
+    case Order::Top:
+      return backend.top(operands[0], form.shape()[1], in.take<bool>());
     case Order::Reduce: {
       const auto combine = in.take<Combine>();
       return backend.reduce(combine, operands[0], take_kernel(in));

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include "kernels/convolution.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/digest/host_digest.h"
 #include "kernels/scatter_rules.h"
@@ -33,6 +34,17 @@ class CpuBackend final : public Backend {
   }
   Tensor matmul(const Product& product, const KernelChoice& kernel) override {
     return cpu::matmul(machine_, product, kernel);
+  }
+  Tensor convolve(const Convolution& convolution, const KernelChoice& kernel) override {
+    if (kernel.family == KernelFamily::Reference || convolution.weights.has_storage()) {
+      return cpu::convolve(machine_, convolution);
+    }
+    return add_runs_as_they_arrive(*this, convolution, kernel, [&](int64_t length) {
+      return cpu::sum_runs_of_weights(machine_, convolution, length);
+    });
+  }
+  Tensor top(const Tensor& tensor, int64_t count, bool largest) override {
+    return cpu::top(machine_, tensor, count, largest);
   }
   Tensor reduce(Combine combine, const Tensor& tensor, const KernelChoice& kernel) override {
     return cpu::reduce(machine_, combine, tensor, kernel);

@@ -34,6 +34,10 @@ void copy(Machine& machine, const Tensor& source, const Layout& from, const Tens
           const Shape& extent);
 Tensor gather(Machine& machine, const Tensor& tensor, const Tensor& rows);
 Tensor matmul(Machine& machine, const Product& product, const KernelChoice& kernel);
+Tensor convolve(Machine& machine, const Convolution& convolution);
+// The gradient of the weights over each run of places, as [1, runs, weights].
+Tensor sum_runs_of_weights(Machine& machine, const Convolution& convolution, int64_t run_length);
+Tensor top(Machine& machine, const Tensor& tensor, int64_t count, bool largest);
 Tensor reduce(Machine& machine, Combine combine, const Tensor& tensor, const KernelChoice& kernel);
 Tensor softmax(Machine& machine, const Tensor& tensor, bool logarithm);
 Tensor scatter(Machine& machine, const Scatter& scatter, const KernelChoice& kernel);

@@ -13,7 +13,6 @@ namespace {
 
 using order::kProductBlock;
 
-constexpr int64_t kPanelBytes = 256 << 10;
 constexpr int64_t kStripRows = 8 * kTileRows;
 constexpr int64_t kLookAhead = 16;
 // The multiply-adds that are worth handing to another thread.
@@ -122,10 +121,10 @@ struct Plan {
 };
 
 template <class T>
-Plan plan_tasks(const Matrices<T>& p, int64_t tile_width, int threads) {
+Plan plan_tasks(const Matrices<T>& p, const TileKernels<T>& kernels, int threads) {
+  const int64_t tile_width = kernels.width;
   const int64_t blocks = divide_up(p.k, kProductBlock);
-  const int64_t panel_depth = std::min(p.k, kProductBlock);
-  const int64_t widest = kPanelBytes / (panel_depth * int64_t{sizeof(T)}) / tile_width * tile_width;
+  const int64_t widest = kernels.widest(std::min(p.k, kProductBlock));
   const int64_t worthwhile = divide_up(p.batch * p.m * std::max(p.n, tile_width) * p.k, kSmallestTask);
   const int64_t wanted = threads == 1 ? 1 : std::min(threads * kTasksPerThread, worthwhile);
   const bool splits_depth = wanted > 1 && blocks > 1 && p.batch * p.m * p.n <= kLargestSplitResult;
@@ -144,7 +143,7 @@ Plan plan_tasks(const Matrices<T>& p, int64_t tile_width, int threads) {
 template <class T>
 void multiply_reference(Machine& machine, const Matrices<T>& p) {
   const TileKernels<T> kernels = tile_kernels<T>(machine.isa);
-  const Plan plan = plan_tasks(p, kernels.width, machine.pool.threads());
+  const Plan plan = plan_tasks(p, kernels, machine.pool.threads());
   const Cut blocks{p.k, kProductBlock};
   const int64_t layers = plan.splits_depth ? blocks.parts() : 1;
   Tensor partial;

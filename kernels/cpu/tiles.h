@@ -7,6 +7,8 @@
 namespace detcheck::cpu {
 
 constexpr int64_t kTileRows = 6;
+// What may be packed of the right operand at a time, to stay in the second-level cache.
+constexpr int64_t kPanelBytes = 256 << 10;
 
 // Up to kTileRows rows of a product, over one block of k.
 template <class T>
@@ -32,6 +34,9 @@ struct TileKernels {
   void (*pack_right)(const T* source, int64_t depth_stride, int64_t column_stride, int64_t depth,
                      int64_t columns, T* panels);
   void (*multiply)(const TileRow<T>& row);
+
+  // The most columns of this depth that can be packed at a time.
+  int64_t widest(int64_t depth) const { return kPanelBytes / (depth * int64_t{sizeof(T)}) / width * width; }
 };
 
 // Defined for float and double.

@@ -18,5 +18,16 @@ file(GLOB sources CONFIGURE_DEPENDS *.cu *.cpp)
 list(FILTER sources EXCLUDE REGEX "/digest[.]cu$")
 add_library(detcheck_cuda STATIC ${sources})
 target_link_libraries(detcheck_cuda PUBLIC detcheck_kernel_support PRIVATE detcheck_cuda_digest CUDA::cublas)
+
+find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR})
+if(CUDNN_INCLUDE_DIR AND CUDNN_LIBRARY)
+  set_source_files_properties(dnn.cpp PROPERTIES COMPILE_DEFINITIONS DETCHECK_HAS_CUDNN
+                              INCLUDE_DIRECTORIES ${CUDNN_INCLUDE_DIR})
+  target_link_libraries(detcheck_cuda PRIVATE ${CUDNN_LIBRARY})
+else()
+  message(NOTICE "cuDNN was not found, so native convolutions on a GPU use detcheck's own kernels")
+endif()
+
 # clang-tidy reads these sources through the emulator's build of them.
 set_target_properties(detcheck_cuda detcheck_cuda_digest PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -4,8 +4,10 @@
 #include <limits>
 
 #include "core/math/order.h"
+#include "kernels/convolution.h"
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/digest.h"
+#include "kernels/cuda/dnn.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/scatter.h"
 #include "kernels/scatter_rules.h"
@@ -46,6 +48,21 @@ class CudaBackend final : public Backend {
     if (kernel.family == KernelFamily::Reference || !for_blas) return cuda::matmul(*gpu_, product);
     if (!blas_) blas_.emplace(*gpu_);
     return blas_->matmul(product);
+  }
+  // cuDNN's order cannot be steered, so a seeded one is taken as on the CPU.
+  Tensor convolve(const Convolution& convolution, const KernelChoice& kernel) override {
+    if (kernel.family == KernelFamily::Reference) return cuda::convolve(*gpu_, convolution);
+    const bool order_is_free = !convolution.weights.has_storage();
+    if (!order_is_free || !kernel.order_seed) {
+      if (std::optional<Tensor> result = dnn_.convolve(*gpu_, convolution)) return *std::move(result);
+    }
+    if (!order_is_free) return cuda::convolve(*gpu_, convolution);
+    return add_runs_as_they_arrive(*this, convolution, kernel, [&](int64_t length) {
+      return cuda::sum_runs_of_weights(*gpu_, convolution, length);
+    });
+  }
+  Tensor top(const Tensor& tensor, int64_t count, bool largest) override {
+    return cuda::top(*gpu_, tensor, count, largest);
   }
   // Frameworks' reductions take no liberty on a GPU that would change between runs.
   Tensor reduce(Combine combine, const Tensor& tensor, const KernelChoice& /*kernel*/) override {
@@ -122,6 +139,7 @@ class CudaBackend final : public Backend {
   std::string device_;
   std::shared_ptr<cuda::Gpu> gpu_;
   std::optional<cuda::Blas> blas_;
+  cuda::Dnn dnn_;
   cuda::ScatterPlans plans_;
   std::vector<Tensor> pages_;  // The totals of the pending digests.
   std::vector<std::shared_ptr<Digest>> pending_;

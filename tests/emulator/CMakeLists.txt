@@ -3,7 +3,8 @@ file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
 file(GLOB launchers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cpp)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 
-add_library(detcheck_emulator STATIC ${kernels} ${launchers} blas.cpp memory.cpp runtime.cpp threads.cpp)
+add_library(detcheck_emulator STATIC ${kernels} ${launchers} blas.cpp dnn.cpp memory.cpp runtime.cpp threads.cpp)
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/dnn.cpp PROPERTIES COMPILE_DEFINITIONS DETCHECK_HAS_CUDNN)
 target_include_directories(detcheck_emulator BEFORE PUBLIC include)
 target_link_libraries(detcheck_emulator PUBLIC detcheck_kernel_support PRIVATE ${CMAKE_DL_LIBS})
 # Kernels read shared memory under more than one type, and their `#pragma unroll` is for nvcc.

@@ -64,6 +64,15 @@ inline bool same_bits(const Tensor& a, const Tensor& b) {
          std::memcmp(a.bytes(), b.bytes(), a.byte_size()) == 0;
 }
 
+inline double largest_gap(const Tensor& a, const Tensor& b) {
+  double gap = 0;
+  for (int64_t i = 0; i < a.size(); ++i) {
+    if (!(std::abs(a.at(i) - b.at(i)) <= gap)) gap = std::abs(a.at(i) - b.at(i));
+    if (std::isnan(gap)) break;
+  }
+  return gap;
+}
+
 template <class Kernel>
 void check_on_all_backends(const Tensor& expected, const Kernel& kernel) {
   for (const auto& backend : all_backends()) {

@@ -48,15 +48,6 @@ Tensor documented_product(const Product& p, const Sizes& s) {
   return result;
 }
 
-double largest_gap(const Tensor& a, const Tensor& b) {
-  double gap = 0;
-  for (int64_t i = 0; i < a.size(); ++i) {
-    if (!(std::abs(a.at(i) - b.at(i)) <= gap)) gap = std::abs(a.at(i) - b.at(i));
-    if (std::isnan(gap)) break;
-  }
-  return gap;
-}
-
 }  // namespace
 
 TEST_CASE_TEMPLATE("a reference product has the documented order, and a native one is close", T, float,

@@ -35,6 +35,13 @@ class StagedBackend : public Backend {
     return down(
         gpu_->matmul({up(p.left), up(p.right), p.transpose_left, p.transpose_right, up(p.bias)}, kernel));
   }
+  Tensor convolve(const Convolution& c, const KernelChoice& kernel) override {
+    return down(
+        gpu_->convolve({up(c.images), up(c.weights), up(c.features), c.strides, c.dilations}, kernel));
+  }
+  Tensor top(const Tensor& tensor, int64_t count, bool largest) override {
+    return down(gpu_->top(up(tensor), count, largest));
+  }
   Tensor reduce(Combine combine, const Tensor& tensor, const KernelChoice& kernel) override {
     return down(gpu_->reduce(combine, up(tensor), kernel));
   }

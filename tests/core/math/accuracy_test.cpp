@@ -10,6 +10,7 @@
 
 #include "core/math/pow.h"
 #include "core/math/sigmoids.h"
+#include "core/math/trigonometry.h"
 
 namespace detcheck {
 namespace {
@@ -121,6 +122,23 @@ TEST_CASE_TEMPLATE("functions of one number are within 2 ulp", T, float, double)
       "sigmoid", [](T x) { return math::sigmoid(x); }, exact_sigmoid);
   check_accuracy<T>(
       "softplus", [](T x) { return math::softplus(x); }, exact_softplus);
+  check_accuracy<T>(
+      "sin", [](T x) { return math::sin(x); }, mpfr_sin);
+  check_accuracy<T>(
+      "cos", [](T x) { return math::cos(x); }, mpfr_cos);
+  check_accuracy<T>(
+      "acos", [](T x) { return math::acos(x); }, mpfr_acos);
+}
+
+TEST_CASE("sine and cosine stay accurate beside a multiple of a quarter turn") {
+  // The last is the float64 that lies nearest to one.
+  for (const double x : {1.5707963267948966, 3.141592653589793, 4.71238898038469, 0x1.6ac5b262ca1ffp+849}) {
+    Precise y;
+    mpfr_sin(y, Precise(x), MPFR_RNDN);
+    CHECK(ulps_between(math::sin(x), y) <= kAllowedUlps);
+    mpfr_cos(y, Precise(x), MPFR_RNDN);
+    CHECK(ulps_between(math::cos(x), y) <= kAllowedUlps);
+  }
 }
 
 TEST_CASE_TEMPLATE("pow is within 2 ulp, and has C's special cases", T, float, double) {

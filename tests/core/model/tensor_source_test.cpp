@@ -35,6 +35,8 @@ class EchoBackend : public Backend {
   Tensor map(Fn, std::span<const Tensor>, const Shape&) override { return {}; }
   void copy(const Tensor&, const Layout&, const Tensor&, const Layout&, const Shape&) override {}
   Tensor matmul(const Product&, const KernelChoice&) override { return {}; }
+  Tensor convolve(const Convolution&, const KernelChoice&) override { return {}; }
+  Tensor top(const Tensor&, int64_t, bool) override { return {}; }
   Tensor reduce(Combine, const Tensor&, const KernelChoice&) override { return {}; }
   Tensor softmax(const Tensor&, bool) override { return {}; }
   Tensor gather(const Tensor&, const Tensor&) override { return {}; }

@@ -60,6 +60,14 @@ Row unary(const char* op, Accuracy accuracy, double (*function)(double), bool is
           unary_cases(is_positive)};
 }
 
+// Its slope is 0 at the jumps too.
+Row rounding(const char* op, double (*function)(double)) {
+  Row row = unary(op, Exact, function);
+  row.cases.push_back({{given({6}, {-2.5, -0.5, 0.5, 1.5, 2.5, 3})}});
+  row.stops_gradient = true;
+  return row;
+}
+
 Row binary(const char* op, Accuracy accuracy, double (*function)(double, double),
            std::vector<Case> cases = binary_cases()) {
   return {op, accuracy, [=](const Call& c) { return Results{folded(c, function)}; }, std::move(cases)};
@@ -80,6 +88,10 @@ Results gelu(const Call& c) {
     const double inner = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
     return x / 2 * (1 + (approximate ? std::tanh(inner) : std::erf(x / std::numbers::sqrt2)));
   })};
+}
+
+Results leaky_relu(const Call& c) {
+  return {mapped(c, [&](double x) { return x > 0 ? x : x * c.get("alpha", 0.01); })};
 }
 
 Results is_inf(const Call& c) {
@@ -130,6 +142,15 @@ std::vector<Row> elementwise_rows() {
       unary("Reciprocal", Exact, [](double x) { return 1 / x; }),
       unary("Exp", Relative, std::exp),
       unary("Log", Relative, std::log, true),
+      rounding("Floor", std::floor),
+      rounding("Round", std::nearbyint),
+      unary("Sin", Relative, std::sin),
+      unary("Cos", Relative, std::cos),
+      {"Acos",
+       Relative,
+       [](const Call& c) { return Results{mapped(c, [](double x) { return std::acos(x); })}; },
+       {{{given({7}, {-0.875, -0.5, -0.25, 0, 0.125, 0.625, 0.75})}}, {{any({kMany})}}}},
+      {"LeakyRelu", Relative, leaky_relu, unary_cases() + unary_cases(false, R"("alpha": 1.5)")},
       unary("Tanh", Relative, std::tanh),
       unary("Erf", Relative, std::erf),
       unary("Sigmoid", Relative, [](double x) { return 1 / (1 + std::exp(-x)); }),

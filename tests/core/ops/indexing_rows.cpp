@@ -21,6 +21,51 @@ Results gather(const Call& c) {
   })};
 }
 
+Results gather_elements(const Call& c) {
+  const int64_t axis = c[0].axis(c.integer("axis", 0));
+  return {generate(c[1].shape, [&](const Shape& at) {
+    return c[0][with(at, axis, from_front(c[1][at], c[0].shape[axis]))];
+  })};
+}
+
+Results gather_nd(const Call& c) {
+  const int64_t shared = c.integer("batch_dims", 0);
+  const int64_t tuple_axes = c[1].rank() - 1;
+  const int64_t depth = c[1].shape.back();
+  const Shape shape =
+      joined(part_of(c[1].shape, 0, tuple_axes), part_of(c[0].shape, shared + depth, c[0].rank()));
+  return {generate(shape, [&](const Shape& at) {
+    Shape source = part_of(at, 0, shared);
+    for (int64_t i = 0; i < depth; ++i) {
+      source.push_back(from_front(c[1][joined(part_of(at, 0, tuple_axes), {i})], c[0].shape[shared + i]));
+    }
+    return c[0][joined(source, part_of(at, tuple_axes, std::ssize(at)))];
+  })};
+}
+
+Results split(const Call& c) {
+  const int64_t axis = c[0].axis(c.integer("axis", 0));
+  const int64_t total = c[0].shape[axis];
+  const int64_t parts = std::ssize(c.observed);
+  Results results;
+  for (int64_t part = 0, start = 0; part < parts; ++part) {
+    const int64_t size =
+        c.given(1) ? c[1].integers()[part] : std::min((total + parts - 1) / parts, total - start);
+    results.push_back(generate(with(c[0].shape, axis, size),
+                               [&](const Shape& at) { return c[0][with(at, axis, start + at[axis])]; }));
+    start += size;
+  }
+  return results;
+}
+
+Results triangle(const Call& c) {
+  const int64_t k = c.given(1) ? c[1].integers()[0] : 0;
+  return {generate(c[0].shape, [&](const Shape& at) {
+    const int64_t diagonal = at.back() - at[at.size() - 2];
+    return (c.integer("upper", 1) != 0 ? diagonal >= k : diagonal <= k) ? c[0][at] : 0;
+  })};
+}
+
 // `target_of` turns an update's coordinates into the data's.
 Results scattered(const Call& c, const std::function<Shape(const Shape&)>& target_of) {
   const std::string how = c.text("reduction", "none");
@@ -86,6 +131,38 @@ std::vector<Row> indexing_rows() {
         {{any({3, 2}), list({})}},
         {{any({3, 0}), list({1, 1})}},
         {{any({5, 17}), indices({1001}, {4, 0, 4, 1})}}}},
+      {"GatherElements",
+       Exact,
+       gather_elements,
+       {{{any({3, 3}), indices({4, 2}, {0, 1, 0, 2, -3, 1, 2, 0})}},
+        {{any({2, 3, 2}), fixed(DType::Int32, {2, 1, 3}, {1, 0, -1})}, R"("axis": -1)"},
+        {{any({3}), list({})}},
+        {{any({7}), indices({kMany}, {6, 0, 3})}}}},
+      {"GatherND",
+       Exact,
+       gather_nd,
+       {{{any({4, 3}), indices({3, 1}, {2, 0, -2})}},
+        {{any({2, 3, 2}), indices({1, 2, 2}, {1, -1, 0, 1})}},
+        {{any({2, 3}), indices({2}, {1, 2})}},
+        {{any({2, 3, 2}), indices({2, 2, 1}, {2, 2, 0, 1})}, R"("batch_dims": 1)"},
+        {{any({2, 3}), indices({0, 1}, {})}},
+        {{any({5, 17}), indices({1001, 1}, {4, 0, 4, 1})}}}},
+      {"Split",
+       Exact,
+       split,
+       {{.inputs = {any({6, 2})}, .outputs = 3},
+        {.inputs = {any({2, 7})}, .attributes = R"("axis": -1, "num_outputs": 4)", .outputs = 4},
+        {.inputs = {any({2, 5, 2}), list({1, 0, 4})}, .attributes = R"("axis": 1)", .outputs = 3},
+        {.inputs = {any({0, 2})}, .outputs = 2},
+        {.inputs = {any({kMany})}, .outputs = 2}}},
+      {"Trilu",
+       Exact,
+       triangle,
+       {{{any({3, 4})}},
+        {{any({2, 4, 3}), indices({}, {-1})}},
+        {{any({3, 4}), indices({}, {1})}, R"("upper": 0)"},
+        {{any({0, 3})}},
+        {{any({131, 127})}, R"("upper": 0)"}}},
       {"ScatterND", Absolute, scatter_nd,
        with_reductions(
            {{{any({5, 3}), indices({2, 1}, {-1, 1}), any({2, 3})}},

@@ -26,7 +26,8 @@ std::shared_ptr<const LoweredModel> model_of(const OneNode& node, const Tensors&
     append(parameters, in_quotes(name) + ": 0");
   }
   std::string outputs;
-  for (size_t i = 0; i < find_op(node.op)->outputs; ++i) append(outputs, in_quotes("y" + std::to_string(i)));
+  const size_t count = node.outputs != 0 ? node.outputs : find_op(node.op)->outputs;
+  for (size_t i = 0; i < count; ++i) append(outputs, in_quotes("y" + std::to_string(i)));
   std::string forward =
       node_text("node", node.op, inputs,
                 R"(, "attributes": {)" + node.attributes + R"(}, "outputs": [)" + outputs + "]");

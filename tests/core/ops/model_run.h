@@ -22,6 +22,7 @@ struct OneNode {
   std::string op;
   std::string attributes;                       // The members of a JSON object.
   std::vector<std::optional<Tensor>> operands;  // Nothing for one that is skipped.
+  size_t outputs = 0;                           // Of an op that has any number.
 
   std::shared_ptr<const LoweredModel> forward() const;
   // With a loss: the sum of each result y times the weights "y", for those that have weights.

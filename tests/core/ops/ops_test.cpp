@@ -14,7 +14,8 @@ enum class Filling : uint8_t { Ordinary, SomeSpecial, AllSpecial };
 
 std::vector<Row> all_rows() {
   std::vector<Row> rows;
-  for (const auto family : {elementwise_rows, movement_rows, sum_rows, indexing_rows}) {
+  for (const auto family : {elementwise_rows, movement_rows, sum_rows, indexing_rows, normalization_rows,
+                            window_rows, sampling_rows, ranking_rows}) {
     for (Row& row : family()) rows.push_back(std::move(row));
   }
   return rows;
@@ -103,7 +104,9 @@ std::string mismatch(const Tensor& result, const Array& expected, DType dtype, d
 class Trial {
  public:
   Trial(const Row& row, const Case& example, DType dtype, Filling filling)
-      : row_(row), node_{row.op, example.attributes}, call_{dtype} {
+      : row_(row),
+        node_{.op = row.op, .attributes = example.attributes, .outputs = example.outputs},
+        call_{dtype} {
     for (const Input& input : example.inputs) {
       node_.operands.emplace_back();
       call_.inputs.emplace_back();

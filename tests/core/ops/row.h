@@ -21,6 +21,10 @@ struct Input {
 
 inline Input any(Shape shape, std::optional<DType> dtype = {}) { return {std::move(shape), dtype}; }
 inline Input positive(Shape shape) { return {.shape = std::move(shape), .positive = true}; }
+// Has the op's type, and so a gradient.
+inline Input given(Shape shape, std::vector<double> values) {
+  return {std::move(shape), {}, std::move(values)};
+}
 inline Input skip() { return {.skipped = true}; }
 inline Input fixed(DType dtype, Shape shape, std::vector<double> values) {
   return {std::move(shape), dtype, std::move(values)};
@@ -34,6 +38,7 @@ struct Case {
   std::vector<Input> inputs;
   std::string attributes;  // The members of a JSON object.
   bool floats_only = false;
+  size_t outputs = 0;  // Of an op that has any number.
 };
 
 // What a definition works from. It supplies ONNX's defaults itself.
@@ -82,5 +87,9 @@ std::vector<Row> elementwise_rows();
 std::vector<Row> movement_rows();
 std::vector<Row> sum_rows();
 std::vector<Row> indexing_rows();
+std::vector<Row> normalization_rows();
+std::vector<Row> window_rows();
+std::vector<Row> sampling_rows();
+std::vector<Row> ranking_rows();
 
 }  // namespace detcheck

@@ -1,6 +1,6 @@
 // Products, reductions and the layers that are built on them.
 
-#include "tests/core/ops/row.h"
+#include "tests/core/ops/terms.h"
 
 namespace detcheck {
 namespace {
@@ -38,28 +38,6 @@ Results gemm(const Call& c) {
   })};
 }
 
-using Terms = std::vector<double>;
-using Reducer = std::function<double(const Terms&)>;
-
-// `kept` is the shape of `x` with a 1 for each axis to reduce.
-Array reduced(const Array& x, const Shape& kept, const Reducer& reducer) {
-  Array result = filled(kept, 0);
-  std::vector<Terms> groups(result.values.size());
-  for_each_index(x.shape, [&](const Shape& at) { groups[result.position(at)].push_back(x[at]); });
-  for (size_t i = 0; i < groups.size(); ++i) result.values[i] = reducer(groups[i]);
-  return result;
-}
-
-double fold(const Terms& terms, double start, double (*step)(double, double)) {
-  for (const double term : terms) start = step(start, term);
-  return start;
-}
-double sum_of(const Terms& terms) {
-  return fold(terms, 0, [](double sum, double term) { return sum + term; });
-}
-double mean_of(const Terms& terms) { return sum_of(terms) / static_cast<double>(terms.size()); }
-double least_of(const Terms& terms) { return fold(terms, HUGE_VAL, lesser); }
-double greatest_of(const Terms& terms) { return fold(terms, -HUGE_VAL, greater); }
 double norm_of(const Terms& terms) {
   return std::sqrt(fold(terms, 0, [](double sum, double term) { return sum + term * term; }));
 }
@@ -108,22 +86,6 @@ Results softmax(const Call& c) {
   return {result};
 }
 
-Results layer_norm(const Call& c) {
-  const Array& x = c[0];
-  Shape kept = x.shape;
-  for (int64_t axis = x.axis(c.integer("axis", -1)); axis < x.rank(); ++axis) kept[axis] = 1;
-  const Array mean = reduced(x, kept, mean_of);
-  const Array squares = generate(x.shape, [&](const Shape& at) { return std::pow(x[at] - mean[at], 2); });
-  const Array inverse = reduced(squares, kept, [&](const Terms& terms) {
-    return 1 / std::sqrt(mean_of(terms) + c.get("epsilon", 1e-5));
-  });
-  const Array y = generate(x.shape, [&](const Shape& at) {
-    return (x[at] - mean[at]) * inverse[at] * c[1][at] + (c.given(2) ? c[2][at] : 0);
-  });
-  const DType stashed = is_half(c.dtype) ? DType::Float32 : c.dtype;
-  return {y, mean.as(stashed), inverse.as(stashed)};
-}
-
 Results dropout(const Call& c) {
   if (!c.given(2) || c[2].values[0] == 0) return {c[0], filled(c[0].shape, 1).as(DType::Bool)};
   const Array& mask = c.observed[1];
@@ -132,8 +94,7 @@ Results dropout(const Call& c) {
           mask.as(DType::Bool)};
 }
 
-Results cross_entropy(const Call& c) {
-  const Array logs = log_softmax(c[0], 1);
+Array class_loss(const Call& c, const Array& logs) {
   double total_weight = 0;
   const Array losses = generate(c[1].shape, [&](Shape at) {
     const auto label = static_cast<int64_t>(c[1][at]);
@@ -144,8 +105,24 @@ Results cross_entropy(const Call& c) {
     return -logs[at] * weight;
   });
   const std::string how = c.text("reduction", "mean");
-  return {how == "none" ? losses : filled({}, sum_of(losses.values) / (how == "mean" ? total_weight : 1)),
-          logs};
+  return how == "none" ? losses : filled({}, sum_of(losses.values) / (how == "mean" ? total_weight : 1));
+}
+
+Results cross_entropy(const Call& c) {
+  const Array logs = log_softmax(c[0], 1);
+  return {class_loss(c, logs), logs};
+}
+
+Results cumulative_sum(const Call& c) {
+  const int64_t axis = c[0].axis(c[1].integers()[0]);
+  const int64_t step = c.integer("reverse", 0) != 0 ? 1 : -1;
+  return {generate(c[0].shape, [&](const Shape& at) {
+    double sum = 0;
+    for (int64_t i = at[axis] + step * c.integer("exclusive", 0); i >= 0 && i < c[0].shape[axis]; i += step) {
+      sum += c[0][with(at, axis, i)];
+    }
+    return sum;
+  })};
 }
 
 }  // namespace
@@ -157,6 +134,13 @@ std::vector<Row> sum_rows() {
                                            {{any({0, 3})}},
                                            {{any({3, 0})}},
                                            {{any({131, 127})}}};
+  const std::vector<Case> class_cases = {
+      {{any({5, 3}), list({2, 0, 1, 1, 0})}},
+      {{any({4, 3}), list({2, -100, 1, 1}), positive({3})}, R"("ignore_index": -100)"},
+      {{any({2, 3, 2}), fixed(DType::Int32, {2, 2}, {2, 0, 1, 2}), positive({3})}, R"("reduction": "sum")"},
+      {{any({7, 3}), indices({7}, {2, 0, 1})}, R"("reduction": "none", "ignore_index": 1)"},
+      {{any({0, 3}), list({})}, R"("reduction": "sum")"},
+      {{any({131, 127}), indices({131}, {5, 126, 0})}}};
   const Input training = fixed(DType::Bool, {}, {1});
   const Input quarter = fixed(DType::Float32, {}, {0.25});
   return {
@@ -193,13 +177,6 @@ std::vector<Row> sum_rows() {
       {"Softmax", Absolute, softmax, softmax_cases},
       {"LogSoftmax", Absolute,
        [](const Call& c) { return Results{log_softmax(c[0], c.integer("axis", -1))}; }, softmax_cases},
-      {"LayerNormalization",
-       Absolute,
-       layer_norm,
-       {{{any({7, 3}), any({3}), any({3})}},
-        {{any({2, 3, 2}), any({3, 1})}, R"("axis": 1, "epsilon": 0.25)"},
-        {{any({0, 3}), any({3}), any({3})}},
-        {{any({131, 127}), any({127}), any({127})}}}},
       {"Dropout",
        Relative,
        dropout,
@@ -209,15 +186,18 @@ std::vector<Row> sum_rows() {
         {{any({9})}},
         {{any({0}), quarter, training}},
         {{any({kMany}), quarter, training}}}},
-      {"SoftmaxCrossEntropyLoss",
+      {"SoftmaxCrossEntropyLoss", Absolute, cross_entropy, class_cases},
+      {"NegativeLogLikelihoodLoss", Absolute, [](const Call& c) { return Results{class_loss(c, c[0])}; },
+       class_cases},
+      {"CumSum",
        Absolute,
-       cross_entropy,
-       {{{any({5, 3}), list({2, 0, 1, 1, 0})}},
-        {{any({4, 3}), list({2, -100, 1, 1}), positive({3})}, R"("ignore_index": -100)"},
-        {{any({2, 3, 2}), fixed(DType::Int32, {2, 2}, {2, 0, 1, 2}), positive({3})}, R"("reduction": "sum")"},
-        {{any({7, 3}), indices({7}, {2, 0, 1})}, R"("reduction": "none", "ignore_index": 1)"},
-        {{any({0, 3}), list({})}, R"("reduction": "sum")"},
-        {{any({131, 127}), indices({131}, {5, 126, 0})}}}},
+       cumulative_sum,
+       {{{any({7}), indices({}, {0})}},
+        {{any({2, 5, 3}), fixed(DType::Int32, {}, {-2})}, R"("exclusive": 1)"},
+        {{any({3, 4}), indices({}, {1})}, R"("reverse": 1)"},
+        {{any({3, 2}), list({0})}, R"("reverse": 1, "exclusive": 1)"},
+        {{any({0, 2}), indices({}, {0})}, R"("reverse": 1, "exclusive": 1)"},
+        {{any({1500, 11}), indices({}, {1})}}}},
   };
 }
 
