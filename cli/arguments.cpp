@@ -133,6 +133,32 @@ void add_report(CLI::App& app, Arguments& arguments) {
   add_format_options(report, arguments);
 }
 
+void add_import(CLI::App& app, Arguments& arguments) {
+  CLI::App& import = *app.add_subcommand("import", "Write a model file that trains an ONNX model");
+  import.add_option("model", arguments.files, "An ONNX file")->required()->expected(1)->type_name("FILE");
+  import
+      .add_option("-o,--output", arguments.import_to, "The model file (default: the same name, with .json)")
+      ->type_name("FILE");
+  const auto pass_on = [&](const std::string& name, const std::string& type, const std::string& help) {
+    const auto add = [&arguments, name](const std::string& value) {
+      arguments.import_options.push_back(name + "=" + value);
+    };
+    return import.add_option("--" + name)->description(help)->type_name(type)->each(add);
+  };
+  pass_on("loss", "LOSS", "mse[:OUTPUT], cross-entropy[:OUTPUT], none, or an output that is the loss");
+  pass_on("optimizer", "TYPE", "SGD, Adam (the default), AdamW, RMSprop, Adagrad, LAMB or none");
+  pass_on("lr", "NUMBER", "The learning rate (default: the optimizer's)");
+  pass_on("steps", "N", "Steps to train for (default: 3)")->check(at_least(1));
+  pass_on("batch", "N", "The size of each input's first axis, where it is free (default: 4)")
+      ->check(at_least(1));
+  pass_on("dim", "NAME=SIZE", "The size of another free axis (default: 32)")->take_all();
+  pass_on("data", "INPUT=FILE[:KEY]", "Read an input, or `target`, from a file (default: made up)")
+      ->take_all();
+  pass_on("freeze", "GLOB", "Weights not to train")->take_all();
+  import.add_option("--python", arguments.python, "Has the onnx package (default: python3)")
+      ->type_name("PROGRAM");
+}
+
 void add_ops(CLI::App& app, Arguments& arguments) {
   CLI::App& ops = *app.add_subcommand("ops", "List each op's kernels, and what can change its bits");
   ops.add_option("--json", arguments.json, "Also write the list as JSON")->type_name("FILE");
@@ -162,6 +188,7 @@ std::optional<Arguments> parse_arguments(std::span<const std::string> words) {
   add_resume(app, arguments);
   add_diff(app, arguments);
   add_report(app, arguments);
+  add_import(app, arguments);
   add_ops(app, arguments);
   add_selftest(app, arguments);
 

@@ -41,6 +41,9 @@ struct Arguments {
   std::string resumed;
   std::string python = "python3";
 
+  std::string import_to;
+  std::vector<std::string> import_options;  // As NAME=VALUE, for the Python importer.
+
   std::string probe = "gradients";
   std::string trace;
   std::string save;

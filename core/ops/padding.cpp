@@ -62,8 +62,13 @@ Samples border_samples(const OpCall& call, const Shape& shape) {
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
     if (margins.before[axis] == 0 && margins.padded[axis] == shape[axis]) continue;
     Shape& sources = axes[axis].sources;
+    // Cropping comes first, so a border never repeats what was cut off.
+    const int64_t before = margins.before[axis];
+    const int64_t first = std::max<int64_t>(0, -before);
+    const int64_t kept = std::min(shape[axis], margins.padded[axis] - before) - first;
+    if (kept <= 0 && margins.padded[axis] > 0) throw InvalidValue("no element is left to make a border from");
     for (int64_t place = 0; place < margins.padded[axis]; ++place) {
-      sources.push_back(source_of(call.text("mode"), place - margins.before[axis], shape[axis]));
+      sources.push_back(first + source_of(call.text("mode"), place - before - first, kept));
     }
   }
   return along_axes(shape, axes);

@@ -84,7 +84,8 @@ double source_of(const std::string& mode, const Stretch& s, double place) {
     return s.size / 2 * (1 - static_cast<double>(s.places) / s.stretched) + centred;
   if (mode == "asymmetric") return place * s.size / s.stretched;
   if (s.places == 1) return mode == "align_corners" ? 0 : (s.start + s.end) * (s.size - 1) / 2;
-  return s.start * (s.size - 1) + place * (s.end - s.start) * (s.size - 1) / (s.stretched - 1);
+  return s.start * (s.size - 1) +
+         place * (s.end - s.start) * (s.size - 1) / static_cast<double>(s.places - 1);
 }
 
 double nearest_to(const std::string& mode, double source) {

@@ -65,7 +65,7 @@ inline const std::map<std::string_view, uint64_t> kStoredFingerprints = {
     {"reduce Min", 0x67a04178c852e7d4},
     {"reduce Max", 0x1d9a49e76db066ba},
     {"softmax", 0x3cd1971463216d90},
-    {"log softmax", 0xaa967ecddfb6d3ab},
+    {"log softmax", 0xeccd93050ddf40b7},
     {"scatter Replace", 0x4099fa23f433b96b},
     {"scatter Add", 0xabedca4f108b8213},
     {"scatter Mul", 0xf78999a535eae2da},

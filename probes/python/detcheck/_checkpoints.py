@@ -3,31 +3,17 @@
 from __future__ import annotations
 
 import importlib
-import json
 import math
 import os
 import pickle
-import struct
 import sys
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-# A type that is not here keeps its name, and is compared as bytes.
-_TYPES = {"bool": "BOOL", "bfloat16": "BF16"} | {
-    f"{kind}{bits}": f"{kind[0].upper()}{bits}"
-    for kind in ("float", "int", "uint")
-    for bits in (8, 16, 32, 64)
-}
-
-
-class Entry(NamedTuple):
-    name: str
-    dtype: str
-    shape: list[int]
-    size: int  # In bytes.
-    read: Callable[[], Any]  # Gives a buffer.
+from detcheck._safetensors import Entry, write_safetensors
 
 
 def _of_text(name: str, text: bytes) -> Entry:
@@ -86,24 +72,10 @@ def convert(source: str, target: str) -> None:
     prefix = source.removesuffix(".index")
     is_tensorflow = os.path.isdir(source) or os.path.exists(prefix + ".index")
     entries = list(_read_tensorflow(prefix) if is_tensorflow else _read_torch(source))
-    header: dict[str, object] = {}
-    offset = 0
-    for entry in entries:
-        if entry.name in header:
-            sys.exit(f"more than one tensor is named `{entry.name}`")
-        dtype = _TYPES.get(entry.dtype, entry.dtype)
-        header[entry.name] = {
-            "dtype": dtype,
-            "shape": entry.shape,
-            "data_offsets": [offset, offset + entry.size],
-        }
-        offset += entry.size
-    text = json.dumps(header).encode()
-    with open(target, "wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
-        for entry in entries:
-            if entry.size > 0:
-                file.write(entry.read())
+    for name, count in Counter(entry.name for entry in entries).items():
+        if count > 1:
+            sys.exit(f"more than one tensor is named `{name}`")
+    write_safetensors(entries, target)
 
 
 if __name__ == "__main__":

@@ -2,9 +2,36 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from typing import Any
 
-__all__ = ["pin"]
+__all__ = ["export", "pin"]
+
+
+def export(
+    model: Any,
+    example_inputs: Any,
+    path: str | os.PathLike[str],
+    *,
+    loss: str | Callable[..., Any] | None = None,
+    target: Any = None,
+    optimizer: Any = "Adam",
+    steps: int = 3,
+) -> None:
+    """Writes a model file that trains `model` on the example, with its weights beside it.
+
+    `example_inputs` is a tensor, a tuple of arguments or a dict of keyword arguments. `loss` is a function of
+    the model's output, and of `target` if there is one, or a name as `detcheck import --loss` takes it.
+    `optimizer` is one of `torch.optim`, a name, a dict as in a model file, or None.
+
+    A model in evaluation mode is exported in training mode, and left as it was. Needs the packages onnx and
+    onnxscript. Raises ValueError for what a model file cannot express.
+    """
+    from detcheck._torch.export import export_model
+
+    export_model(model, example_inputs, os.fspath(path), loss, target, optimizer, steps)
 
 
 def pin() -> AbstractContextManager[object]:

@@ -1,0 +1,104 @@
+"""ONNX's own node tests, through the importer and the executable."""
+
+import collections
+import warnings
+
+import numpy as np
+import onnx
+from onnx.backend.test.loader import load_model_tests
+from onnx.reference import ReferenceEvaluator
+
+from detcheck._onnx.graph import CannotImport, type_name
+from detcheck._onnx.importer import import_model
+from detcheck._onnx.options import Options
+from detcheck._onnx.support import OPS, TYPES
+
+LEFT_OUT = ("in 3-D", "in cubic mode")
+# Each op of a chain rounds to these types, and two roundings are more than ONNX's tolerance.
+HALF_TOLERANCE = {"float16": 2**-9, "bfloat16": 2**-6}
+
+
+def as_array(data):
+    return onnx.numpy_helper.to_array(data) if isinstance(data, onnx.TensorProto) else np.asarray(data)
+
+
+def uses_only_ours(graph):
+    types = {type_name(info.type.tensor_type.elem_type) for info in (*graph.input, *graph.output)}
+    return types <= set(TYPES) and all(node.op_type in OPS and not node.domain for node in graph.node)
+
+
+def draws(graph, inputs):
+    def drops(node):
+        return (
+            node.op_type == "Dropout"
+            and len(node.input) == 3
+            and inputs[node.input[1]]
+            and inputs[node.input[2]]
+        )
+
+    return any(node.op_type.startswith(("Random", "Bernoulli")) or drops(node) for node in graph.node)
+
+
+def agree(case, results, expected):
+    return all(
+        (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        and np.allclose(
+            ours.astype(np.float64),
+            theirs.astype(np.float64),
+            rtol=max(case.rtol, HALF_TOLERANCE.get(ours.dtype.name, 0))
+            if ours.dtype.kind not in "biu"
+            else 0,
+            atol=case.atol,
+            equal_nan=True,
+        )
+        for ours, theirs in zip(results, expected, strict=True)
+    )
+
+
+def outcome(case, path, final_tensors):
+    graph = case.model.graph
+    given, expected = case.data_sets[0]
+    inputs = {
+        info.name: as_array(data)
+        for info, data in zip(graph.input, given, strict=True)
+        if info.type.HasField("tensor_type")
+    }
+    try:
+        import_model(case.model, str(path), Options(loss="none", steps=1, arrays=inputs))
+    except CannotImport as error:
+        return (
+            "left out"
+            if all(any(v in line for v in LEFT_OUT) for line in error.args[1:] or [""])
+            else "refused"
+        )
+    tensors = final_tensors(path)
+    results = [tensors[info.name] for info in graph.output]
+    if agree(case, results, map(as_array, expected)):
+        return "right"
+    if draws(graph, inputs):
+        return "random"
+    # An op's expansion may lose digits that the op keeps, in ONNX's own evaluator too.
+    if len(graph.node) > 1 and agree(case, results, ReferenceEvaluator(case.model).run(None, inputs)):
+        return "as its expansion"
+    return "wrong"
+
+
+def test_no_node_test_gets_a_wrong_answer_and_ours_all_pass(tmp_path, final_tensors):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = load_model_tests(kind="node")
+    ours, others = collections.defaultdict(list), collections.defaultdict(list)
+    for case in cases:
+        names = ours if uses_only_ours(case.model.graph) else others
+        names[outcome(case, tmp_path / "model.json", final_tensors)].append(case.name)
+    print(
+        {key: len(names) for key, names in ours.items()}, {key: len(names) for key, names in others.items()}
+    )
+    assert ours["wrong"] + others["wrong"] + ours["refused"] + ours["as its expansion"] == []
+    assert len(ours["right"]) > 650 and len(others["right"]) > 600
+    assert len(ours["random"]) == 4
+
+
+def test_the_importer_knows_the_ops_that_the_engine_has(detcheck):
+    listed = {row["op"] for row in detcheck("ops").report["ops"]}
+    assert {op for op in listed if onnx.defs.has(op)} == OPS

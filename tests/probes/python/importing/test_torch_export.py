@@ -1,0 +1,159 @@
+"""What training does and an export for inference would lose."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from detcheck.torch import export
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def squares(output):
+    return output.square().mean()
+
+
+def exported(folder, model, inputs, **options):
+    export(model, inputs, folder / "model.json", **options)
+    return json.loads((folder / "model.json").read_text())
+
+
+class CutOff(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(5, 4, padding_idx=1)
+        self.layer, self.frozen = nn.Linear(4, 4), nn.Linear(4, 4).requires_grad_(False)
+        self.embedding = nn.Parameter(torch.tensor(0.5))  # The exporter has a node of this name.
+        self.register_buffer("average", torch.zeros(4))
+
+    def forward(self, ids):
+        x = self.table(ids) * self.embedding
+        with torch.no_grad():
+            teacher = self.layer(x).tanh()
+            self.average.mul_(0.9).add_(x.mean(0), alpha=0.1)
+        y = self.layer(self.frozen(x))
+        return y * y.detach() + teacher * x + y.data.sin() + self.average
+
+
+def test_gradients_stop_where_they_do_in_pytorch_and_buffers_change(check_export, tmp_path):
+    check_export(CutOff(), (torch.tensor([0, 1, 1, 3]),), squares)
+    model = json.loads((tmp_path / "model.json").read_text())
+    assert set(model["parameters"]) == {"embedding", "table.weight", "layer.weight", "layer.bias"}
+    assert list(model["inputs"]) == ["ids"]
+
+
+class Assorted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.image = nn.Parameter(torch.randn(2, 4, 6, 6))
+        self.grid = nn.Parameter(torch.rand(2, 3, 3, 2) * 2 - 1)
+        self.norm, self.plain_norm = (
+            nn.BatchNorm2d(4),
+            nn.BatchNorm2d(4, affine=False, track_running_stats=False),
+        )
+        self.encoder = nn.TransformerEncoderLayer(6, 2, 8, dropout=0, batch_first=True)
+
+    def forward(self, mask):
+        x = self.image
+        rows = x[:, 0]
+        parts = [
+            F.grid_sample(self.norm(x), self.grid, align_corners=False),
+            self.plain_norm(x).sin(),
+            F.pixel_shuffle(x, 2).cumsum(-1),
+            F.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], attn_mask=mask, enable_gqa=True),
+            F.scaled_dot_product_attention(x, x, x, is_causal=True, scale=0.3),
+            self.encoder(rows).cos(),
+            torch.einsum("bchw,bhv->bvcw", x, rows),
+            F.elu(x * 100) / 100,
+            F.logsigmoid(x * 200) / 200,
+            (x * 400).logsumexp(1) / 400,
+            x.topk(2).values,
+            x.repeat(1, 2, 1, 1).triu(1),
+            *x.split(3, 1),
+            *x.unbind(0),
+            F.interpolate(x, scale_factor=0.7, mode="bilinear", align_corners=True),
+            F.rms_norm(x, (6,)).tanh(),
+            F.silu(x) + F.hardswish(x) + F.mish(x),
+        ]
+        return torch.cat([part.flatten() for part in parts])
+
+
+def test_assorted_ops_have_pytorchs_gradients(check_export):
+    mask = torch.rand(6, 6) < 0.7
+    mask[2] = False
+    check_export(Assorted(), (mask,), squares)
+
+
+class Dropping(nn.Module):
+    def forward(self, x):
+        keys = torch.zeros(1, 1, 1, 1)
+        attended = F.scaled_dot_product_attention(x[None, None, :, None], keys, keys + 1, dropout_p=0.5)
+        return F.dropout(x, 0.5, self.training), attended, torch.bernoulli(x / 2) * 2
+
+
+def test_dropout_is_on_and_the_model_is_left_as_it_was(tmp_path, final_tensors):
+    model = Dropping().eval()
+    exported(tmp_path, model, torch.ones(1000))
+    assert not model.training
+    first, second = (final_tensors("model.json", "--steps", steps) for steps in "12")
+    for name in ("output_0", "output_1", "output_2"):
+        assert set(first[name].ravel()) == {0, 2}
+        assert 0.85 < first[name].mean() < 1.15
+        assert not np.array_equal(first[name], second[name])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda weights: torch.optim.AdamW(weights, lr=0.1, betas=(0.8, 0.9), weight_decay=0.3),
+        lambda weights: torch.optim.SGD(weights[:1], lr=0.1, momentum=0.5, nesterov=True),
+        lambda weights: torch.optim.Adam(weights, lr=0.1, amsgrad=True),
+        lambda weights: torch.optim.RMSprop(weights, centered=True),
+        lambda weights: torch.optim.Adagrad(weights, lr_decay=0.1),
+    ],
+)
+def test_a_pytorch_optimizer_takes_the_same_steps(tmp_path, final_tensors, make):
+    model, x, y = nn.Linear(3, 4), torch.randn(5, 3), torch.randint(4, (5,))
+    optimizer = make(list(model.parameters()))
+    exported(tmp_path, model, x, loss="cross-entropy", target=y, optimizer=optimizer)
+    for _ in range(3):
+        optimizer.zero_grad()
+        F.cross_entropy(model(x), y).backward()
+        optimizer.step()
+    ours = final_tensors("model.json")
+    for name, weight in model.named_parameters():
+        np.testing.assert_allclose(ours[name], weight.detach(), rtol=1e-4, atol=1e-6)
+
+
+def test_what_a_model_file_cannot_hold_is_refused(tmp_path):
+    model, x = nn.Linear(3, 4), torch.randn(5, 3)
+    groups = [{"params": [model.weight], "lr": 1}, {"params": [model.bias]}]
+    for options, message in [
+        ({"optimizer": torch.optim.SGD(groups)}, "groups differ"),
+        ({"optimizer": torch.optim.Adadelta(model.parameters())}, "not `Adadelta`"),
+        ({"loss": "mse", "target": torch.zeros(5)}, r"`target` must have shape \[5, 4\]"),
+        ({"loss": torch.square}, "a loss is one number"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            export(model, x, tmp_path / "model.json", **options)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_backward_of_ones_own_and_an_unused_weight_are_warned_of(tmp_path):
+    class Reversed(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x * 1)
+        backward = staticmethod(lambda _, gradient: -gradient)
+
+    model = nn.Linear(3, 4)
+    model.spare = nn.Parameter(torch.ones(2))
+    with pytest.warns(UserWarning) as caught:
+        exported(tmp_path, model, torch.randn(5, 3), loss=lambda output: Reversed.apply(output).sum())
+    messages = " ".join(str(warning.message) for warning in caught)
+    assert "the forward of Reversed" in messages and "`spare`" in messages
