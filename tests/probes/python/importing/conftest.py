@@ -94,10 +94,11 @@ def check_export(detcheck, final_tensors):
             exact, _ = torch_step(model, inputs, loss, target, torch.float64)
             for name in far:
                 # Some gradients are all rounding, as that of a bias before a softmax is.
-                allowed = max(1e-4, 4 * distance(theirs[name], exact[name]))
-                assert distance(ours[name], exact[name]) < allowed, name
-        print(f"{len(errors)} compared, {len(far)} with float64; worst of the others:", end=" ")
-        print(f"{max(error for name, error in errors.items() if name not in far):.1e}")
+                own, allowed = distance(ours[name], exact[name]), distance(theirs[name], exact[name])
+                print(f"{name} is {own:.1e} from float64, and PyTorch's {allowed:.1e}")
+                assert own < 4 * allowed, name
+        print(f"the worst error of the others is {max(errors[name] for name in errors.keys() - far):.1e}")
+        print(f"{len(errors)} compared; median error {np.median(list(errors.values())):.1e}")
 
     return check
 
