@@ -32,7 +32,7 @@ class Judge:
         listener.listen()
         stand_in = [sys.executable, "-I", "-S", "-c", _STAND_IN, listener.getsockname()]
         self._process = subprocess.Popen(
-            [_executable(), "run", "--only", "replay", "--json", self._report, *options, "--", *stand_in],
+            [executable(), "run", "--only", "replay", "--json", self._report, *options, "--", *stand_in],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -46,7 +46,7 @@ class Judge:
             self.probe_folder, _, copy = os.fsdecode(lines.readline().rstrip(b"\n")).rpartition(":")
         self.library = os.path.join(copy, "detcheck", "libdigest.so")
         if _protocol_of(os.path.join(copy, "detcheck")) != _protocol_of(_PACKAGE):
-            raise RuntimeError(f"{_executable()} and the package in {_PACKAGE} are of different versions")
+            raise RuntimeError(f"{executable()} and the package in {_PACKAGE} are of different versions")
 
     def conclude(self, report: dict[str, Any]) -> tuple[int, str]:
         """Fills the report, and returns the exit status and the report's text."""
@@ -70,12 +70,12 @@ class Judge:
         raise RuntimeError(self._process.communicate()[1].strip())
 
 
-def _executable() -> str:
+def executable() -> str:
     """The one that this copy of the package came with, in a build folder or installed, else that in PATH."""
     folders = [os.path.normpath(os.path.join(_PACKAGE, up)) for up in ("../..", "../../../../bin")]
     found = shutil.which("detcheck", path=os.pathsep.join([*folders, *os.get_exec_path()]))
     if found is None:
-        raise RuntimeError("detcheck.check() needs the `detcheck` executable in PATH")
+        raise RuntimeError("the `detcheck` executable is not in PATH")
     return found
 
 

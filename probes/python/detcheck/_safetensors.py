@@ -1,10 +1,11 @@
-"""Writes a safetensors file, holding one tensor at a time."""
+"""Writes and reads safetensors files, holding one tensor at a time."""
 
 from __future__ import annotations
 
 import json
+import os
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 # A type that is not here keeps its name, and is compared as bytes.
@@ -40,3 +41,21 @@ def write_safetensors(entries: list[Entry], target: str) -> None:
         for entry in entries:
             if entry.size > 0:
                 file.write(entry.read())
+
+
+def read_header(path: str) -> tuple[dict[str, Any], int]:
+    """The tensors' entries, and where their bytes begin."""
+    with open(path, "rb") as file:
+        (size,) = struct.unpack("<Q", file.read(8))
+        header = json.loads(file.read(min(size, os.path.getsize(path))))
+    return {name: entry for name, entry in dict(header).items() if name != "__metadata__"}, 8 + size
+
+
+def read_safetensors(path: str) -> Iterator[tuple[str, str, bytes]]:
+    """Each tensor's name, type and bytes."""
+    header, start = read_header(path)
+    with open(path, "rb") as file:
+        for name, entry in header.items():
+            begin, end = entry["data_offsets"]
+            file.seek(start + begin)
+            yield name, entry["dtype"], file.read(end - begin)

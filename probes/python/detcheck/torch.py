@@ -27,7 +27,8 @@ def export(
     `optimizer` is one of `torch.optim`, a name, a dict as in a model file, or None.
 
     A model in evaluation mode is exported in training mode, and left as it was. Needs the packages onnx and
-    onnxscript. Raises ValueError for what a model file cannot express.
+    onnxscript. Raises ValueError for what a model file cannot express, and warns if its first step is not
+    PyTorch's.
     """
     from detcheck._torch.export import export_model
 

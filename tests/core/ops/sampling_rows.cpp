@@ -1,5 +1,7 @@
 // Ops that read their input at other places. ONNX's own tests, in tests/probes/python, have more modes.
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "tests/core/ops/row.h"
@@ -112,7 +114,7 @@ std::vector<Case> grid_cases() {
   for (const std::string padding : {"zeros", "border", "reflection"}) {
     for (const std::string rest : {R"("mode": "linear")", R"("align_corners": 1)", R"("mode": "nearest")"}) {
       cases.push_back({{any({2, 2, 3, 4}), given({2, 1, 3, 2}, points)},
-                       R"("padding_mode": ")" + padding + R"(", )" + rest});
+                       fmt::format(R"("padding_mode": "{}", {})", padding, rest)});
     }
   }
   return cases;

@@ -88,6 +88,8 @@ class Converter:
             )
         elif proto.domain not in _ONNX_DOMAINS:
             results = self._refuse(node, f"{proto.domain}.{node.op}")
+        elif node.op == "Erfc":  # ONNX has none, but Keras exports its Gelu with one.
+            results = [self.op("Sub", constant(1, node[0].dtype or None), self.op("Erf", node[0]))]
         elif node.op == "If" and node[0].constant is not None:
             branch = node.get("then_branch" if node[0].constant.all() else "else_branch")
             results = self._inline_graph(branch, scope._replace(values=ChainMap({}, scope.values)))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import struct
+import zipfile
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -15,9 +15,11 @@ import onnx
 from detcheck._onnx.graph import CannotImport, Node, Value, type_name, value_of_type
 from detcheck._onnx.options import Options
 from detcheck._onnx.support import WIDENED
+from detcheck._safetensors import read_header
 
 _BATCH = 4
 _OTHER_SIZE = 32
+_MASKING = -1e3
 _FILE_AND_KEY = re.compile(r"(.*?\.(npy|npz|safetensors|csv|tsv))(?::(.+))?", re.IGNORECASE | re.DOTALL)
 # Ops that pass whole numbers on, and the inputs that they take them from.
 _PASSING = dict.fromkeys(("Cast", "Expand", "Flatten", "Pad", "Reshape", "Slice", "Split"), (0,)) | {
@@ -40,10 +42,7 @@ def _stored_shapes(path: str, kind: str) -> dict[str, list[int | None]]:
     if kind == "npz":
         with np.load(path) as arrays:
             return {key: list(arrays[key].shape) for key in arrays}
-    with open(path, "rb") as file:
-        (size,) = struct.unpack("<Q", file.read(8))
-        header = json.loads(file.read(min(size, os.path.getsize(path))))
-    return {key: entry["shape"] for key, entry in header.items() if key != "__metadata__"}
+    return {key: entry["shape"] for key, entry in read_header(path)[0].items()}
 
 
 def _data_file(text: str, rank: int | None) -> DataFile:
@@ -63,7 +62,7 @@ def _data_file(text: str, rank: int | None) -> DataFile:
         return DataFile(path, {"columns": columns}, [None, len(columns)])
     try:
         shapes = _stored_shapes(first, kind)
-    except (ValueError, EOFError, KeyError, struct.error) as error:
+    except (ValueError, EOFError, KeyError, TypeError, struct.error, zipfile.BadZipFile) as error:
         raise CannotImport(f"{first}: it is no valid .{kind} file ({error})") from None
     if not key and len(shapes) == 1:
         return DataFile(path, {}, *shapes.values())
@@ -81,16 +80,27 @@ def _bound_of(index: Value, node: Node) -> int | None:
     return node[0].shape[1] if node.op in ("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss") else None
 
 
-def _index_bound(start: Value, readers: dict[Value, list[Node]]) -> int | None:
-    bounds, waiting, seen = [], [start], {start}
+def _hides(mask: Value, node: Node) -> bool:
+    """Whether a node shuts attention out where this is true."""
+    fill = node[1].constant if node.op == "Where" and node[0] is mask else None
+    return fill is not None and fill.size > 0 and bool(fill.max() < _MASKING)
+
+
+def _made_up(start: Value, readers: dict[Value, list[Node]]) -> dict[str, Any]:
+    uses, waiting, seen = [], [start], {start}
     while waiting:
         value = waiting.pop()
         for node in readers[value]:
-            bounds.append(_bound_of(value, node))
+            uses.append((value, node))
             if node.op == "Concat" or any(node.optional(at) is value for at in _PASSING.get(node.op, ())):
                 waiting += [output for output in node.outputs if output not in seen]
                 seen.update(node.outputs)
-    return min(filter(None, bounds), default=None)
+    if bound := min(filter(None, (_bound_of(*use) for use in uses)), default=None):
+        return {"integers": [0, bound]}
+    if start.is_float:
+        return {"normal": [0, 1]}
+    # Ones serve as a length, a count, a divisor, and a mask of what counts.
+    return {"fill": 0 if any(_hides(*use) for use in uses) else 1}
 
 
 class Feeds:
@@ -163,21 +173,19 @@ class Feeds:
                     raise CannotImport(
                         f"`{value.name}` must have shape {value.sizes}, not {list(array.shape)}"
                     )
+                if array.dtype.kind == "f" and not value.is_float:
+                    raise CannotImport(f"`{value.name}` must hold whole numbers, not {array.dtype}")
                 value.initial = array.astype(onnx.helper.tensor_dtype_to_np_dtype(value.dtype))
                 declared[value] = {}
             elif value in self.files:
                 declared[value] = self._read(value, folder) | {"dtype": WIDENED.get(dtype, dtype)}
             else:
-                bound = _index_bound(value, readers)
-                # Ones serve as a mask, a length, a count and a divisor.
-                source = (
-                    {"integers": [0, bound]}
-                    if bound
-                    else {"normal": [0, 1]}
-                    if value.is_float
-                    else {"fill": 1}
-                )
+                source = _made_up(value, readers)
                 declared[value] = {**source, "shape": value.sizes, "dtype": WIDENED.get(dtype, dtype)}
+        rows = {file.path: file.shape[0] for value, file in self.files.items() if "batch" in declared[value]}
+        if len(set(rows.values()) - {None}) > 1:
+            counts = ", ".join(f"{count} in {path}" for path, count in rows.items() if count is not None)
+            raise CannotImport(f"the data files differ in their rows: {counts}")
         return declared
 
     def _read(self, value: Value, folder: str) -> dict[str, Any]:

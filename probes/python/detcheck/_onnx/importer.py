@@ -44,7 +44,7 @@ def _described(value: Value, declaration: dict[str, Any]) -> str:
     if "integers" in declaration:
         source = f"made up: whole numbers below {declaration['integers'][1]}"
     elif "shape" in declaration:
-        source = "made up: ones" if "fill" in declaration else "made up: normal draws"
+        source = f"made up: all {declaration['fill']}" if "fill" in declaration else "made up: normal draws"
     else:
         source = f"from {declaration['file']}" if declaration else "the example"
     return f"`{value.name}`, {type_name(value.dtype)} {value.sizes}, {source}"
@@ -115,6 +115,8 @@ def import_model(model: onnx.ModelProto, path: str, options: Options, sources: I
     writer.save(settings)
 
     summary += [("input", _described(value, inputs[value])) for value in inputs if value in used]
+    if any("shape" in inputs[value] for value in inputs if value in used):
+        summary.append(("note", "made-up data may give a NaN that yours would not; --data gives your own"))
     declared = [*inputs, *(value for value in weights.values.values() if value in weights.parameters)]
     if unused := [value.name for value in declared if value not in used]:
         summary.append(("unused", f"{_listed(unused)}: no output depends on their values"))

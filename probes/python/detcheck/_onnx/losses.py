@@ -22,13 +22,18 @@ def _target(feeds: Feeds, dtype: int, sizes: list[int]) -> Value:
 
 def _cross_entropy(g: Converter, feeds: Feeds, scores: Value, sizes: list[int]) -> Value:
     """The classes are the last of three axes, as for tokens, and otherwise the second."""
-    axis = 2 if len(sizes) == 3 else 1
-    # Keras ends a classifier in a softmax, and takes the loss of its logits.
-    if scores.node and scores.node.op == "Softmax" and scores.node.get("axis", -1) % len(sizes) == axis:
+    last = len(sizes) - 1
+    axis = last if last == 2 else 1
+    while scores.node and scores.node.op == "Identity":
         scores = scores.node[0]
+    # Keras ends a classifier in a softmax, and takes the loss of its logits.
+    if scores.node and scores.node.op == "Softmax" and scores.node.get("axis", -1) % len(sizes) in (1, last):
+        axis, scores = scores.node.get("axis", -1) % len(sizes), scores.node[0]
+    if sizes[axis] < 2:
+        raise CannotImport(f"cross-entropy needs two classes or more, but the output has shape {sizes}")
     labels = _target(feeds, onnx.TensorProto.INT64, sizes[:axis] + sizes[axis + 1 :])
-    if axis == 2:
-        scores, labels = g.op("Flatten", scores, axis=2), g.op("Reshape", labels, integers([-1]))
+    if axis > 1:
+        scores, labels = g.op("Flatten", scores, axis=axis), g.op("Reshape", labels, integers([-1]))
     return g.op("SoftmaxCrossEntropyLoss", scores, labels, ignore_index=-100)
 
 
@@ -36,12 +41,10 @@ def add_loss(g: Converter, feeds: Feeds, outputs: dict[str, Value], asked: str) 
     """Gives the loss, and what it is in words."""
     floats = {name: value for name, value in outputs.items() if value.is_float}
     if not asked:
-        own = (
-            name
-            for name, value in floats.items()
-            if value.sizes == [] or (name, value.sizes) == ("loss", [1])
+        named = (
+            name for name, value in floats.items() if "loss" in name.lower() and value.sizes in ([], [1])
         )
-        asked = next(own, "mse")
+        asked = next(named, next((name for name, value in floats.items() if value.sizes == []), "mse"))
     if asked in floats:
         if set(floats[asked].sizes or ()) - {1}:
             raise CannotImport(f"output `{asked}` has shape {floats[asked].sizes}, but a loss is one number")

@@ -12,6 +12,7 @@ from detcheck._owners import Owner, name_in_library, owner_of
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _ATEN_OP = re.compile(r"target=torch\.ops\.aten\.(\w+)")
+_DECOMPOSED = re.compile(r"adaptive_(avg|max)_pool2d|index_add|index_select|upsample_(bi|tri)?linear")
 _SCOPE = re.compile(r"'([^']*)'")
 
 # From the documentation of torch.use_deterministic_algorithms.
@@ -23,7 +24,7 @@ _VARYING = {
     r"index_put|index_copy|put": ("it varies on the CPU and on CUDA", _MENDED),
     r"index_add|scatter|scatter_add|scatter_reduce": ("it varies on CUDA", _MENDED),
     r"gather|index_select|repeat_interleave|replication_pad[12]d": ("its gradient varies on CUDA", _MENDED),
-    r"adaptive_(avg|max)_pool2d|grid_sampler(_2d)?|reflection_pad[12]d|upsample_(bi|tri)?linear[123]d": (
+    r"adaptive_(avg|max)_pool2d|grid_sampler(_2d)?|reflection_pad[12]d|upsample_(bi|tri)?linear([123]d)?": (
         "its gradient varies on CUDA",
         _UNMENDED,
     ),
@@ -41,9 +42,12 @@ def _source(trace: str) -> str:
     return f"{name_in_library(file) or os.path.normpath(file).removeprefix(os.getcwd() + '/')}:{line}"
 
 
-def _note(call: str) -> str:
+def _note(call: str, trace: str) -> str:
     found = _ATEN_OP.search(call)
     op = found[1].strip("_") if found else ""
+    # These reach the graph as other ops, so only the innermost line of code tells.
+    if written := _DECOMPOSED.search(_FRAME.split(trace)[-1]):
+        op = written[0]
     for pattern, (what, remedy) in _VARYING.items():
         if re.fullmatch(pattern, op):
             return f"in PyTorch this is `{op}`, and PyTorch documents that {what}; {remedy}"
@@ -60,7 +64,7 @@ def origin_of(node: onnx.NodeProto, caller: Origin | None = None) -> Origin:
     is_layer = module and any("torch/nn/modules/" in file for file, _ in _FRAME.findall(trace)[-1:])
     name = module if is_layer else ".".join(filter(None, (module, op)))
     name = name or node.name or next(filter(None, node.output), node.op_type)
-    own = Origin(name, _source(trace), _note(metadata.get("fx_node", "")))
+    own = Origin(name, _source(trace), _note(metadata.get("fx_node", ""), trace))
     return (
         own if caller is None else Origin(caller.name, own.source or caller.source, own.note or caller.note)
     )

@@ -61,6 +61,8 @@ class Weights:
                 is_weight = (
                     value.is_float and (name in trainable or name not in read) and _looks_trained(array)
                 )
+                # Beside marked weights, a tensor of one value is what is left of a `zeros` or a `full`.
+                is_weight = is_weight and not (kinds and (array == array.flat[0]).all())
             if is_weight or name in options.assignments.values():
                 value.initial, value.constant = array, None
             if is_weight and not any(name == glob or fnmatchcase(name, glob) for glob in options.freeze):

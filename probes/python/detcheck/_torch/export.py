@@ -6,7 +6,7 @@ import inspect
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 from detcheck._onnx.graph import OPSET, Array, CannotImport
 from detcheck._onnx.importer import import_model
 from detcheck._onnx.options import Options, optimizer_named
+from detcheck._torch.export_trial import differences
 from detcheck._torch.onnx_translations import TRANSLATIONS
 from detcheck._torch.tracing_modes import CallerLines, GradientStops
 
@@ -52,7 +53,7 @@ class _Step(nn.Module):
         example: Any,
         loss: Any,
         target: Any,
-        report_names: Callable[[list[str]], None],
+        report_names: Callable[[dict[str, Tensor]], None],
     ) -> None:
         super().__init__()
         self.model, self.loss = model, loss
@@ -75,26 +76,28 @@ class _Step(nn.Module):
         # Tracing undoes what forward() does to a module's attributes, but not to a closure.
         self.report_names = report_names
 
-    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+    def results(self, tensors: Iterable[Tensor]) -> dict[str, Tensor]:
         supply = iter(tensors)
         leaves = [next(supply) if leaf is Tensor else leaf for leaf in self.leaves]
         args, kwargs, targets = pytree.tree_unflatten(leaves, self.layout)
-        with torch.enable_grad(), CallerLines(sys._getframe()), GradientStops():
-            output = self.model(*args, **kwargs)
-            if self.loss is not None:
-                output = {"loss": self.loss(output, *targets)}
+        output = self.model(*args, **kwargs)
+        if self.loss is not None:
+            output = {"loss": self.loss(output, *targets)}
         if isinstance(output, Mapping):
             output = {"loss": output["loss"]} if output.get("loss") is not None else dict(output)
-        paths = [
-            (path, leaf) for path, leaf in pytree.tree_leaves_with_path(output) if isinstance(leaf, Tensor)
-        ]
-        results = [leaf for _, leaf in paths]
-        if function := _own_backward(results):
-            warnings.warn(
-                f"detcheck differentiates the forward of {function}, and not by its backward", stacklevel=1
-            )
-        self.report_names([re.sub(r"^(?=\d)", "output_", _name_at(path, "output")) for path, _ in paths])
-        return (*results, *self.buffers())
+        return {
+            re.sub(r"^(?=\d)", "output_", _name_at(path, "output")): leaf
+            for path, leaf in pytree.tree_leaves_with_path(output)
+            if isinstance(leaf, Tensor)
+        }
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        with torch.enable_grad(), CallerLines(sys._getframe()), GradientStops():
+            results = self.results(tensors)
+        if function := _own_backward(list(results.values())):
+            warnings.warn(f"detcheck cannot keep the backward of {function}", stacklevel=1)
+        self.report_names(results)
+        return (*results.values(), *self.buffers())
 
 
 @contextmanager
@@ -117,7 +120,7 @@ def _settings_of(optimizer: Any) -> dict[str, Any] | None:
     if optimizer is None or isinstance(optimizer, str):
         return optimizer_named(optimizer or "none")
     if isinstance(optimizer, Mapping):
-        return dict(optimizer)
+        return {**optimizer, **(optimizer_named(optimizer.get("type", "")) or {})}
     groups = [{k: v for k, v in group.items() if k not in _MECHANICS} for group in optimizer.param_groups]
     if any(group != groups[0] for group in groups):
         raise CannotImport("the optimizer's groups differ in their settings, but a model file has one group")
@@ -135,6 +138,23 @@ def _array(tensor: Tensor) -> Array:
     return array
 
 
+def _warn_of_differences(step: _Step, path: str, output: str) -> None:
+    def run() -> Tensor:
+        return step.results(tensor.clone() for tensor in step.inputs.values())[output]
+
+    try:
+        with _in_training(step.model):
+            found = differences(step.model, run, path, output)
+    except RuntimeError as error:
+        warnings.warn(f"{path} was not compared with PyTorch: {error}", stacklevel=4)
+        return
+    if found:
+        more = f" and {len(found) - 3} more" if len(found) > 3 else ""
+        warnings.warn(
+            f"{path} does not train as PyTorch does; it differs in {', '.join(found[:3])}{more}", stacklevel=4
+        )
+
+
 def export_model(
     model: nn.Module, example: Any, path: str, loss: Any, target: Any, optimizer: Any, steps: int
 ) -> None:
@@ -143,15 +163,19 @@ def export_model(
     options = Options(
         loss="loss" if callable(loss) else loss or "", optimizer=_settings_of(optimizer), steps=steps
     )
-    output_names: list[str] = []
+    is_float: dict[str, bool] = {}  # By output.
+
+    def note_outputs(results: dict[str, Tensor]) -> None:
+        is_float.update({name: result.is_floating_point() for name, result in results.items()})
+
     own_loss, own_target = (loss, target) if callable(loss) else (None, None)
-    step = _Step(model, example, own_loss, own_target, output_names.extend)
+    step = _Step(model, example, own_loss, own_target, note_outputs)
     with _in_training(model):
         traced = torch.export.export(step, tuple(step.inputs.values()), strict=False)
         program = torch.onnx.export(
             traced, opset_version=OPSET, optimize=False, verbose=False, custom_translation_table=TRANSLATIONS
         )
-    assert program is not None and program.exported_program is not None
+    assert program is not None
     proto = program.model_proto
     graph = proto.graph
 
@@ -170,11 +194,15 @@ def export_model(
     options.freeze = [name for name, tensor in tensors if id(tensor) not in trained]
     if unused := sorted(f"`{firsts[key]}`" for key in (trained & set(firsts)) - {id(t) for _, t in tensors}):
         warnings.warn(f"detcheck leaves out {', '.join(unused)}, which the model did not read", stacklevel=3)
+    if outside := trained - set(firsts):
+        warnings.warn(
+            f"{len(outside)} of the optimizer's tensors are not the model's, and stay fixed", stacklevel=3
+        )
 
-    options.names |= {output.name: name for output, name in zip(graph.output, output_names)}
-    changed = set(program.exported_program.graph_signature.buffers_to_mutate.values())
-    for output, (name, _) in zip(list(graph.output)[len(output_names) :], step.named_buffers()):
-        if name in changed:
+    options.names |= {output.name: name for output, name in zip(graph.output, is_float)}
+    copied = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Identity"}
+    for output, (name, _) in zip(list(graph.output)[len(is_float) :], step.named_buffers()):
+        if name in stored and copied.get(output.name, output.name) not in stored:
             options.assignments[output.name] = name
         else:
             graph.output.remove(output)
@@ -184,3 +212,5 @@ def export_model(
     for topic, text in import_model(proto, path, options):
         if topic == "unused":
             warnings.warn(f"detcheck leaves out {text}", stacklevel=3)
+    if output_name := next(filter(is_float.get, is_float), None):
+        _warn_of_differences(step, path, output_name)

@@ -15,9 +15,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
 from detcheck._owners import Owner, owner_of
+from detcheck._torch.spelled_out import SPELLED_OUT
 
 _TORCH = (os.path.dirname(torch.__file__) + "/",)
 _READ_DATA = vars(torch._C.TensorBase)["data"].__get__
+_WRITE_DATA = vars(torch._C.TensorBase)["data"].__set__
 
 
 class CallerLines(TorchFunctionMode):
@@ -36,8 +38,14 @@ class CallerLines(TorchFunctionMode):
             file, function = frame.f_code.co_filename, frame.f_code.co_name
             if function == "forward" or owner_of(file, _TORCH) is not Owner.RUNTIME:
                 lines.append(f'File "{file}", line {line}, in {function}\n')
+        # In place of the innermost line's code.
+        called = (
+            f"upsample_{kwargs['mode']}"
+            if func is torch.nn.functional.interpolate
+            else getattr(func, "__name__", "")
+        )
         with preserve_node_meta():
-            set_stack_trace(lines[::-1])
+            set_stack_trace([*lines[::-1], called])
             return func(*args, **(kwargs or {}))
 
 
@@ -58,8 +66,14 @@ class GradientStops(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if func in (torch.detach, torch.Tensor.detach, _READ_DATA) and args:
-            return _stopped(args[0])
-        result = func(*args, **kwargs)
+            # A buffer's `.data` is there to be written to, so it must be no copy.
+            return _stopped(args[0]) if args[0].requires_grad else args[0]
+        if func == _WRITE_DATA and not args[0].requires_grad:
+            args[0].copy_(args[1])
+            return None
+        result = SPELLED_OUT[func](*args, **kwargs) if func in SPELLED_OUT else None
+        if result is None:
+            result = func(*args, **kwargs)
         if not torch.is_grad_enabled():
             is_in_place = bool(args) and result is args[0]
             return result if is_in_place else tree_map(_stopped, result)

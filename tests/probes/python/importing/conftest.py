@@ -1,8 +1,10 @@
 """Runs imported models, and holds them to PyTorch."""
 
 import copy
+import os
 import subprocess
 import sys
+import warnings
 
 import ml_dtypes
 import numpy as np
@@ -18,6 +20,12 @@ TYPES = {
     "BOOL": "?",
     "BF16": ml_dtypes.bfloat16,
 }
+
+
+@pytest.fixture(autouse=True)
+def executable_in_path(detcheck, monkeypatch):
+    """`export` runs it to compare its model file with PyTorch."""
+    monkeypatch.setenv("PATH", str(detcheck.executable.parent), prepend=os.pathsep)
 
 
 @pytest.fixture
@@ -80,6 +88,7 @@ def check_export(detcheck, final_tensors):
     def check(model, inputs, loss=None, target=None):
         # After one step, SGD's momentum is the gradient.
         optimizer = {"type": "SGD", "lr": 1e-4, "momentum": 0.9}
+        warnings.filterwarnings("error", ".*(as PyTorch does|compared with PyTorch)")
         export(model, inputs, detcheck.folder / "model.json", loss=loss, target=target, optimizer=optimizer)
         # Another machine's native kernels might round some input of a Relu to the other side of zero.
         one_step = ("model.json", "--steps", "1", "--kernels", "reference")

@@ -95,6 +95,17 @@ def test_a_table_feeds_a_model_that_has_its_own_loss(detcheck, imported, tmp_pat
     assert detcheck("record", "net.json").report["runs"][0]["losses"] == [4, 64, 4]
 
 
+def test_defaults_follow_the_graph(detcheck, imported):
+    text = """(float[2, 3, 5, 4] x, bool[4] padding) => (float accuracy, float[2, 3, 5, 4] y, float loss) {
+        scores = Mul(x, w)  masked = Where(padding, never, scores)  y = Softmax(masked)
+        accuracy = ReduceMax<keepdims = 0>(y)  loss = ReduceL2<keepdims = 0>(y) }"""
+    model = onnx_model(text, w=weights(4), never=np.float32(-np.inf))
+    assert imported(model)[0]["loss"] == "loss"
+    assert detcheck("run", "net.json").status == 0
+    target = imported(model, "--loss", "cross-entropy:y")[0]["inputs"]["target"]
+    assert (target["integers"], target["shape"]) == ([0, 4], [2, 3, 5])
+
+
 OLD_FORMS = {
     9: """(float[1, 2, 2, 3] x) => (float y) {
         soft = Softmax<axis = 2>(x)
@@ -212,6 +223,8 @@ def test_external_data_is_read_only_from_the_models_folder(import_command, tmp_p
         ("net.onnx --freeze body*", "no weight matches"),
         ("net.onnx --data id=row.npy", "its inputs: ids"),
         ("net.onnx --data ids=row.npy", "holds [5], but input `ids` takes [4, 32]"),
+        ("net.onnx --data ids=cut.npz", "cut.npz: it is no valid .npz file"),
+        ("net.onnx --loss cross-entropy --data ids=6.npy --data target=7.npy", "6 in 6.npy, 7 in 7.npy"),
         ("net.onnx --lr nan", "--lr must be a number"),
     ],
 )
@@ -220,6 +233,9 @@ def test_bad_input_is_refused_and_loses_nothing(import_command, tmp_path, words,
     (tmp_path / "cut.onnx").write_bytes(tagger().SerializeToString()[:200])
     (tmp_path / "net.json").write_text("mine")
     np.save(tmp_path / "row.npy", np.arange(5))
+    (tmp_path / "cut.npz").write_bytes(b"PK\x03\x04")
+    for rows in (6, 7):
+        np.save(tmp_path / f"{rows}.npy", np.zeros((rows, 2), int))
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     done = import_command(*words.split())
     assert done.returncode == 2 and message in done.stderr
@@ -242,7 +258,7 @@ keras.utils.set_random_seed(0)
 ids = keras.Input((8,), dtype="int32", name="ids")
 x = layers.Embedding(10, 8)(ids)
 x = layers.LayerNormalization()(x + layers.MultiHeadAttention(2, 4)(x, x))
-x = layers.Conv2D(4, 3, padding="same", activation="relu")(layers.Reshape((4, 4, 4))(x))
+x = layers.Conv2D(4, 3, padding="same", activation="gelu")(layers.Reshape((4, 4, 4))(x))
 x = layers.MaxPooling2D()(layers.BatchNormalization()(x))
 model = keras.Model(ids, layers.Dense(3, activation="softmax")(layers.Dropout(0.1)(layers.Flatten()(x))))
 np.save("ids.npy", data := np.random.randint(10, size=(4, 8)))

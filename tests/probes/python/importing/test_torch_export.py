@@ -1,5 +1,6 @@
 """What training does and an export for inference would lose."""
 
+import copy
 import json
 
 import numpy as np
@@ -31,14 +32,18 @@ class CutOff(nn.Module):
         self.table = nn.Embedding(5, 4, padding_idx=1)
         self.layer, self.frozen = nn.Linear(4, 4), nn.Linear(4, 4).requires_grad_(False)
         self.embedding = nn.Parameter(torch.tensor(0.5))  # The exporter has a node of this name.
-        self.register_buffer("average", torch.zeros(4))
+        for name in ("average", "written", "replaced", "rebound"):
+            self.register_buffer(name, torch.zeros(4))
 
     def forward(self, ids):
         x = self.table(ids) * self.embedding
         with torch.no_grad():
             teacher = self.layer(x).tanh()
             self.average.mul_(0.9).add_(x.mean(0), alpha=0.1)
-        y = self.layer(self.frozen(x))
+        self.written.data.add_(x.data[0])
+        self.replaced.data = x.data[1]
+        self.rebound = self.rebound + x.detach()[3]
+        y = self.layer(self.frozen(x)) + self.written + self.replaced * self.rebound
         return y * y.detach() + teacher * x + y.data.sin() + self.average
 
 
@@ -62,7 +67,8 @@ class Assorted(nn.Module):
 
     def forward(self, mask):
         x = self.image
-        rows = x[:, 0]
+        rows, labels = x[:, 0], torch.tensor([0, 2, 2, 5, 5, 5])
+        spread = labels[:, None].expand(6, 6)
         parts = [
             F.grid_sample(self.norm(x), self.grid, align_corners=False),
             self.plain_norm(x).sin(),
@@ -80,6 +86,12 @@ class Assorted(nn.Module):
             *x.unbind(0),
             F.interpolate(x, scale_factor=0.7, mode="bilinear", align_corners=True),
             F.rms_norm(x, (6,)).tanh(),
+            F.cross_entropy(rows[0], labels, torch.arange(1.0, 7), ignore_index=2, label_smoothing=0.2),
+            F.cross_entropy(x, x.softmax(1), label_smoothing=0.1, reduction="none"),
+            F.binary_cross_entropy((x * 30).sigmoid(), (x > 0).float()),
+            rows[0].scatter_reduce(0, spread, rows[1], "mean"),
+            rows[0].clone().scatter_reduce_(0, spread, rows[1], "mean", include_self=False),
+            torch.logaddexp(x * 100, rows[0]) / 100,
             F.silu(x) + F.hardswish(x) + F.mish(x),
         ]
         return torch.cat([part.flatten() for part in parts])
@@ -100,7 +112,8 @@ class Dropping(nn.Module):
 
 def test_dropout_is_on_and_the_model_is_left_as_it_was(tmp_path, final_tensors):
     model = Dropping().eval()
-    exported(tmp_path, model, torch.ones(1000))
+    with pytest.warns(UserWarning, match="not compared with PyTorch: it draws"):
+        exported(tmp_path, model, torch.ones(1000))
     assert not model.training
     first, second = (final_tensors("model.json", "--steps", steps) for steps in "12")
     for name in ("output_0", "output_1", "output_2"):
@@ -156,4 +169,29 @@ def test_a_backward_of_ones_own_and_an_unused_weight_are_warned_of(tmp_path):
     with pytest.warns(UserWarning) as caught:
         exported(tmp_path, model, torch.randn(5, 3), loss=lambda output: Reversed.apply(output).sum())
     messages = " ".join(str(warning.message) for warning in caught)
-    assert "the forward of Reversed" in messages and "`spare`" in messages
+    assert "the backward of Reversed" in messages and "`spare`" in messages
+
+
+def test_what_the_exporter_drops_is_warned_of_and_the_trial_leaves_no_trace(tmp_path):
+    model = nn.Sequential(nn.Embedding(3, 4, scale_grad_by_freq=True), nn.BatchNorm1d(4), nn.Dropout())
+    before, generator = copy.deepcopy(model.state_dict()), torch.get_rng_state()
+    with pytest.warns(UserWarning, match="it differs in the gradient of `0.weight`$"):
+        exported(tmp_path, model, torch.tensor([0, 0, 0, 1, 2]))
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert torch.equal(generator, torch.get_rng_state()) and model[0].weight.grad is None
+
+
+def test_notes_name_the_op_that_was_written(tmp_path):
+    class Decomposed(nn.Module):
+        def forward(self, x, index):
+            return (
+                F.adaptive_avg_pool2d(x, 2),
+                F.interpolate(x[0], 7, mode="linear"),
+                x.index_add(2, index, x),
+            )
+
+    nodes = exported(tmp_path, Decomposed(), (torch.randn(1, 1, 4, 4), torch.tensor([0, 0, 1, 1])))["forward"]
+    notes = {node["op"]: node["note"] for node in nodes if "note" in node}
+    assert "`adaptive_avg_pool2d`" in notes["AveragePool"] and "raises" in notes["AveragePool"]
+    assert "`upsample_linear`" in notes["GatherND"] and "raises" in notes["GatherND"]
+    assert "`index_add`, and PyTorch documents that it varies on CUDA" in notes["ScatterND"]
