@@ -48,7 +48,8 @@ std::shared_ptr<Backend> Devices::backend(const Side& side) {
   const int threads = side.threads.value_or(available_threads());
   const std::string isa = side.isa.empty() ? available_isas().front() : side.isa;
   std::shared_ptr<Backend>& backend = is_on_cpu(side) ? cpus_[{threads, isa}] : gpus_[side.device];
-  if (!backend) backend = is_on_cpu(side) ? make_cpu_backend(threads, isa) : open_gpu(side.device);
+  if (!backend)
+    backend = is_on_cpu(side) ? make_cpu_backend(threads, isa, Fusion::On) : open_gpu(side.device);
   return backend;
 }
 

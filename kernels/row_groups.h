@@ -20,6 +20,10 @@ class RowGroups {
   std::span<const int64_t> updates_of(int64_t group) const {
     return {updates_.data() + starts_[group], updates_.data() + starts_[group + 1]};
   }
+  // Makes the groups name `numbers[i]` in place of update i.
+  void renumber(const int64_t* numbers) {
+    for (int64_t& update : updates_) update = numbers[update];
+  }
 
   // The groups and the updates, counted together.
   int64_t work() const { return count() + std::ssize(updates_); }

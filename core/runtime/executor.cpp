@@ -55,7 +55,12 @@ class Executor : public Run, public Inspector {
         backend_(*machine_.device().backend),
         runs_ahead_(backend_.describe().is_queued && !settings.inspect && !other_side_),
         backlog_(backend_),
-        profile_(backend_.profiler(), settings.list_launches) {}
+        profile_(backend_.profiler(), settings.list_launches),
+        is_probed_(program_.constants.size()) {
+    for (const Instruction& instruction : program_.step) {
+      if (instruction.kind == Kind::Probe) is_probed_[instruction.inputs[0]] = true;
+    }
+  }
 
   const Event* next() override {
     const Clock::time_point start = Clock::now();
@@ -115,7 +120,7 @@ class Executor : public Run, public Inspector {
     return &event_;
   }
 
-  // Waiting for a GPU after each op would slow it, and hide its races.
+  // Waiting for the device after each op would undo a CPU's fusion, and hide a GPU's races.
   Event* next_from_backlog() {
     if (backlog_.empty()) {
       for (bool more = true; more && advance();) {
@@ -251,7 +256,14 @@ class Executor : public Run, public Inspector {
     shake(instruction);
     result_digest_.reset();
     if (instruction.writes_parameter) updated_.insert(worker_);
-    if (!reports_ops()) return false;
+    if (!reports_ops()) {
+      // A probe will ask for it, but only once it has left the cache.
+      if (instruction.kind == Kind::Store && settings_.probes != ProbeLevel::None &&
+          is_probed_[instruction.output]) {
+        result_digest_ = backend_.digest_later(result_);
+      }
+      return false;
+    }
     report_op(instruction);
     return true;
   }
@@ -388,6 +400,7 @@ class Executor : public Run, public Inspector {
   bool runs_ahead_;
   Backlog backlog_;
   RunProfile profile_;
+  std::vector<bool> is_probed_;  // By slot.
 
   bool initialized_ = false;
   bool has_failed_ = false;

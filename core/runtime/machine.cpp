@@ -81,7 +81,7 @@ Tensor Machine::compute(const Instruction& instruction, const Trial& trial) {
     call.draw_key = hash_combine(hash_combine(stream, steps_[instruction.worker]), instruction.worker);
   }
   Tensor result = evaluate(*instruction.op, call, instruction.dtype);
-  if (&backend != device.backend.get()) result = device.backend->from_host(result);
+  if (&backend != device.backend.get()) result = device.backend->from_host(backend.to_host(result));
   return result;
 }
 

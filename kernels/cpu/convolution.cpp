@@ -1,9 +1,10 @@
 // All three passes are products of matrices that are read through tables of offsets, so the windows are
-// never stored. No result's order depends on how the work is cut into tasks.
+// never stored. Vectors run along the filters or channels where a group has enough of them, and otherwise
+// along the places. Neither that nor how the work is cut into tasks changes any result's order.
 
 #include "kernels/convolution.h"
 
-#include <cstring>
+#include <algorithm>
 
 #include "kernels/cpu/gathered_product.h"
 #include "kernels/cpu/kernels.h"
@@ -11,10 +12,10 @@
 namespace detcheck::cpu {
 namespace {
 
-// Enough places and taps to repay the packing of the other operand, and few enough to stay in cache.
-constexpr int64_t kTaskPlaces = 256;
+// Enough places and taps to repay a task, and few enough to stay in cache.
+constexpr int64_t kTaskPlaces = 240;
 constexpr int64_t kTaskTaps = 144;
-constexpr int64_t kTaskFilters = 128;
+constexpr int64_t kFewestLanes = 16;
 
 struct Axis {
   int64_t size;
@@ -72,98 +73,155 @@ struct Cut {
   }
 };
 
-template <bool Adds, class T>
-DETCHECK_INLINE void place_rows(const T* source, T* data, Offsets rows, Offsets columns) {
-  const auto place = [](T& target, T value) { target = Adds ? math::canonical(target + value) : value; };
-  const int64_t count = std::ssize(columns);
-  for (const int64_t row : rows) {
-    for (int64_t j = 0; j < count; j += kBurst) {
-      if (j + kBurst <= count && is_burst(&columns[j])) {
-        T burst[kBurst];
-        std::memcpy(burst, data + row + columns[j], sizeof burst);
-        for (int64_t i = 0; i < kBurst; ++i) place(burst[i], source[j + i]);
-        std::memcpy(data + row + columns[j], burst, sizeof burst);
-      } else {
-        for (int64_t i = j; i < std::min(count, j + kBurst); ++i) place(data[row + columns[i]], source[i]);
-      }
-    }
-    source += count;
+template <class T>
+PackedOperand<T> packed_by_all(Machine& machine, const Gathered<T>& matrix) {
+  PackedOperand<T> packed(machine.isa, matrix);
+  machine.pool.run(packed.blocks(), [&](int64_t block) { packed.pack(block); });
+  return packed;
+}
+
+// Within a task. The result lasts until the thread's next product.
+template <class T>
+const T* product(Isa isa, const Gathered<T>& left, const Gathered<T>& right) {
+  const PackedOperand<T> packed(isa, right);
+  for (int64_t block = 0; block < packed.blocks(); ++block) packed.pack(block);
+  return packed.multiply(left);
+}
+
+// The tensors from one group on. The wanted one is `result`.
+template <class T>
+struct Group {
+  Group(const Convolution& convolution, const Tables& t, const Tensor& result, int64_t number) {
+    const auto data = [&](const Tensor& tensor) {
+      return (tensor.has_storage() ? tensor : result).data<T>();
+    };
+    images = data(convolution.images) + number * t.channels * t.plane;
+    weights = data(convolution.weights) + number * t.filters * t.taps;
+    features = data(convolution.features) + number * t.filters * t.area;
   }
+
+  T* images;
+  T* weights;
+  T* features;
+};
+
+template <class T>
+void features_along_places(Machine& machine, const Convolution& convolution, const Tensor& result) {
+  const Tables t(convolution);
+  const Cut places{t.places, 256};
+  machine.pool.run(t.groups * places.parts(), [&](int64_t task) {
+    const Group<T> group(convolution, t, result, task / places.parts());
+    const int64_t part = task % places.parts();
+    const T* sums = product<T>(machine.isa, {group.weights, t.weight_filters, t.weight_taps},
+                               {group.images, t.image_taps, places.part(t.image_places, part)});
+    place(machine.isa, sums, group.features, t.feature_filters, places.part(t.feature_places, part));
+  });
 }
 
 template <class T>
-void compute_features(Machine& machine, const Convolution& convolution, const Tensor& result) {
+void features_along_filters(Machine& machine, const Convolution& convolution, const Tensor& result) {
   const Tables t(convolution);
-  const Cut places{t.places, kTaskPlaces};
-  const Cut filters{t.filters, places.parts() < machine.pool.threads() ? kTaskFilters : t.filters};
-  const auto place = compiled_for<place_rows<false, T>>(machine.isa);
-  machine.pool.run(t.groups * places.parts() * filters.parts(), [&](int64_t task) {
-    const int64_t group = task / filters.parts() / places.parts();
-    const int64_t column = task / filters.parts() % places.parts();
-    const int64_t row = task % filters.parts();
-    const T* sums = multiply_gathered<T>(machine.isa,
-                                         {convolution.weights.data<T>() + group * t.filters * t.taps,
-                                          filters.part(t.weight_filters, row), t.weight_taps},
-                                         {convolution.images.data<T>() + group * t.channels * t.plane,
-                                          t.image_taps, places.part(t.image_places, column)});
-    place(sums, result.data<T>() + group * t.filters * t.area, filters.part(t.feature_filters, row),
-          places.part(t.feature_places, column));
-  });
+  constexpr int64_t kUnit = 48;  // Whole tiles, and whole vectors once they are transposed.
+  const Cut places{t.places,
+                   std::min(kTaskPlaces, divide_up(t.places, kUnit * machine.pool.threads()) * kUnit)};
+  for (int64_t number = 0; number < t.groups; ++number) {
+    const Group<T> group(convolution, t, result, number);
+    const auto weights = packed_by_all<T>(machine, {group.weights, t.weight_taps, t.weight_filters});
+    machine.pool.run(places.parts(), [&](int64_t part) {
+      const T* sums = weights.multiply({group.images, places.part(t.image_places, part), t.image_taps});
+      place(machine.isa, sums, group.features, places.part(t.feature_places, part), t.feature_filters);
+    });
+  }
 }
 
 // A task owns whole planes, and adds to them tap after tap.
 template <class T>
-void compute_images(Machine& machine, const Convolution& convolution, const Tensor& result) {
+void images_along_places(Machine& machine, const Convolution& convolution, const Tensor& result) {
   const Tables t(convolution);
   const int64_t window = t.taps / t.channels;
   const Cut places{t.places, divide_up(kTaskPlaces, t.area) * t.area};
   const Cut taps{t.taps, divide_up(kTaskTaps, window) * window};
-  const auto add = compiled_for<place_rows<true, T>>(machine.isa);
   machine.pool.run(t.groups * places.parts() * taps.parts(), [&](int64_t task) {
-    const int64_t group = task / taps.parts() / places.parts();
+    const Group<T> group(convolution, t, result, task / taps.parts() / places.parts());
     const int64_t column = task / taps.parts() % places.parts();
     const Offsets own_taps = taps.part(t.image_taps, task % taps.parts());
     const Offsets own_places = places.part(t.image_places, column);
-    T* images = result.data<T>() + group * t.channels * t.plane;
     for (int64_t first = 0; first < std::ssize(own_places); first += t.area) {
-      std::fill_n(images + own_places[first] + own_taps[0], std::ssize(own_taps) / window * t.plane, T(0));
+      std::fill_n(group.images + own_places[first] + own_taps[0], std::ssize(own_taps) / window * t.plane,
+                  T(0));
     }
-    const T* terms = multiply_gathered<T>(machine.isa,
-                                          {convolution.weights.data<T>() + group * t.filters * t.taps,
-                                           taps.part(t.weight_taps, task % taps.parts()), t.weight_filters},
-                                          {convolution.features.data<T>() + group * t.filters * t.area,
-                                           t.feature_filters, places.part(t.feature_places, column)});
-    add(terms, images, own_taps, own_places);
+    const T* terms = product<T>(
+        machine.isa, {group.weights, taps.part(t.weight_taps, task % taps.parts()), t.weight_filters},
+        {group.features, t.feature_filters, places.part(t.feature_places, column)});
+    add_in_place(machine.isa, terms, group.images, own_taps, own_places);
   });
 }
 
-// The product is taken transposed, so that the windows are read along their rows.
+// A task owns an image, which it adds up with its channels last. It takes the places from last to first,
+// since an element's earlier taps come from the later places.
+template <class T>
+void images_along_channels(Machine& machine, const Convolution& convolution, const Tensor& result) {
+  const Tables t(convolution);
+  const int64_t window = t.taps / t.channels;
+  const Shape weight_taps = offsets_of({{window, 1}, {t.channels, window}});
+  Shape sum_taps = offsets_of({{window, 0}, {t.channels, 1}});
+  for (int64_t tap = 0; tap < t.taps; ++tap) sum_taps[tap] += t.image_taps[tap / t.channels] * t.channels;
+  Shape sum_places(t.image_places.rend() - t.area, t.image_places.rend());
+  for (int64_t& place : sum_places) place *= t.channels;
+  const Shape feature_places(t.feature_places.rend() - t.area, t.feature_places.rend());
+  const Cut places{t.area, 4 * kTileRows};
+
+  for (int64_t number = 0; number < t.groups; ++number) {
+    const Group<T> group(convolution, t, result, number);
+    const auto weights = packed_by_all<T>(machine, {group.weights, t.weight_filters, weight_taps});
+    machine.pool.run(t.places / t.area, [&](int64_t image) {
+      const Tensor sums = Tensor::uninitialized(result.dtype(), {t.plane, t.channels});
+      std::fill_n(sums.data<T>(), sums.size(), T(0));
+      const T* features = group.features + t.feature_places[image * t.area];
+      for (int64_t part = 0; part < places.parts(); ++part) {
+        const T* terms = weights.multiply({features, places.part(feature_places, part), t.feature_filters});
+        add_in_place(machine.isa, terms, sums.data<T>(), places.part(sum_places, part), sum_taps);
+      }
+      tile_kernels<T>(machine.isa)
+          .transpose(sums.data<T>(), t.channels, t.plane, t.channels,
+                     group.images + t.image_places[image * t.area], t.plane);
+    });
+  }
+}
+
+// The product is taken transposed, so that vectors run along the filters.
 template <class T>
 void compute_weights(Machine& machine, const Convolution& convolution, int64_t run_length,
                      const Tensor& result) {
   const Tables t(convolution);
   const Cut runs{t.places, run_length};
-  const Cut filters{t.filters, kTaskFilters};
-  const int64_t others = runs.parts() * t.groups * filters.parts();
-  const int64_t tap_parts =
-      std::max(divide_up(machine.pool.threads(), others), divide_up(t.taps, 4 * kTaskTaps));
-  const Cut taps{t.taps, divide_up(t.taps, tap_parts)};
-  const auto place = compiled_for<place_rows<false, T>>(machine.isa);
-  machine.pool.run(others * taps.parts(), [&](int64_t task) {
-    const int64_t row = task % taps.parts();
-    const int64_t column = task / taps.parts() % filters.parts();
-    const int64_t matrix = task / taps.parts() / filters.parts();
-    const int64_t group = matrix % t.groups;
-    const int64_t run = matrix / t.groups;
+  const auto gradient_in = [&](const Group<T>& group, int64_t run) {
+    return Gathered<T>{group.features, runs.part(t.feature_places, run), t.feature_filters};
+  };
+  const auto multiply = [&](const Group<T>& group, int64_t run, const PackedOperand<T>& gradient, Cut taps,
+                            int64_t part) {
     const T* sums =
-        multiply_gathered<T>(machine.isa,
-                             {convolution.images.data<T>() + group * t.channels * t.plane,
-                              taps.part(t.image_taps, row), runs.part(t.image_places, run)},
-                             {convolution.features.data<T>() + group * t.filters * t.area,
-                              runs.part(t.feature_places, run), filters.part(t.feature_filters, column)});
-    place(sums, result.data<T>() + matrix * t.filters * t.taps, taps.part(t.weight_taps, row),
-          filters.part(t.weight_filters, column));
-  });
+        gradient.multiply({group.images, taps.part(t.image_taps, part), runs.part(t.image_places, run)});
+    place(machine.isa, sums, group.weights + run * convolution.weights.size(), taps.part(t.weight_taps, part),
+          t.weight_filters);
+  };
+  if (t.groups >= machine.pool.threads() && t.filters < kFewestLanes) {
+    machine.pool.run(t.groups * runs.parts(), [&](int64_t task) {
+      const Group<T> group(convolution, t, result, task % t.groups);
+      const PackedOperand<T> gradient(machine.isa, gradient_in(group, task / t.groups));
+      for (int64_t block = 0; block < gradient.blocks(); ++block) gradient.pack(block);
+      multiply(group, task / t.groups, gradient, {t.taps, t.taps}, 0);
+    });
+    return;
+  }
+  const Cut taps{t.taps,
+                 std::min(kTaskTaps, divide_up(t.taps, kTileRows * machine.pool.threads()) * kTileRows)};
+  for (int64_t matrix = 0; matrix < t.groups * runs.parts(); ++matrix) {
+    const Group<T> group(convolution, t, result, matrix % t.groups);
+    const PackedOperand<T> gradient = packed_by_all(machine, gradient_in(group, matrix / t.groups));
+    machine.pool.run(taps.parts(),
+                     [&](int64_t part) { multiply(group, matrix / t.groups, gradient, taps, part); });
+  }
 }
 
 }  // namespace
@@ -184,7 +242,14 @@ Tensor convolve(Machine& machine, const Convolution& convolution) {
   }
   Tensor result = Tensor::uninitialized(wanted.dtype(), wanted.shape());
   visit_float("convolution", result.dtype(), [&]<class T>(std::type_identity<T>) {
-    (&wanted == &convolution.images ? compute_images<T> : compute_features<T>)(machine, convolution, result);
+    const ConvolutionSizes sizes = sizes_of(convolution);
+    if (&wanted == &convolution.features) {
+      (sizes.filters >= kFewestLanes ? features_along_filters<T>
+                                     : features_along_places<T>)(machine, convolution, result);
+    } else {
+      const bool is_wide = sizes.channels >= kFewestLanes && wanted.shape()[0] >= machine.pool.threads();
+      (is_wide ? images_along_channels<T> : images_along_places<T>)(machine, convolution, result);
+    }
   });
   return result;
 }

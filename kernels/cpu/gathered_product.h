@@ -3,11 +3,11 @@
 #include <cstdint>
 #include <span>
 
-#include "kernels/isa.h"
+#include "core/tensor/tensor.h"
+#include "kernels/cpu/tiles.h"
 
 namespace detcheck::cpu {
 
-// Ascending, with no repeats.
 using Offsets = std::span<const int64_t>;
 
 // A matrix that is never stored: element (i, j) is data[rows[i] + columns[j]].
@@ -18,14 +18,36 @@ struct Gathered {
   Offsets columns;
 };
 
-// Loops over offsets take this many at a time, as one vector if they are neighbours.
-constexpr int64_t kBurst = 8;
-
-inline bool is_burst(const int64_t* offsets) { return offsets[kBurst - 1] - offsets[0] == kBurst - 1; }
-
-// In the reference order, on the calling thread. The result is row-major, and lasts until that thread's
-// next call. Defined for float and double.
+// The right operand of products in the reference order, laid out for the tiles. Defined for float and double.
 template <class T>
-const T* multiply_gathered(Isa isa, const Gathered<T>& left, const Gathered<T>& right);
+class PackedOperand {
+ public:
+  PackedOperand(Isa isa, const Gathered<T>& matrix);
+
+  // Each block of rows must be packed before `multiply`, on any thread.
+  int64_t blocks() const;
+  void pack(int64_t block) const;
+
+  // On the calling thread. The result is row-major, and lasts until that thread's next call.
+  const T* multiply(const Gathered<T>& left) const;
+
+ private:
+  T* panels(int64_t first_row, int64_t depth, int64_t first_column) const {
+    return packed_.data<T>() + first_row * packed_.shape()[1] + first_column * depth;
+  }
+
+  TileKernels<T> kernels_;
+  Isa isa_;
+  Gathered<T> matrix_;
+  Tensor packed_;
+};
+
+// Writes a row-major matrix through offsets, as Gathered reads one.
+template <class T>
+void place(Isa isa, const T* source, T* data, Offsets rows, Offsets columns);
+
+// Adds to the elements instead, from the first row to the last.
+template <class T>
+void add_in_place(Isa isa, const T* source, T* data, Offsets rows, Offsets columns);
 
 }  // namespace detcheck::cpu

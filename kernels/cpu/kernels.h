@@ -28,11 +28,15 @@ DETCHECK_INLINE void prefetch(const void* start, int64_t bytes) {
     __builtin_prefetch(static_cast<const char*>(start) + offset);
 }
 
-Tensor map(Machine& machine, Fn fn, std::span<const Tensor> operands, const Shape& shape);
+// The operands of a gather.
+struct Gathering {
+  Tensor table;
+  Tensor rows;
+};
+
 Tensor cast(Machine& machine, const Tensor& tensor, DType dtype);
 void copy(Machine& machine, const Tensor& source, const Layout& from, const Tensor& target, const Layout& to,
           const Shape& extent);
-Tensor gather(Machine& machine, const Tensor& tensor, const Tensor& rows);
 Tensor matmul(Machine& machine, const Product& product, const KernelChoice& kernel);
 Tensor convolve(Machine& machine, const Convolution& convolution);
 // The gradient of the weights over each run of places, as [1, runs, weights].
@@ -40,7 +44,9 @@ Tensor sum_runs_of_weights(Machine& machine, const Convolution& convolution, int
 Tensor top(Machine& machine, const Tensor& tensor, int64_t count, bool largest);
 Tensor reduce(Machine& machine, Combine combine, const Tensor& tensor, const KernelChoice& kernel);
 Tensor softmax(Machine& machine, const Tensor& tensor, bool logarithm);
-Tensor scatter(Machine& machine, const Scatter& scatter, const KernelChoice& kernel);
+// With a `source`, a reference scatter reads its updates from where that gather would, and not from their
+// tensor.
+Tensor scatter(Machine& machine, const Scatter& scatter, const KernelChoice& kernel, const Gathering* source);
 Tensor draw(Machine& machine, const Draw& draw, uint64_t key, DType dtype, const Shape& shape);
 Tensor draw_integers(Machine& machine, int64_t low, int64_t high, uint64_t key, const Shape& shape);
 

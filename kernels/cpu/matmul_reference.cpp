@@ -24,7 +24,7 @@ constexpr int64_t kLargestSplitResult = int64_t{1} << 15;
 
 template <class T>
 struct Scratch {
-  alignas(64) T panels[kPanelBytes / sizeof(T)];
+  alignas(64) T panels[kMostPanelBytes / sizeof(T)];
   alignas(64) T strip[kStripRows * kProductBlock];
 };
 

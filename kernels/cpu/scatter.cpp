@@ -92,20 +92,19 @@ void copy_base(Machine& machine, const Scatter& scatter, const Tensor& result) {
 
 // Each result row belongs to one thread, so the order is that of `groups` on any number of them.
 template <Combine How, class T>
-void scatter_sorted(Machine& machine, const Scatter& scatter, const RowGroups& groups, int64_t chunk_length,
-                    const Tensor& result) {
+void scatter_sorted(Machine& machine, const Scatter& scatter, const Tensor& updates, const RowGroups& groups,
+                    int64_t chunk_length, const Tensor& result) {
   if (groups.sparse()) copy_base<T>(machine, scatter, result);
   const int64_t n = result.shape()[1];
-  const int64_t m = scatter.rows.size();
+  const int64_t m = updates.shape()[1];
   const int64_t inner = result.shape()[2];
   const int64_t work = groups.work();
   const auto loop = compiled_for<combine_groups<How, T>>(machine.isa);
   machine.pool.run_ranges(result.shape()[0] * work, grain_of(inner), [&](int64_t begin, int64_t end) {
     for (int64_t outer = begin / work; outer * work < end; ++outer) {
       const T* base = scatter.base.has_storage() ? scatter.base.data<T>() + outer * n * inner : nullptr;
-      loop({base, scatter.updates.data<T>() + outer * m * inner, result.data<T>() + outer * n * inner, inner},
-           groups, chunk_length, groups.group_after(begin - outer * work),
-           groups.group_after(end - outer * work));
+      loop({base, updates.data<T>() + outer * m * inner, result.data<T>() + outer * n * inner, inner}, groups,
+           chunk_length, groups.group_after(begin - outer * work), groups.group_after(end - outer * work));
     }
   });
 }
@@ -130,28 +129,68 @@ void scatter_racing(Machine& machine, const Scatter& scatter, const Tensor& resu
   copy_base<T>(machine, scatter, result);
   const int64_t* rows = scatter.rows.data<int64_t>();
   const T* updates = scatter.updates.data<T>();
-  machine.pool.run_ranges(result.shape()[0] * m, grain_of(4 * inner), [=](int64_t begin, int64_t end) {
-    for (int64_t update = begin; update < end; ++update) {
-      T* target = results + (update / m * n + rows[update % m]) * inner;
-      for (int64_t i = 0; i < inner; ++i) combine_atomically<How>(target + i, updates[update * inner + i]);
+  const int64_t count = result.shape()[0] * m;
+  const int64_t grain = grain_of(4 * inner);
+  // The pool would keep the threads far apart, where they would seldom meet at a row.
+  std::atomic<int64_t> next = 0;
+  machine.pool.run(std::min<int64_t>(machine.pool.threads(), divide_up(count, grain)), [&](int64_t) {
+    for (int64_t begin = next.fetch_add(grain); begin < count; begin = next.fetch_add(grain)) {
+      for (int64_t update = begin; update < std::min(count, begin + grain); ++update) {
+        T* target = results + (update / m * n + rows[update % m]) * inner;
+        for (int64_t i = 0; i < inner; ++i) combine_atomically<How>(target + i, updates[update * inner + i]);
+      }
+    }
+  });
+}
+
+bool has_short_chains(std::span<const int64_t> rows, int64_t row_count) {
+  if (std::ssize(rows) <= order::kScatterChunk) return true;
+  std::vector<uint8_t> counts(row_count);
+  static_assert(order::kScatterChunk > std::numeric_limits<uint8_t>::max());
+  return std::ranges::none_of(rows, [&](int64_t row) { return ++counts[row] == 0; });
+}
+
+// Sorting single elements costs far more than combining them. While no row has a second chunk, one pass in
+// source order gives the same bits.
+template <Combine How, class T>
+void scatter_elements_in_order(Machine& machine, const Scatter& scatter, const Tensor& result) {
+  copy_base<T>(machine, scatter, result);
+  const int64_t n = result.shape()[1];
+  const int64_t m = scatter.rows.size();
+  const int64_t* rows = scatter.rows.data<int64_t>();
+  machine.pool.run_ranges(result.shape()[0], grain_of(m), [&](int64_t begin, int64_t end) {
+    for (int64_t outer = begin; outer < end; ++outer) {
+      T* results = result.data<T>() + outer * n;
+      const T* updates = scatter.updates.data<T>() + outer * m;
+      for (int64_t i = 0; i < m; ++i)
+        results[rows[i]] = math::canonical(combined<How>(results[rows[i]], updates[i]));
     }
   });
 }
 
 template <Combine How, class T>
-void scatter_by(Machine& machine, const Scatter& scatter, const KernelChoice& kernel, const Tensor& result) {
+void scatter_by(Machine& machine, const Scatter& scatter, const KernelChoice& kernel, const Gathering* source,
+                const Tensor& result) {
   const bool native = kernel.family == KernelFamily::Native;
   const bool alone = machine.pool.threads() == 1 || scatter.updates.size() <= kGrain / 4;
   if (native && !kernel.order_seed && !alone) return scatter_racing<How, T>(machine, scatter, result);
   // One thread's atomics would land in source order, so a plain chain gives their bits.
-  const RowGroups groups({scatter.rows.data<int64_t>(), static_cast<size_t>(scatter.rows.size())},
-                         result.shape()[1], native ? kernel.order_seed : std::nullopt);
-  scatter_sorted<How, T>(machine, scatter, groups, native ? kOneChain : order::kScatterChunk, result);
+  const std::span<const int64_t> rows(scatter.rows.data<int64_t>(), scatter.rows.size());
+  const std::optional<uint64_t> seed = native ? kernel.order_seed : std::nullopt;
+  if (result.shape()[2] == 1 && !seed && source == nullptr &&
+      (native || has_short_chains(rows, result.shape()[1]))) {
+    return scatter_elements_in_order<How, T>(machine, scatter, result);
+  }
+  RowGroups groups(rows, result.shape()[1], seed);
+  if (source != nullptr) groups.renumber(source->rows.data<int64_t>());
+  scatter_sorted<How, T>(machine, scatter, source != nullptr ? source->table : scatter.updates, groups,
+                         native ? kOneChain : order::kScatterChunk, result);
 }
 
 }  // namespace
 
-Tensor scatter(Machine& machine, const Scatter& scatter, const KernelChoice& kernel) {
+Tensor scatter(Machine& machine, const Scatter& scatter, const KernelChoice& kernel,
+               const Gathering* source) {
   const DType dtype = scatter.updates.dtype();
   const Combine how = scatter.combine;
 
@@ -159,7 +198,7 @@ Tensor scatter(Machine& machine, const Scatter& scatter, const KernelChoice& ker
   if (result.size() == 0) return result;
   if (how == Combine::Replace) {
     visit_width(size_of(dtype), [&]<class Bits>(std::type_identity<Bits>) {
-      scatter_by<Combine::Replace, Bits>(machine, scatter, kernel, result);
+      scatter_by<Combine::Replace, Bits>(machine, scatter, kernel, source, result);
     });
     return result;
   }
@@ -167,11 +206,11 @@ Tensor scatter(Machine& machine, const Scatter& scatter, const KernelChoice& ker
     if constexpr (std::is_same_v<T, bool>) {
       refuse("scatter", dtype);
     } else {
-      if (how == Combine::Add) scatter_by<Combine::Add, T>(machine, scatter, kernel, result);
-      if (how == Combine::Mul) scatter_by<Combine::Mul, T>(machine, scatter, kernel, result);
+      if (how == Combine::Add) scatter_by<Combine::Add, T>(machine, scatter, kernel, source, result);
+      if (how == Combine::Mul) scatter_by<Combine::Mul, T>(machine, scatter, kernel, source, result);
       if constexpr (!kIsHalf<T>) {
-        if (how == Combine::Min) scatter_by<Combine::Min, T>(machine, scatter, kernel, result);
-        if (how == Combine::Max) scatter_by<Combine::Max, T>(machine, scatter, kernel, result);
+        if (how == Combine::Min) scatter_by<Combine::Min, T>(machine, scatter, kernel, source, result);
+        if (how == Combine::Max) scatter_by<Combine::Max, T>(machine, scatter, kernel, source, result);
       }
     }
   });

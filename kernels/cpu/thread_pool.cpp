@@ -11,8 +11,10 @@
 namespace detcheck::cpu {
 namespace {
 
-// Long enough to bridge the gap between two kernels; waking a sleeper costs about as much.
-constexpr std::chrono::microseconds kSpinTime{50};
+// Waking a sleeper costs as much as a small kernel, so a thread spins across the gap between two. After the
+// first time it offers its core to others on each turn, and after the second it sleeps.
+constexpr std::chrono::microseconds kSpinTime{20};
+constexpr std::chrono::microseconds kYieldTime{500};
 
 void pause() {
 #if defined(__x86_64__)
@@ -20,6 +22,10 @@ void pause() {
 #elif defined(__aarch64__)
   asm volatile("yield");
 #endif
+}
+
+int64_t share_start(int64_t tasks, int64_t share, int64_t shares) {
+  return tasks / shares * share + std::min(share, tasks % shares);
 }
 
 // Rounds to nearest and keeps denormals while it lives, whatever another library has set.
@@ -63,14 +69,17 @@ ThreadPool::~ThreadPool() {
 
 template <class Condition>
 void ThreadPool::await(std::condition_variable& signal, Condition condition) {
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  const auto start = std::chrono::steady_clock::now();
   while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) {
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited < kSpinTime) {
+      pause();
+    } else if (waited < kYieldTime) {
+      std::this_thread::yield();
+    } else {
       std::unique_lock lock(mutex_);
       signal.wait(lock, condition);
-      return;
     }
-    pause();
   }
 }
 
@@ -82,7 +91,7 @@ void ThreadPool::run_job(const Job& job) {
   }
   try {
     while (std::ssize(workers_) + 1 < std::min<int64_t>(threads_, job.count)) {
-      workers_.emplace_back([this] { work(); });
+      workers_.emplace_back([this, thread = static_cast<int>(workers_.size()) + 1] { work(thread); });
     }
   } catch (const std::system_error& error) {
     throw Error("cannot start " + std::to_string(threads_) + " threads: " + error.what());
@@ -91,27 +100,39 @@ void ThreadPool::run_job(const Job& job) {
     const std::lock_guard lock(mutex_);
     job_ = job;
     unfinished_ = job.count;
-    unclaimed_ = job.count;
+    const int64_t shares = std::ssize(shares_);
+    for (int64_t i = 0; i < shares; ++i) {
+      shares_[i].unclaimed = share_start(job.count, i + 1, shares) - share_start(job.count, i, shares);
+    }
   }
   posted_.notify_all();
-  take_tasks();
+  take_tasks(0);
   await(finished_, [this] { return unfinished_ == 0; });
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
-void ThreadPool::take_tasks() {
+bool ThreadPool::has_unclaimed() const {
+  return std::ranges::any_of(shares_, [](const Share& share) { return share.unclaimed > 0; });
+}
+
+void ThreadPool::take_tasks(int thread) {
+  const int64_t shares = std::ssize(shares_);
   int64_t done = 0;
-  for (int64_t left = unclaimed_; left > 0;) {
-    if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
-    // The job is read only after a claim, which keeps it from being replaced.
-    try {
-      job_.call(job_.task, job_.count - left);
-    } catch (...) {
-      const std::lock_guard lock(mutex_);
-      failure_ = std::current_exception();
+  for (int64_t turn = 0; turn < shares; ++turn) {
+    const int64_t share = (thread + turn) % shares;
+    std::atomic<int64_t>& unclaimed = shares_[share].unclaimed;
+    for (int64_t left = unclaimed; left > 0;) {
+      if (!unclaimed.compare_exchange_weak(left, left - 1)) continue;
+      // The job is read only after a claim, which keeps it from being replaced.
+      try {
+        job_.call(job_.task, share_start(job_.count, share + 1, shares) - left);
+      } catch (...) {
+        const std::lock_guard lock(mutex_);
+        failure_ = std::current_exception();
+      }
+      ++done;
+      left = unclaimed;
     }
-    ++done;
-    left = unclaimed_;
   }
   if (done > 0 && unfinished_.fetch_sub(done) == done) {
     const std::lock_guard lock(mutex_);
@@ -119,11 +140,11 @@ void ThreadPool::take_tasks() {
   }
 }
 
-void ThreadPool::work() {
+void ThreadPool::work(int thread) {
   const DefaultFloatMode mode;
   while (!stopping_) {
-    take_tasks();
-    await(posted_, [this] { return unclaimed_ > 0 || stopping_; });
+    take_tasks(thread);
+    await(posted_, [this] { return has_unclaimed() || stopping_; });
   }
 }
 

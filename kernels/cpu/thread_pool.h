@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
@@ -12,12 +13,13 @@
 
 namespace detcheck::cpu {
 
-// Runs numbered tasks on the calling thread and on workers, which start when first needed. Tasks go
-// to whichever thread is free, and the caller never waits for a worker that has not taken one, so a
+// Runs numbered tasks on the calling thread and on workers, which start when first needed. Each thread begins
+// with its own share of a job, so one kernel's results are in the cache of the core that reads them next, and
+// then takes what is left of the others. The caller never waits for a worker that has not taken a task, so a
 // machine with fewer cores than threads loses little. Every task runs in the default floating-point mode.
 class ThreadPool {
  public:
-  explicit ThreadPool(int threads) : threads_(threads) {}
+  explicit ThreadPool(int threads) : threads_(threads), shares_(std::min(threads, kMostShares)) {}
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
@@ -47,20 +49,27 @@ class ThreadPool {
     void (*call)(const void* task, int64_t number);
   };
 
+  struct alignas(64) Share {
+    std::atomic<int64_t> unclaimed = 0;
+  };
+
+  static constexpr int kMostShares = 256;
+
   void run_job(const Job& job);
-  void take_tasks();
-  void work();
+  bool has_unclaimed() const;
+  void take_tasks(int thread);
+  void work(int thread);
   template <class Condition>
   void await(std::condition_variable& signal, Condition condition);
 
   const int threads_;
+  std::vector<Share> shares_;
   std::vector<std::thread> workers_;
   Job job_{};
   std::exception_ptr failure_;
   std::mutex mutex_;
   std::condition_variable posted_;
   std::condition_variable finished_;
-  alignas(64) std::atomic<int64_t> unclaimed_ = 0;
   std::atomic<bool> stopping_ = false;
   alignas(64) std::atomic<int64_t> unfinished_ = 0;
 };

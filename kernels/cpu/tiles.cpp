@@ -1,6 +1,8 @@
 // Highway compiles this file once for each instruction set.
 #include "kernels/cpu/tiles.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "core/math/ieee.h"
@@ -43,7 +45,7 @@ HWY_INLINE Vector<T> fused(Vector<T> a, Vector<T> b, Vector<T> c) {
 
 // Each result has one lane of one register, where it is an ascending chain of fused multiply-adds
 // from +0. So neither the shape of a tile nor the width of a vector changes a bit.
-template <class T, int Rows, int Vectors>
+template <class T, bool Gathers, int Rows, int Vectors>
 HWY_INLINE void multiply_tile(const TileRow<T>& job, const T* panel, T* results, int64_t stride,
                               const T* bias) {
   const Tag<T> tag;
@@ -53,21 +55,25 @@ HWY_INLINE void multiply_tile(const TileRow<T>& job, const T* panel, T* results,
     HWY_UNROLL(8)
     for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::Zero(tag);
   }
-  const T* left = job.left;
-  const int64_t row_stride = job.left_row_stride;
+  const T* left[Rows];
+  HWY_UNROLL(8)
+  for (int r = 0; r < Rows; ++r) left[r] = job.left + (Gathers ? job.left_rows[r] : r * job.left_row_stride);
+  const int64_t* depths = job.left_depths;
   const int64_t depth_stride = job.left_depth_stride;
+  int64_t offset = 0;
   const T* const end = panel + job.depth * kWidth<T>;
   do {
+    if constexpr (Gathers) offset = *depths++;
     Vector<T> right[Vectors];
     HWY_UNROLL(8)
     for (int v = 0; v < Vectors; ++v) right[v] = hn::Load(tag, panel + v * kLanes<T>);
     HWY_UNROLL(8)
     for (int r = 0; r < Rows; ++r) {
-      const Vector<T> factor = hn::Set(tag, left[r * row_stride]);
+      const Vector<T> factor = hn::Set(tag, left[r][offset]);
       HWY_UNROLL(8)
       for (int v = 0; v < Vectors; ++v) sums[r][v] = fused<T>(factor, right[v], sums[r][v]);
     }
-    left += depth_stride;
+    offset += depth_stride;
     panel += kWidth<T>;
   } while (panel != end);
 
@@ -86,7 +92,7 @@ HWY_INLINE void multiply_tile(const TileRow<T>& job, const T* panel, T* results,
 }
 
 // The last columns go through a whole tile on the stack, whose padding is then dropped.
-template <class T, int Rows>
+template <class T, bool Gathers, int Rows>
 HWY_NOINLINE void multiply_edge(const TileRow<T>& job, int64_t first) {
   const int64_t columns = job.columns - first;
   T tile[Rows][kWidth<T>] = {};
@@ -98,24 +104,82 @@ HWY_NOINLINE void multiply_edge(const TileRow<T>& job, int64_t first) {
   const T* panel = job.panels + first * job.depth;
   const T* padded_bias = job.bias != nullptr ? bias : nullptr;
   if (columns <= kWidth<T> / 2) {
-    multiply_tile<T, Rows, kTileVectors / 2>(job, panel, &tile[0][0], kWidth<T>, padded_bias);
+    multiply_tile<T, Gathers, Rows, kTileVectors / 2>(job, panel, &tile[0][0], kWidth<T>, padded_bias);
   } else {
-    multiply_tile<T, Rows, kTileVectors>(job, panel, &tile[0][0], kWidth<T>, padded_bias);
+    multiply_tile<T, Gathers, Rows, kTileVectors>(job, panel, &tile[0][0], kWidth<T>, padded_bias);
   }
   for (int r = 0; r < Rows; ++r) std::copy_n(tile[r], columns, job.results + r * job.result_stride + first);
 }
 
-template <class T, int Rows = kTileRows>
+template <class T, bool Gathers, int Rows = kTileRows>
 HWY_NOINLINE void multiply_row(const TileRow<T>& job) {
   if constexpr (Rows > 1) {
-    if (job.rows < Rows) return multiply_row<T, Rows - 1>(job);
+    if (job.rows < Rows) return multiply_row<T, Gathers, Rows - 1>(job);
   }
   int64_t first = 0;
   for (; first + kWidth<T> <= job.columns; first += kWidth<T>) {
-    multiply_tile<T, Rows, kTileVectors>(job, job.panels + first * job.depth, job.results + first,
-                                         job.result_stride, job.bias != nullptr ? job.bias + first : nullptr);
+    multiply_tile<T, Gathers, Rows, kTileVectors>(job, job.panels + first * job.depth, job.results + first,
+                                                  job.result_stride,
+                                                  job.bias != nullptr ? job.bias + first : nullptr);
   }
-  if (first < job.columns) multiply_edge<T, Rows>(job, first);
+  if (job.columns - first == kWidth<T> / 2) {
+    multiply_tile<T, Gathers, Rows, kTileVectors / 2>(job, job.panels + first * job.depth,
+                                                      job.results + first, job.result_stride,
+                                                      job.bias != nullptr ? job.bias + first : nullptr);
+  } else if (first < job.columns) {
+    multiply_edge<T, Gathers, Rows>(job, first);
+  }
+}
+
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+// Four neighbours from each of the rows 0, 4, 8 and so on.
+template <class D>
+HWY_INLINE hn::Vec<D> load_quads(D tag, const float* source, int64_t stride) {
+  if constexpr (hn::MaxLanes(D{}) == 4) {
+    return hn::LoadU(tag, source);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(tag, load_quads(half, source + int64_t{hn::MaxLanes(half)} * stride, stride),
+                       load_quads(half, source, stride));
+  }
+}
+
+// Four columns of as many rows as a vector has lanes.
+HWY_INLINE void transpose_quad(const float* source, int64_t stride, float* target, int64_t target_stride) {
+  const Tag<float> tag;
+  Vector<float> v[4];
+  for (int64_t i = 0; i < 4; ++i) v[i] = load_quads(tag, source + i * stride, stride);
+  for (int pass = 0; pass < 2; ++pass) {
+    const Vector<float> mixed[4] = {
+        hn::InterleaveLower(tag, v[0], v[2]), hn::InterleaveUpper(tag, v[0], v[2]),
+        hn::InterleaveLower(tag, v[1], v[3]), hn::InterleaveUpper(tag, v[1], v[3])};
+    for (int i = 0; i < 4; ++i) v[i] = mixed[i];
+  }
+  for (int64_t i = 0; i < 4; ++i) hn::StoreU(v[i], tag, target + i * target_stride);
+}
+#endif
+
+template <class T>
+void transpose(const T* source, int64_t source_stride, int64_t rows, int64_t columns, T* target,
+               int64_t target_stride) {
+  constexpr int64_t kBand = 16;
+  for (int64_t top = 0; top < rows; top += kBand) {
+    const int64_t bottom = std::min(rows, top + kBand);
+    int64_t j = 0;
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+    if constexpr (std::is_same_v<T, float>) {
+      for (; bottom == top + kBand && j + 4 <= columns; j += 4) {
+        for (int64_t i = top; i < top + kBand; i += kLanes<T>) {
+          transpose_quad(source + i * source_stride + j, source_stride, target + j * target_stride + i,
+                         target_stride);
+        }
+      }
+    }
+#endif
+    for (; j < columns; ++j) {
+      for (int64_t i = top; i < bottom; ++i) target[j * target_stride + i] = source[i * source_stride + j];
+    }
+  }
 }
 
 template <class T>
@@ -135,20 +199,18 @@ void pack_right(const T* source, int64_t depth_stride, int64_t column_stride, in
     const int64_t count = std::min(kWidth<T>, columns - first);
     T* panel = panels + first * depth;
     if (count < kWidth<T>) std::fill_n(panel, depth * kWidth<T>, T(0));
-    // A band at a time, which stays in the nearest cache until all its columns are written.
-    constexpr int64_t kBand = 32;
-    for (int64_t top = 0; top < depth; top += kBand) {
-      const int64_t bottom = std::min(depth, top + kBand);
-      for (int64_t j = 0; j < count; ++j) {
-        const T* column = source + (first + j) * column_stride;
-        for (int64_t k = top; k < bottom; ++k) panel[k * kWidth<T> + j] = column[k * depth_stride];
-      }
+    if (column_stride == 1) {
+      for (int64_t k = 0; k < depth; ++k)
+        std::copy_n(source + k * depth_stride + first, count, panel + k * kWidth<T>);
+    } else {
+      transpose(source + first * column_stride, column_stride, count, depth, panel, kWidth<T>);
     }
   }
 }
 
 template <class T>
-constexpr TileKernels<T> kKernels = {kWidth<T>, pack_right<T>, multiply_row<T>};
+constexpr TileKernels<T> kKernels = {kWidth<T>, pack_right<T>, multiply_row<T, false>, multiply_row<T, true>,
+                                     transpose<T>};
 
 }  // namespace
 }  // namespace detcheck::cpu::HWY_NAMESPACE
@@ -156,6 +218,12 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace detcheck::cpu {
+
+int64_t panel_bytes() {
+  static const int64_t bytes =
+      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / 2, kMostPanelBytes / 2, kMostPanelBytes);
+  return bytes;
+}
 
 template <class T>
 TileKernels<T> tile_kernels([[maybe_unused]] Isa isa) {

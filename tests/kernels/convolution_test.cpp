@@ -80,10 +80,16 @@ Convolution documented(const Convolution& given, const Sizes& s) {
 TEST_CASE_TEMPLATE("a reference convolution has the documented orders, and a native one is close", T, float,
                    double) {
   // Tile edges, groups, gaps between windows, and several blocks of taps, of places and of filters.
-  const std::vector<Sizes> all_sizes = {
-      {1, 1, 1, 1, {1, 1}, {1, 1}, {1, 1}, {1, 1}},  {2, 1, 3, 7, {3, 3}, {9, 35}, {1, 1}, {1, 1}},
-      {3, 2, 2, 3, {2, 3}, {4, 5}, {3, 2}, {1, 2}},  {2, 5, 1, 1, {3, 1}, {3, 17}, {1, 1}, {2, 1}},
-      {1, 1, 60, 5, {3, 3}, {2, 3}, {2, 2}, {1, 1}}, {2, 1, 2, 515, {1, 2}, {1, 3}, {1, 1}, {1, 1}}};
+  const std::vector<Sizes> all_sizes = {{1, 1, 1, 1, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
+                                        {2, 1, 3, 7, {3, 3}, {9, 35}, {1, 1}, {1, 1}},
+                                        {3, 2, 2, 3, {2, 3}, {4, 5}, {3, 2}, {1, 2}},
+                                        {2, 5, 1, 1, {3, 1}, {3, 17}, {1, 1}, {2, 1}},
+                                        {1, 1, 60, 5, {3, 3}, {2, 3}, {2, 2}, {1, 1}},
+                                        {2, 1, 2, 515, {1, 2}, {1, 3}, {1, 1}, {1, 1}},
+                                        // Enough filters and channels for vectors to run along them.
+                                        {2, 2, 17, 19, {3, 3}, {5, 19}, {1, 1}, {1, 1}},
+                                        {7, 1, 16, 32, {2, 3}, {7, 12}, {2, 1}, {1, 2}},
+                                        {2, 1, 66, 65, {3, 3}, {2, 3}, {1, 2}, {1, 1}}};
   for (const Sizes& sizes : all_sizes) {
     const Convolution given = convolution_of(sizeof(T) == 4 ? DType::Float32 : DType::Float64, sizes);
     const Convolution expected = documented<T>(given, sizes);
