@@ -40,3 +40,10 @@ endif()
 
 # What `./dev gpu` runs.
 add_custom_target(gpu_checks DEPENDS detcheck test_kernels test_core_ops)
+
+# What `./dev bench` loads.
+add_library(bench_product MODULE bench/product_module.cpp)
+target_link_libraries(bench_product PRIVATE detcheck_cpu)
+
+add_executable(every_float bench/every_float.cpp)
+target_link_libraries(every_float PRIVATE detcheck_cpu)

@@ -61,9 +61,19 @@ HWY_INLINE void multiply_tile(const TileRow<T>& job, const T* panel, T* results,
   const int64_t* depths = job.left_depths;
   const int64_t depth_stride = job.left_depth_stride;
   int64_t offset = 0;
+  uintptr_t ahead = job.ahead;
+  const int64_t ahead_stride = job.ahead_stride;
+  for (int r = 0; r < Rows && !Gathers; ++r) {
+    for (int64_t j = 0; j < Vectors * kLanes<T>; j += 64 / sizeof(T)) __builtin_prefetch(results + r * stride + j, 1);
+  }
   const T* const end = panel + job.depth * kWidth<T>;
   do {
-    if constexpr (Gathers) offset = *depths++;
+    if constexpr (Gathers) {
+      offset = *depths++;
+    } else {
+      __builtin_prefetch(bit_cast<const void*>(ahead), 0, 2);
+      ahead += ahead_stride;
+    }
     Vector<T> right[Vectors];
     HWY_UNROLL(8)
     for (int v = 0; v < Vectors; ++v) right[v] = hn::Load(tag, panel + v * kLanes<T>);

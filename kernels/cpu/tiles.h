@@ -29,6 +29,9 @@ struct TileRow {
   // For `multiply_gathered`, in place of the strides: element (i, k) is left[left_rows[i] + left_depths[k]].
   const int64_t* left_rows;
   const int64_t* left_depths;
+  // What a later call will read. With each step in k, `multiply` fetches from one stride further on.
+  uintptr_t ahead;
+  int64_t ahead_stride;
 };
 
 // The part of the reference product that is written in vector instructions.

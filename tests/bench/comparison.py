@@ -1,20 +1,17 @@
-"""Trains one model with detcheck's reference kernels and with PyTorch, in turns."""
+"""Trains one model with detcheck's reference kernels or with PyTorch."""
 
 import json
 import math
 import statistics
-import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from model_file import ModelFile
+from table import cost_of
 from torch_model import TorchModel
-
-DETCHECK = Path(__file__).resolve().parents[2] / "build" / "detcheck"
 
 
 @dataclass
@@ -41,12 +38,11 @@ class Round:
         return max(abs(a - b) for a, b in pairs) / (max(abs(b) for _, b in pairs) or 1)
 
 
-def run_detcheck(path: Path, steps: int, threads: int) -> Run:
-    options = f"--kernels reference --probe none --threads {threads} --steps {steps}".split()
+def run_detcheck(path: Path, steps: int, options: list[str]) -> Run:
+    plain = f"--kernels reference --probe none --steps {steps}".split()
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "report.json"
-        command = [str(DETCHECK), "record", str(path), *options, "--json", str(report)]
-        subprocess.run(command, check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        cost_of("record", path, *plain, *options, "--json", report)
         run = json.loads(report.read_text(encoding="utf-8"))["runs"][0]
     return Run(run["step_seconds"], [float(loss) for loss in run["losses"]])
 
@@ -60,11 +56,3 @@ def run_pytorch(model: ModelFile, steps: int, threads: int) -> Run:
         losses.append(training.train_step(step))
         seconds.append(time.perf_counter() - start)
     return Run(statistics.median_low(seconds), losses)
-
-
-def compare(model: ModelFile, steps: int, threads: int, rounds: int) -> Iterator[Round]:
-    with tempfile.TemporaryDirectory() as folder:
-        path = model.save(Path(folder))
-        run_pytorch(model, min(steps, 3), threads)  # Its first steps load code and start threads.
-        for _ in range(rounds):
-            yield Round(run_detcheck(path, steps, threads), run_pytorch(model, steps, threads))

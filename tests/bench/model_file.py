@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
+from table import NotComparable
 
 SECTIONS = ("inputs", "parameters", "state")
 STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 
 
-class Unsupported(Exception):
+class Unsupported(NotComparable):
     """The model uses something that has no PyTorch form here."""
 
 

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 import pytest
-from comparison import Round, Run, compare
+from comparison import Round, Run, run_detcheck, run_pytorch
 from model_file import ModelFile, Unsupported
 from torch_model import TorchModel
 from torch_ops import OPS
@@ -68,22 +68,22 @@ def read(document, folder):
     return ModelFile.read(path)
 
 
-def assert_losses_agree(model):
-    (turn,) = compare(model, steps=5, threads=1, rounds=1)
+def assert_losses_agree(model, folder):
+    turn = Round(run_detcheck(model.save(folder), 5, ["--threads", "1"]), run_pytorch(model, 5, 1))
     assert len(set(turn.pytorch.losses)) == 5
     assert turn.loss_gap < LOSS_GAP
 
 
 @pytest.mark.parametrize("op", OPS)
 def test_losses_agree_for_each_op(op, tmp_path):
-    assert_losses_agree(read(model_using(op, *USES.get(op, (["w"], {}))), tmp_path))
+    assert_losses_agree(read(model_using(op, *USES.get(op, (["w"], {}))), tmp_path), tmp_path)
 
 
 @pytest.mark.parametrize("optimizer", ["SGD", "Adam", "AdamW"])
-def test_losses_agree_on_a_graph_network(optimizer):
+def test_losses_agree_on_a_graph_network(optimizer, tmp_path):
     model = ModelFile.read(EXAMPLES / "message_passing.json")
     model.document["optimizer"] = {"type": optimizer, "lr": 0.003, "weight_decay": 0.1}
-    assert_losses_agree(model)
+    assert_losses_agree(model, tmp_path)
 
 
 @pytest.mark.parametrize(("losses", "gap"), [([4, 2], 0), ([4, 3], 0.25), ([4, math.nan], math.inf)])

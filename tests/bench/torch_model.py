@@ -16,8 +16,7 @@ class TorchModel:
         self.tensors = {name: tensor.clone() for name, tensor in model.tensors.items()}
         parameters = [self.tensors[name].requires_grad_() for name in self.document["parameters"]]
         arguments = dict(self.document["optimizer"])
-        # The fused form is PyTorch's fastest on a CPU.
-        self.optimizer = getattr(torch.optim, arguments.pop("type"))(parameters, fused=True, **arguments)
+        self.optimizer = getattr(torch.optim, arguments.pop("type"))(parameters, **arguments)
         self.last_reader = {name: node for node in self.document["forward"] for name in names_read(node)}
 
     def train_step(self, step: int) -> float:

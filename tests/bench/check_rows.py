@@ -1,0 +1,48 @@
+"""What probes and whole checks cost, from start to exit, beside a plain run."""
+
+import json
+import statistics
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from table import NotComparable, Row, Setup, cost_of, ratios
+
+TINY = Path(__file__).resolve().parents[2] / "testdata" / "classifier.json"
+
+
+def probe_rows(setup: Setup) -> Iterator[Row]:
+    for model in setup.models:
+        options = [str(model), "--kernels", "reference", *setup.options]
+        commands = {level: ["record", *options, "--probe", level] for level in ("gradients", "none", "ops")}
+        commands["run"] = ["run", *options]
+        rounds = [
+            {key: cost_of(*words).seconds for key, words in commands.items()} for _ in range(setup.rounds)
+        ]
+        for key, measure, goal in (
+            ("gradients", "`--probe gradients` over `--probe none`", 1.03),
+            # Probes split no kernel, so the plain run is also the same program without probes.
+            ("ops", "`--probe ops` over `--probe none`, the same program", 1.15),
+            ("run", "A passing `run` over a plain run", 3),
+        ):
+            yield Row(f"{measure}: {model.stem}", [turn[key] / turn["none"] for turn in rounds], goal)
+
+
+def failing_rows(setup: Setup) -> Iterator[Row]:
+    for model in (model for model in setup.models if model.stem == "mpnn"):
+        plain, failing = [], []
+        with tempfile.TemporaryDirectory() as folder:
+            report = Path(folder) / "report.json"
+            for _ in range(setup.rounds):
+                plain.append(cost_of("record", model, "--probe", "none", *setup.options).seconds)
+                failing.append(cost_of("run", model, "--json", report, *setup.options, status=1).seconds)
+                errors = [f for f in json.loads(report.read_text())["findings"] if f["severity"] == "error"]
+                if not all(error["fix"]["verified"] for error in errors):
+                    raise NotComparable(f"a fix for {model.name} was not verified")
+        note = f"{len(errors)} sources, {statistics.median(failing):.1f} s"
+        yield Row(f"A failing `run` over a plain run: {model.stem}", ratios(failing, plain), 8, note=note)
+
+
+def start_rows(setup: Setup) -> Iterator[Row]:
+    times = [cost_of("run", TINY, *setup.options).seconds * 1e3 for _ in range(setup.rounds)]
+    yield Row(f"`run` on `{TINY.name}`, start to exit", times, 50, " ms")

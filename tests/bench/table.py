@@ -1,0 +1,72 @@
+"""What the rows of `./dev bench` share."""
+
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+BUILD = Path(__file__).resolve().parents[2] / "build"
+
+
+class NotComparable(Exception):
+    """A contender did not do the work that it was timed for."""
+
+
+@dataclass
+class Setup:
+    models: list[Path]
+    threads: int
+    rounds: int
+    isa: str  # Empty for the best.
+
+    @property
+    def options(self) -> list[str]:
+        return ["--threads", str(self.threads), *(["--isa", self.isa] if self.isa else [])]
+
+
+@dataclass
+class Row:
+    measure: str
+    values: Sequence[float]  # One for each round.
+    goal: float | None = None
+    unit: str = "x"
+    note: str = ""
+
+    @property
+    def is_short(self) -> bool:
+        return self.goal is not None and round(statistics.median(self.values), 2) > self.goal
+
+    def __str__(self) -> str:
+        goal = "" if self.goal is None else f"{self.goal:g}{self.unit}" + ", missed" * self.is_short
+        median = f"{statistics.median(self.values):.2f}{self.unit}"
+        spread = f"{min(self.values):.2f} to {max(self.values):.2f}"
+        return f"| {self.measure} | {median} | {spread} | {goal} | {self.note} |"
+
+
+HEADING = "| Measure | Median | Range | Goal | |\n|---|---|---|---|---|"
+
+
+@dataclass
+class Cost:
+    seconds: float  # From start to exit.
+    megabytes: float  # At the peak.
+
+
+def cost_of(*arguments: str | Path, status: int = 0) -> Cost:
+    # A child's own peak starts at its parent's, so a small parent measures it.
+    with tempfile.TemporaryDirectory() as folder:
+        peak = Path(folder) / "peak"
+        command = ["time", "--quiet", "--format=%M", f"--output={peak}", BUILD / "detcheck", *arguments]
+        start = time.perf_counter()
+        done = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, text=True)
+        seconds = time.perf_counter() - start
+        if done.returncode != status:
+            raise NotComparable(f"detcheck exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+        return Cost(seconds, int(peak.read_text()) / 1024)
+
+
+def ratios(above: Iterable[float], below: Iterable[float]) -> list[float]:
+    return [a / b for a, b in zip(above, below, strict=True)]
