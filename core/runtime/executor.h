@@ -19,8 +19,8 @@ struct LoweredModel {
 };
 
 // Runs a program as its events are asked for. Of the settings, the sides and pins are already in the
-// devices and the model. Probes can be inspected, and so can ops, except on a GPU without `inspect`. `next`
-// throws Error if shapes do not fit or data is missing.
+// devices and the model. Probes can be inspected, and so can ops, except where the executor runs ahead.
+// `next` throws Error if shapes do not fit or data is missing.
 std::unique_ptr<Run> execute(std::shared_ptr<const LoweredModel> lowered, const RunSettings& settings,
                              Device device, std::optional<Device> other_side = std::nullopt);
 

@@ -77,14 +77,15 @@ void look_ahead(TileRow<T>& job, const T* start, int64_t skipped, int64_t stride
 
 // One block of k for a rectangle of one matrix. `job` says where the results go, and how.
 template <class T>
-void multiply_block(const TileKernels<T>& kernels, const Matrices<T>& p, uint64_t product, int64_t batch, Range rows,
-                    Range depth, Range columns, TileRow<T> job) {
+void multiply_block(const TileKernels<T>& kernels, const Matrices<T>& p, uint64_t product, int64_t batch,
+                    Range rows, Range depth, Range columns, TileRow<T> job) {
   constexpr int64_t kLine = 64 / sizeof(T);
   constexpr int64_t kStripLines = divide_up(kStripRows, kLine);
   Scratch<T>& scratch = scratch_of_thread<T>();
   const T* right = p.right.at(batch, depth.first, columns.first);
   if (scratch.product != product || scratch.corner != right) {
-    kernels.pack_right(right, p.right.row_stride, p.right.column_stride, depth.count, columns.count, scratch.panels);
+    kernels.pack_right(right, p.right.row_stride, p.right.column_stride, depth.count, columns.count,
+                       scratch.panels);
     scratch.product = product;
     scratch.corner = right;
   }
@@ -161,7 +162,9 @@ Plan plan_tasks(const Matrices<T>& p, const TileKernels<T>& kernels, int threads
   const int64_t rectangles = divide_up(wanted, p.batch * (splits_depth ? blocks : 1));
 
   const int64_t fewest_columns = divide_up(p.n, widest);
-  const int64_t row_parts = std::min(divide_up(rectangles, fewest_columns), divide_up(p.m, (blocks == 1 && p.left.column_stride == 1 ? 1 : 2) * kStripRows));
+  const int64_t row_parts =
+      std::min(divide_up(rectangles, fewest_columns),
+               divide_up(p.m, (blocks == 1 && p.left.column_stride == 1 ? 1 : 2) * kStripRows));
   const int64_t column_parts =
       std::max(fewest_columns, divide_up(std::min<int64_t>(rectangles, 2 * threads), row_parts));
   return {cut_evenly(p.m, row_parts, kTileRows), cut_evenly(p.n, column_parts, tile_width), splits_depth};
@@ -195,7 +198,8 @@ void multiply_reference(Machine& machine, const Matrices<T>& p) {
       job.results = results + (matrix * p.m + rows.first) * p.n + columns.first;
       job.result_stride = p.n;
       if (plan.splits_depth) {
-        multiply_block(kernels, p, product, matrix % p.batch, rows, blocks.part(matrix / p.batch), columns, job);
+        multiply_block(kernels, p, product, matrix % p.batch, rows, blocks.part(matrix / p.batch), columns,
+                       job);
         continue;
       }
       for (int64_t block = 0; block < blocks.parts(); ++block) {

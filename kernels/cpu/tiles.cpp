@@ -6,9 +6,8 @@
 #include <algorithm>
 
 #include "core/math/ieee.h"
+#include "kernels/vector_targets.h"
 
-#define HWY_COMPILE_ALL_ATTAINABLE
-#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/tiles.cpp"
 #include <hwy/foreach_target.h>
@@ -64,7 +63,8 @@ HWY_INLINE void multiply_tile(const TileRow<T>& job, const T* panel, T* results,
   uintptr_t ahead = job.ahead;
   const int64_t ahead_stride = job.ahead_stride;
   for (int r = 0; r < Rows && !Gathers; ++r) {
-    for (int64_t j = 0; j < Vectors * kLanes<T>; j += 64 / sizeof(T)) __builtin_prefetch(results + r * stride + j, 1);
+    for (int64_t j = 0; j < Vectors * kLanes<T>; j += 64 / sizeof(T))
+      __builtin_prefetch(results + r * stride + j, 1);
   }
   const T* const end = panel + job.depth * kWidth<T>;
   do {
@@ -236,17 +236,8 @@ int64_t panel_bytes() {
 }
 
 template <class T>
-TileKernels<T> tile_kernels([[maybe_unused]] Isa isa) {
-#if HWY_TARGETS & HWY_AVX3
-  if (isa == Isa::Avx512) return N_AVX3::kKernels<T>;
-#endif
-#if HWY_TARGETS & HWY_AVX2
-  if (isa == Isa::Avx2) return N_AVX2::kKernels<T>;
-#endif
-#if HWY_TARGETS & HWY_NEON
-  if (isa == Isa::Neon) return N_NEON::kKernels<T>;
-#endif
-  return *HWY_CHOOSE_FALLBACK(kKernels<T>);
+TileKernels<T> tile_kernels(Isa isa) {
+  return DETCHECK_VERSION_FOR(isa, kKernels<T>);
 }
 
 template TileKernels<float> tile_kernels(Isa);

@@ -3,28 +3,13 @@
 #include <algorithm>
 #include <array>
 
-#include "core/math/fingerprint.h"
+#include "kernels/digest/word_sums.h"
 #include "kernels/walk.h"
 
 namespace detcheck {
 namespace {
 
 using math::kFingerprintBlock;
-
-// Halves, because vector units multiply 32-bit numbers far faster than 64-bit ones.
-struct PlaceWeights {
-  alignas(64) uint32_t low[kFingerprintBlock];
-  alignas(64) uint32_t high[kFingerprintBlock];
-};
-
-constexpr PlaceWeights kWeights = [] {
-  PlaceWeights weights{};
-  for (int64_t place = 0; place < kFingerprintBlock; ++place) {
-    weights.low[place] = static_cast<uint32_t>(math::place_weight(place));
-    weights.high[place] = static_cast<uint32_t>(math::place_weight(place) >> 32);
-  }
-  return weights;
-}();
 
 // Integers have an `Infinity` of 0.
 template <class Bits, Bits Infinity = 0, Bits Nan = 0>
@@ -37,6 +22,8 @@ struct Encoding {
   static constexpr Wide kNan = Nan;
   static constexpr Wide kMagnitude = static_cast<Bits>(~Bits{0}) >> 1;
 };
+
+using Single = Encoding<uint32_t, 0x7f800000, 0x7fc00000>;
 
 // Without `Thorough`, a NaN keeps its bits and `infs` only says whether any element is not finite.
 template <class E, bool Thorough>
@@ -58,8 +45,8 @@ DETCHECK_INLINE Digest digest_block(const typename E::Element* elements, int64_t
     }
     for (int64_t part = 0; part < E::kWords; ++part) {
       const uint32_t word = math::scramble(static_cast<uint32_t>(bits >> (32 * part)));
-      low_sum += uint64_t{word} * kWeights.low[place + i * E::kWords + part];
-      high_sum += word * kWeights.high[place + i * E::kWords + part];
+      low_sum += uint64_t{word} * kPlaceWeights.low[place + i * E::kWords + part];
+      high_sum += word * kPlaceWeights.high[place + i * E::kWords + part];
     }
   }
   if constexpr (!Thorough && E::kInfinity != 0) infs = largest >= E::kInfinity ? 1 : 0;
@@ -83,10 +70,10 @@ DETCHECK_INLINE Digest digest_loop(const void* start, int64_t count, int64_t fir
   return total;
 }
 
-auto loop_for(DType dtype, Isa isa) {
+auto plain_loop_for(DType dtype, Isa isa) {
   switch (dtype) {
     case DType::Float32:
-      return compiled_for<digest_loop<Encoding<uint32_t, 0x7f800000, 0x7fc00000>>>(isa);
+      return compiled_for<digest_loop<Single>>(isa);
     case DType::Float64:
       return compiled_for<digest_loop<Encoding<uint64_t, 0x7ff0000000000000, 0x7ff8000000000000>>>(isa);
     case DType::Float16:
@@ -101,6 +88,23 @@ auto loop_for(DType dtype, Isa isa) {
       break;
   }
   return compiled_for<digest_loop<Encoding<uint8_t>>>(isa);
+}
+
+// The commonest tensors go through the loop that is written by hand.
+auto loop_for(DType dtype, Isa isa) {
+  return [dtype, plain = plain_loop_for(dtype, isa), sum_words = word_summer(isa)](
+             const void* elements, int64_t count, int64_t first) {
+    constexpr int64_t kPiece = 8 * kFingerprintBlock;
+    if (dtype != DType::Float32) return plain(elements, count, first);
+    Digest total;
+    for (int64_t done = 0; done < count; done += kPiece) {
+      const float* piece = static_cast<const float*>(elements) + done;
+      const int64_t length = std::min(kPiece, count - done);
+      const WordSum sum = sum_words(piece, length, first + done);
+      total += sum.largest < Single::kInfinity ? Digest{sum.fingerprint} : plain(piece, length, first + done);
+    }
+    return total;
+  };
 }
 
 constexpr int64_t kTileRows = 16;
