@@ -52,6 +52,15 @@ std::string suggest_nearest(std::string_view word, const std::vector<std::string
   return nearest != nullptr ? fmt::format("; did you mean `{}`?", *nearest) : "";
 }
 
+std::string lower_case(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
+}
+
+bool equal_but_for_case(std::string_view a, std::string_view b) {
+  return std::ranges::equal(a, b, same_letter);
+}
+
 std::string with_commas(int64_t number) {
   std::string text = std::to_string(number);
   const int first_digit = number < 0 ? 1 : 0;

@@ -1,102 +1,26 @@
-// A table's first row names its columns. Rows are numbered as the file's lines.
+// A table's header is its first row that names the wanted columns. Rows are numbered as the file's lines.
 
-#include <csv.h>
 #include <fmt/format.h>
-#include <strings.h>
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <cstring>
 
 #include "core/error.h"
 #include "core/tensor/file_readers.h"
 #include "core/tensor/number.h"
+#include "core/tensor/table_rows.h"
 #include "core/text.h"
 
 namespace detcheck {
 namespace {
 
-using Row = std::vector<std::string>;
+constexpr int64_t kMostLinesAboveHeader = 100;
+constexpr std::string_view kDigits = "0123456789";
 
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \t") + 1);
-}
-
-// Hands libcsv one line at a time, so that the line is known and no exception has to cross C code.
-class RowReader {
- public:
-  RowReader(std::string_view text, char delimiter) : rest_(text) {
-    constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-    if (rest_.starts_with(kByteOrderMark)) rest_.remove_prefix(kByteOrderMark.size());
-    csv_init(&parser_, CSV_STRICT | CSV_STRICT_FINI);
-    csv_set_delim(&parser_, delimiter);
-  }
-  ~RowReader() { csv_free(&parser_); }
-  RowReader(const RowReader&) = delete;
-  RowReader& operator=(const RowReader&) = delete;
-
-  // Moves to the next row that holds something; false at the end. A lone "" is an empty cell.
-  bool advance() {
-    blank_line_ = empty_cells_line_ = 0;
-    while (read_row()) {
-      if (row_.size() == 1 || !std::ranges::all_of(row_, &std::string::empty)) return true;
-      empty_cells_line_ = row_line_;
-    }
-    return false;
-  }
-
-  const Row& row() const { return row_; }
-  int64_t line() const { return row_line_; }
-  // A line just skipped that may be a row of missing values in a table this wide, or 0.
-  int64_t gap(size_t width) const { return width == 1 ? blank_line_ : empty_cells_line_; }
-
- private:
-  static void add_cell(void* text, size_t size, void* reader) {
-    static_cast<RowReader*>(reader)->row_.emplace_back(trimmed({static_cast<const char*>(text), size}));
-  }
-  static void end_row(int /*terminator*/, void* reader) { static_cast<RowReader*>(reader)->complete_ = true; }
-
-  std::string_view take_line() {
-    size_t end = std::min(rest_.find_first_of("\r\n"), rest_.size() - 1);
-    if (rest_.substr(end).starts_with("\r\n")) ++end;
-    const std::string_view line = rest_.substr(0, end + 1);
-    rest_.remove_prefix(line.size());
-    ++lines_read_;
-    return line;
-  }
-
-  bool read_row() {
-    row_.clear();
-    complete_ = false;
-    for (bool begun = false; !complete_ && !rest_.empty();) {
-      const std::string_view line = take_line();
-      if (!begun) row_line_ = lines_read_;
-      begun = begun || line.find_first_not_of(" \t\r\n") != std::string_view::npos;
-      if (!begun) blank_line_ = lines_read_;
-      if (csv_parse(&parser_, line.data(), line.size(), add_cell, end_row, this) != line.size()) {
-        throw Error(fmt::format("row {}: a quote is out of place", row_line_));
-      }
-    }
-    if (!complete_ && csv_fini(&parser_, add_cell, end_row, this) != 0) {
-      throw Error(fmt::format("row {}: a quote is never closed", row_line_));
-    }
-    return complete_;
-  }
-
-  csv_parser parser_{};
-  std::string_view rest_;
-  Row row_;
-  bool complete_ = false;
-  int64_t lines_read_ = 0;
-  int64_t row_line_ = 0;
-  int64_t blank_line_ = 0;
-  int64_t empty_cells_line_ = 0;
-};
-
-Number parse_cell(const std::string& cell) {
-  if (cell.empty()) throw Error("the cell is empty; write nan if the value is missing");
+// Nothing if it is no number. Either mark may stand before the decimals.
+std::optional<Number> number_in(std::string cell) {
+  std::ranges::replace(cell, ',', '.');
   const bool has_plus = cell.starts_with('+') && !cell.starts_with("+-");
   const char* const begin = cell.data() + (has_plus ? 1 : 0);
   const char* const end = cell.data() + cell.size();
@@ -111,20 +35,103 @@ Number parse_cell(const std::string& cell) {
   if (as_real.ec == std::errc{} && as_real.ptr == end) return real;
   if (as_real.ec == std::errc::result_out_of_range) throw Error(fmt::format("{:.40} is out of range", cell));
 
-  if (strcasecmp(cell.c_str(), "true") == 0) return int64_t{1};
-  if (strcasecmp(cell.c_str(), "false") == 0) return int64_t{0};
-  const bool has_comma = cell.find(',') != std::string::npos;
-  throw Error(fmt::format("`{:.40}` is not a number{}", cell,
-                          has_comma ? "; write it with a decimal point and no thousands separator" : ""));
+  if (equal_but_for_case(cell, "true")) return int64_t{1};
+  if (equal_but_for_case(cell, "false")) return int64_t{0};
+  return std::nullopt;
 }
 
-// Another separator is refused, not followed: where it is usual, 1.234 may mean a thousand and more.
-std::string separator_hint(std::string_view text, char delimiter) {
-  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-  const size_t other = line.find_first_of(",;\t|");
-  if (other == std::string_view::npos || line.find(delimiter) != std::string_view::npos) return "";
-  return fmt::format("row 1 is separated by {}, but a .csv file needs commas and a .tsv file tabs",
-                     line[other] == '\t' ? "tabs" : fmt::format("`{}`", line[other]));
+Number parse_cell(const std::string& cell) {
+  if (cell.empty()) throw Error("the cell is empty; write nan if the value is missing");
+  if (const std::optional<Number> number = number_in(cell)) return *number;
+  const bool is_grouped = cell.find_first_not_of("+-.,' 0123456789") == std::string::npos && cell.size() > 4;
+  throw Error(fmt::format("`{:.40}` is not a number{}", cell,
+                          is_grouped ? "; write it without thousands separators" : ""));
+}
+
+// As 1,234 and 12.500 are, but not 0.125.
+bool may_be_thousands(std::string_view cell) {
+  cell.remove_prefix(cell.find_first_not_of("+-"));
+  const size_t mark = cell.find_first_not_of(kDigits);
+  return mark >= 1 && mark <= 3 && cell[0] != '0' && cell.size() == mark + 4 &&
+         cell.find_last_not_of(kDigits) == mark;
+}
+
+// Makes sure that a table's points or commas are decimal marks. Some cell must show it; a point needs no
+// proof where commas or tabs part the cells.
+class DecimalMark {
+ public:
+  explicit DecimalMark(char delimiter) : delimiter_(delimiter) {}
+
+  void see(const std::string& cell, const std::function<std::string()>& place) {
+    const size_t at = cell.find_first_of(".,");
+    if (at == std::string::npos) return;
+    if (first_.empty()) {
+      mark_ = cell[at];
+      first_ = fmt::format("{}: `{:.40}`", place(), cell);
+    }
+    if (cell[at] != mark_) {
+      throw Error(fmt::format(
+          "`{:.40}` has a {}, but {} has a {}; write one decimal mark, and no thousands separators", cell,
+          name_of(cell[at]), first_, name_of(mark_)));
+    }
+    is_proved_ = is_proved_ || !may_be_thousands(cell);
+  }
+
+  void require_proof() const {
+    if (first_.empty() || is_proved_ || (mark_ == '.' && delimiter_ != ';')) return;
+    throw Error(
+        fmt::format("{0} could have a decimal {1} or a thousands separator, and no other cell tells which; "
+                    "add a fourth decimal to it, or remove the separators",
+                    first_, name_of(mark_)));
+  }
+
+ private:
+  static std::string_view name_of(char mark) { return mark == '.' ? "point" : "comma"; }
+
+  char delimiter_;
+  char mark_ = 0;
+  std::string first_;
+  bool is_proved_ = false;
+};
+
+struct Header {
+  std::string_view text;  // From its line on.
+  int64_t lines_above = 0;
+  char delimiter = ',';
+};
+
+// Empty if it is no row with this delimiter, as a title with quotes in it may not be.
+Row first_row(std::string_view text, char delimiter) {
+  try {
+    RowReader reader(text, delimiter, 0);
+    return reader.advance() ? reader.row() : Row();
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+bool holds_a_number(const std::string& cell) {
+  return cell.find_first_of(kDigits) != std::string::npos && number_in(cell);
+}
+
+// If no row names all the columns, the likeliest, for the error to speak of.
+Header find_header(std::string_view text, char usual, const std::vector<std::string>& columns) {
+  Header best{text, 0, usual};
+  std::pair<int64_t, size_t> best_score;
+  for (int64_t above = 0; !text.empty() && above <= kMostLinesAboveHeader; ++above, take_line(text)) {
+    for (const char delimiter : {usual, ',', ';', '\t'}) {
+      const Row row = first_row(text, delimiter);
+      const int64_t named =
+          std::ranges::count_if(columns, [&](const auto& name) { return std::ranges::count(row, name) > 0; });
+      if (named == std::ssize(columns)) return {text, above, delimiter};
+      const std::pair score{named, row.size() - std::ranges::count_if(row, [](const std::string& cell) {
+                                     return cell.empty() || holds_a_number(cell);
+                                   })};
+      if (score > best_score) best = {text, above, delimiter};
+      best_score = std::max(best_score, score);
+    }
+  }
+  return best;
 }
 
 // Reads the header, and gives the position of each wanted column.
@@ -140,10 +147,21 @@ std::vector<size_t> find_columns(RowReader& reader, const std::vector<std::strin
   return positions;
 }
 
+// It would be lost with the title.
+void refuse_data_above(std::string_view text, const Header& header, size_t width,
+                       const std::vector<size_t>& positions) {
+  for (int64_t line = 1; line <= header.lines_above; ++line) {
+    const Row row = first_row(take_line(text), header.delimiter);
+    if (row.size() == width &&
+        std::ranges::all_of(positions, [&](size_t at) { return holds_a_number(row[at]); })) {
+      throw Error(fmt::format("row {} holds numbers, but is above the header; remove or move it", line));
+    }
+  }
+}
+
 bool names_a_total(const std::string& cell) {
   constexpr std::array kLabels = {"total", "totals", "grand total", "sum"};
-  return std::ranges::any_of(kLabels,
-                             [&](const char* label) { return strcasecmp(cell.c_str(), label) == 0; });
+  return std::ranges::any_of(kLabels, [&](const char* label) { return equal_but_for_case(cell, label); });
 }
 
 // Whether some column ends in the sum of its other rows, but for a spreadsheet's rounding.
@@ -159,21 +177,21 @@ bool ends_in_sum(const Tensor& table) {
 
 }  // namespace
 
-Tensor read_csv(const std::filesystem::path& path, char delimiter, const std::vector<std::string>& columns,
+Tensor read_csv(ByteSource& source, char usual_delimiter, const std::vector<std::string>& columns,
                 DType dtype) {
-  FileSource file(path);
-  const std::string text = file.read_text(file.remaining(), "the table");
-  if (text.find('\0') != std::string::npos) throw Error("this is not UTF-8 text; save the table as UTF-8");
-  RowReader reader(text, delimiter);
-  std::vector<size_t> positions;
-  try {
-    positions = find_columns(reader, columns);
-  } catch (const Error&) {
-    if (const std::string hint = separator_hint(text, delimiter); !hint.empty()) throw Error(hint);
-    throw;
-  }
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  const std::string contents = source.read_text(source.remaining(), "the table");
+  if (contents.find('\0') != std::string::npos)
+    throw Error("this is not UTF-8 text; save the table as UTF-8");
+  const auto text =
+      std::string_view(contents).substr(contents.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
+  const Header found = find_header(text, usual_delimiter, columns);
+  RowReader reader(found.text, found.delimiter, found.lines_above);
+  const std::vector<size_t> positions = find_columns(reader, columns);
   const Row header = reader.row();
+  refuse_data_above(text, found, header.size(), positions);
 
+  DecimalMark mark(found.delimiter);
   const Tensor element = Tensor::uninitialized(dtype, {});
   std::vector<std::byte> elements;
   int64_t rows = 0;
@@ -190,16 +208,19 @@ Tensor read_csv(const std::filesystem::path& path, char delimiter, const std::ve
     }
     total_line = std::ranges::any_of(row, names_a_total) ? reader.line() : 0;
     for (const size_t position : positions) {
+      const auto place = [&] { return fmt::format("row {}, column `{}`", reader.line(), header[position]); };
       try {
         const Number number = parse_cell(row[position]);
+        mark.see(row[position], place);
         if (!try_store(number, element, 0)) throw Error(describe_misfit(number, dtype));
       } catch (const Error& error) {
-        throw Error(fmt::format("row {}, column `{}`: {}", reader.line(), header[position], error.what()));
+        throw Error(fmt::format("{}: {}", place(), error.what()));
       }
       elements.insert(elements.end(), element.bytes(), element.bytes() + element.byte_size());
     }
   }
   if (rows == 0) throw Error("the table has no rows below its header");
+  mark.require_proof();
 
   Tensor table = Tensor::uninitialized(dtype, {rows, std::ssize(columns)});
   std::ranges::copy(elements, table.bytes());

@@ -17,7 +17,7 @@ Checkpoint list_safetensors(const std::filesystem::path& path);
 Checkpoint list_npz(const std::filesystem::path& path);
 // `open` gives a .npy file from its start.
 StoredTensor list_npy(const std::function<std::unique_ptr<ByteSource>()>& open);
-Tensor read_csv(const std::filesystem::path& path, char delimiter, const std::vector<std::string>& columns,
+Tensor read_csv(ByteSource& source, char usual_delimiter, const std::vector<std::string>& columns,
                 DType dtype);
 
 // The position of the one name that equals `wanted`. `noun` says what the names are: "tensor", "column".

@@ -26,14 +26,12 @@ std::string first_few(const std::vector<std::string>& names) {
 Tensor read_as_stored(const TensorRequest& request) {
   const std::optional<FileFormat> format = format_of(request.path);
   if (!format) throw Error("a tensor file's name must end in .safetensors, .npy, .npz, .csv or .tsv");
-  if (has_columns(*format)) {
-    return read_csv(request.path, format == FileFormat::Csv ? ',' : '\t', request.columns,
-                    request.dtype.value_or(DType::Float32));
-  }
   if (format == FileFormat::Safetensors) return read_safetensors(request.path, request.key);
   if (format == FileFormat::Npz) return read_npz(request.path, request.key);
   FileSource file(request.path);
-  return read_npy(file);
+  if (format == FileFormat::Npy) return read_npy(file);
+  return read_csv(file, format == FileFormat::Csv ? ',' : '\t', request.columns,
+                  request.dtype.value_or(DType::Float32));
 }
 
 }  // namespace

@@ -24,7 +24,10 @@ TEST_CASE_FIXTURE(Table, "a table reads the same however it was saved") {
   for (const std::string text :
        {"a,b\n1,2.5\n-3,4\n", "a,b\r\n1,2.5\r\n-3,4", "a,b\r1,2.5\r-3,4\r",
         "\xef\xbb\xbf\"a\",\"b\"\n\"1\",\"2.5\"\n-3,4\n", " a , b \n +1 , 25E-1\n-3.,4\n",
-        "\na,b\n\n1,2.5\n\n-3,4\n,\n,\n\n", ",a,note,b\n0,1,\"x,\n\"\"y\"\"\",2.5\n1,-3,,4\n"}) {
+        "\na,b\n\n1,2.5\n\n-3,4\n,\n,\n\n", ",a,note,b\n0,1,\"x,\n\"\"y\"\"\",2.5\n1,-3,,4\n",
+        "a;b\n1;2,5\n-3;4\n", "\"a\";\"b\"\n1;2.5\n-3;4\n", "a\tb\n1\t2,50\n-3\t4,000\n",
+        "a,b\n1,\"2,5\"\n-3,4\n", "sep=;\na;b\n1;25e-1\n-3;4\n",
+        "Run \"7\", in 2024\n\nRows,2,of,2\na,b\n1,2.5\n-3,4\n", "Title;\n;\na;b\n1;2,5\n-3;4\n"}) {
     CAPTURE(text);
     CHECK(outcome(text) == expected);
   }
@@ -36,6 +39,22 @@ TEST_CASE_FIXTURE(Table, "cells keep special values and every digit") {
   CHECK(outcome("a\n9007199254740993\n2.0\n", {"a"}, DType::Int64) == "int64 [2,1] 9007199254740993 2");
   CHECK(outcome("a\nTRUE\nfalse\n1\n", {"a"}, DType::Bool) == "bool [3,1] 1 0 1");
   CHECK(outcome("a\n1.5\n", {"a"}, DType::Int32) == "t.csv: row 2, column `a`: 1.5 does not fit int32");
+}
+
+TEST_CASE_FIXTURE(Table, "a thousands separator is not taken for a decimal mark") {
+  CHECK(outcome("a,b\n1.250,2\n") == "float32 [1,2] 2 1.25");
+  CHECK(outcome("a;b\n1,250;0,125\n") == "float32 [1,2] 0.125 1.25");
+  CHECK(outcome("a;b\n1.250;2.5\n") == "float32 [1,2] 2.5 1.25");
+  for (const std::string text :
+       {"a;b\n1.250;2\n", "a;b\n-1,250;2\n", "a,b\n\"12,500\",2\n", "a\tb\n1,250\t2\n"}) {
+    CHECK_MESSAGE(outcome(text).find("or a thousands separator, and no other cell") != std::string::npos,
+                  text);
+  }
+  CHECK(outcome("a;b\n1.250;2,5\n") ==
+        "t.csv: row 2, column `a`: `1.250` has a point, but row 2, column `b`: `2,5` has a comma; write one "
+        "decimal mark, and no thousands separators");
+  // R writes row names so, without a name for their column.
+  CHECK(outcome("a\n1,5\n", {"a"}) == "t.csv: row 2 has 2 cells, but the header has 1");
 }
 
 TEST_CASE_FIXTURE(Table, "a row of missing values is not dropped") {
@@ -56,15 +75,16 @@ TEST_CASE_FIXTURE(Table, "a bad table is refused with its row and cause") {
       {"", "the file is empty; its first row must name the columns"},
       {"a,b\n", "the table has no rows below its header"},
       {"a,B\n1,2\n", "row 1, the header: there is no column `b`; did you mean `B`?"},
-      {"Title,\na,b\n1,2\n", "row 1, the header: there is no column `b`; the file has `Title`"},
+      {"Title;\nfirst;second\n1,5;2\n",
+       "row 2, the header: there is no column `b`; the file has `first`, `second`"},
+      {"5,6\na,b\n1,2\n", "row 1 holds numbers, but is above the header; remove or move it"},
       {"a,b,a\n1,2,3\n", "row 1, the header: more than one column is named `a`"},
-      {"\"a\";\"b\"\n1;2\n", "row 1 is separated by `;`, but a .csv file needs commas and a .tsv file tabs"},
-      {"a\tb\n1\t2\n", "row 1 is separated by tabs, but a .csv file needs commas and a .tsv file tabs"},
+      {"Title\na;b\n1;\n", "row 3, column `b`: the cell is empty; write nan if the value is missing"},
       {"a,b\n1,2\n\n3", "row 4 has 1 cell, but the header has 2"},
       {"a,b\n1,\n", "row 2, column `b`: the cell is empty; write nan if the value is missing"},
       {"a,b,c\n1,2,\"x\ny\"\n5%,2,z\n", "row 4, column `a`: `5%` is not a number"},
-      {"a,b\n\"1,5\",2\n",
-       "row 2, column `a`: `1,5` is not a number; write it with a decimal point and no thousands separator"},
+      {"a;b\n1.234,5;2\n",
+       "row 2, column `a`: `1.234,5` is not a number; write it without thousands separators"},
       {"a,b\n1e39,2\n", "row 2, column `a`: 1e+39 does not fit float32"},
       {"a,b\n1e999,2\n", "row 2, column `a`: 1e999 is out of range"},
       {"a,b\n1,\"2\n3,4\n", "row 2: a quote is never closed"},
