@@ -50,6 +50,7 @@ if(DETCHECK_HAS_CUDA)
 endif()
 add_subdirectory(reports)
 add_subdirectory(cli)
+add_subdirectory(library)
 
 if(DETCHECK_TESTS)
   enable_testing()

@@ -14,6 +14,18 @@ CLI::Validator at_least(int64_t least, int64_t most = std::numeric_limits<int>::
   return CLI::Range(least, most).description("");
 }
 
+CLI::Validator one_of(const std::vector<std::string>& choices) {
+  return CLI::IsMember(choices, CLI::ignore_case);
+}
+
+CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& job,
+                      const std::vector<std::string>& examples) {
+  std::string footer = examples.size() == 1 ? "Example:" : "Examples:";
+  for (const std::string& example : examples)
+    footer.append("\n  detcheck ").append(name).append(" ").append(example);
+  return *app.add_subcommand(name, job)->footer(footer);
+}
+
 CLI::Option* add_list(CLI::App& command, const std::string& name, std::vector<std::string>& items,
                       const std::string& help) {
   return command.add_option(name, items, help)->type_name("KEY=VALUE")->allow_extra_args(false);
@@ -24,11 +36,11 @@ void add_target_options(CLI::App& command, Arguments& arguments) {
   command.add_option("--device", arguments.device, "Where ops run: cpu (the default), cuda or cuda:N")
       ->type_name("DEVICE");
   command.add_option("--kernels", arguments.kernels, "As frameworks do it (the default), or deterministic")
-      ->check(CLI::IsMember({"native", "reference"}));
+      ->transform(one_of({"native", "reference"}));
   command.add_option("--threads", arguments.threads, "Threads for each op (default: every core)")
       ->check(at_least(1, kMostThreads));
   command.add_option("--isa", arguments.isa, "Instruction set (default: the best here)")
-      ->check(CLI::IsMember({"scalar", "avx2", "avx512", "neon"}));
+      ->transform(one_of({"scalar", "avx2", "avx512", "neon"}));
   add_list(command, "--set", arguments.set, "Change a key of the model file");
   command.add_option("--steps", arguments.steps, "Stop after this many steps")->check(at_least(1));
   command.add_option("--from-step", arguments.from_step, "Start per-op probes at this step")
@@ -44,7 +56,7 @@ void add_format_options(CLI::App& command, Arguments& arguments) {
   command.add_option("--junit", arguments.junit, "Also write it as JUnit XML")->type_name("FILE");
   command.add_option("--markdown", arguments.markdown, "Also write it as Markdown")->type_name("FILE");
   command.add_option("--fail-on", arguments.fail_on, "The least severity that exits 1 (default: error)")
-      ->check(CLI::IsMember({"error", "warning", "never"}));
+      ->transform(one_of({"error", "warning", "never"}));
 }
 
 void add_report_options(CLI::App& command, Arguments& arguments) {
@@ -56,8 +68,9 @@ void add_report_options(CLI::App& command, Arguments& arguments) {
 }
 
 void add_run(CLI::App& app, Arguments& arguments) {
-  CLI::App& run = *app.add_subcommand(
-      "run", "Run twice, name every source of nondeterminism, NaN and Inf, and prove the fix");
+  CLI::App& run = add_command(
+      app, "run", "Run twice, name every source of nondeterminism, NaN and Inf, and prove the fix",
+      {"model.json --html report.html", "model.json --against threads=1", "-- python train.py --epochs 1"});
   add_target_options(run, arguments);
   run.get_option("model")->description("One or more model files; or give a program after --");
   CLI::Option* runs =
@@ -71,17 +84,17 @@ void add_run(CLI::App& app, Arguments& arguments) {
       run.add_option("--baseline", arguments.baseline, "A trace that the run must match bit for bit")
           ->type_name("TRACE");
   run.add_option("--only", arguments.only, "Run once: for NaN and Inf alone, or replaying each op too")
-      ->check(CLI::IsMember({"nonfinite", "replay"}))
+      ->transform(one_of({"nonfinite", "replay"}))
       ->excludes(runs, against, baseline);
   add_report_options(run, arguments);
 }
 
 void add_record(CLI::App& app, Arguments& arguments) {
-  CLI::App& record =
-      *app.add_subcommand("record", "Run once, and keep its losses, a trace or its final tensors");
+  CLI::App& record = add_command(app, "record", "Run once, and keep its losses, a trace or its final tensors",
+                                 {"model.json --probe ops --trace main.trace"});
   add_target_options(record, arguments);
   record.add_option("--probe", arguments.probe, "How closely to watch (default: gradients)")
-      ->check(CLI::IsMember({"none", "gradients", "ops"}));
+      ->transform(one_of({"none", "gradients", "ops"}));
   record.add_option("--trace", arguments.trace, "Write the run's events, for `diff` and --baseline")
       ->type_name("FILE");
   record.add_option("--save", arguments.save, "Write a model's final tensors")->type_name("FILE.safetensors");
@@ -90,10 +103,12 @@ void add_record(CLI::App& app, Arguments& arguments) {
 
 void add_bisect(CLI::App& app, Arguments& arguments) {
   CLI::App& bisect =
-      *app.add_subcommand("bisect", "Shrink a failing model, or find the fewest nodes or settings at fault");
+      add_command(app, "bisect", "Shrink a failing model, or find the fewest nodes or settings at fault",
+                  {"model.json --pin kernel=reference",
+                   "model.json --vary optimizer.lr=0.01,10 --vary precision=float32,mixed_float16"});
   add_target_options(bisect, arguments);
   CLI::Option* pin = bisect.add_option("--pin", arguments.pin, "Find the fewest nodes to change for a pass")
-                         ->check(CLI::IsMember({"kernel=reference", "device=cpu", "precision=float32"}));
+                         ->transform(one_of({"kernel=reference", "device=cpu", "precision=float32"}));
   add_list(bisect, "--vary", arguments.vary, "Find the fewest of these settings that make it fail")
       ->type_name("KEY=GOOD,BAD")
       ->excludes(pin);
@@ -102,7 +117,9 @@ void add_bisect(CLI::App& app, Arguments& arguments) {
 }
 
 void add_resume(CLI::App& app, Arguments& arguments) {
-  CLI::App& resume = *app.add_subcommand("resume", "Find what stopping, saving and restoring changes");
+  CLI::App& resume =
+      add_command(app, "resume", "Find what stopping, saving and restoring changes",
+                  {"model.json --at 5", "--resumed \"python train.py --resume\" -- python train.py"});
   add_target_options(resume, arguments);
   resume.remove_option(resume.get_option("--from-step"));
   resume.get_option("--kernels")->description("For a model file, the default is reference");
@@ -115,7 +132,8 @@ void add_resume(CLI::App& app, Arguments& arguments) {
 }
 
 void add_diff(CLI::App& app, Arguments& arguments) {
-  CLI::App& diff = *app.add_subcommand("diff", "Compare two traces, or two checkpoints");
+  CLI::App& diff =
+      add_command(app, "diff", "Compare two traces, or two checkpoints", {"main.trace branch.trace"});
   diff.add_option("files", arguments.files, "Two files from `record --trace`, or two checkpoints")
       ->required()
       ->expected(2)
@@ -127,14 +145,15 @@ void add_diff(CLI::App& app, Arguments& arguments) {
 }
 
 void add_report(CLI::App& app, Arguments& arguments) {
-  CLI::App& report =
-      *app.add_subcommand("report", "Show saved reports again, or write them in other formats");
+  CLI::App& report = add_command(app, "report", "Show saved reports again, or write them in other formats",
+                                 {"report.json --html report.html"});
   report.add_option("reports", arguments.files, "Files from --json")->required()->type_name("FILE");
   add_format_options(report, arguments);
 }
 
 void add_import(CLI::App& app, Arguments& arguments) {
-  CLI::App& import = *app.add_subcommand("import", "Write a model file that trains an ONNX model");
+  CLI::App& import = add_command(app, "import", "Write a model file that trains an ONNX model",
+                                 {"net.onnx -o model.json --loss cross-entropy"});
   import.add_option("model", arguments.files, "An ONNX file")->required()->expected(1)->type_name("FILE");
   import
       .add_option("-o,--output", arguments.import_to, "The model file (default: the same name, with .json)")
@@ -159,14 +178,22 @@ void add_import(CLI::App& app, Arguments& arguments) {
       ->type_name("PROGRAM");
 }
 
+void add_init(CLI::App& app, Arguments& arguments) {
+  CLI::App& init = add_command(app, "init", "Write a small model file to start from", {"starter.json"});
+  init.add_option("file", arguments.files, "A new file (default: model.json)")
+      ->expected(0, 1)
+      ->type_name("FILE");
+}
+
 void add_ops(CLI::App& app, Arguments& arguments) {
-  CLI::App& ops = *app.add_subcommand("ops", "List each op's kernels, and what can change its bits");
+  CLI::App& ops =
+      add_command(app, "ops", "List each op's kernels, and what can change its bits", {"--json ops.json"});
   ops.add_option("--json", arguments.json, "Also write the list as JSON")->type_name("FILE");
 }
 
 void add_selftest(CLI::App& app, Arguments& arguments) {
   CLI::App& selftest =
-      *app.add_subcommand("selftest", "Check the reference kernels on this machine's devices");
+      add_command(app, "selftest", "Check the reference kernels on this machine's devices", {"--device cpu"});
   selftest.add_option("--device", arguments.device, "Check only this one")->type_name("DEVICE");
   selftest.add_option("--json", arguments.json, "Also write the results as JSON")->type_name("FILE");
 }
@@ -189,6 +216,7 @@ std::optional<Arguments> parse_arguments(std::span<const std::string> words) {
   add_diff(app, arguments);
   add_report(app, arguments);
   add_import(app, arguments);
+  add_init(app, arguments);
   add_ops(app, arguments);
   add_selftest(app, arguments);
 
@@ -211,6 +239,7 @@ std::optional<Arguments> parse_arguments(std::span<const std::string> words) {
   if (!arguments.program.empty() && app.get_subcommands().front()->get_option_no_throw("model") == nullptr) {
     throw Error("`" + arguments.command + "` runs no program");
   }
+  arguments.device = lower_case(arguments.device);
   return arguments;
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "core/error.h"
+#include "core/installed_part.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/module.h"
 
@@ -23,8 +24,7 @@ std::optional<int> cuda_ordinal(std::string_view device) {
 }  // namespace
 
 std::filesystem::path module_of(std::string_view name) {
-  return std::filesystem::read_symlink("/proc/self/exe")
-      .replace_filename(fmt::format("detcheck-{}.so", name));
+  return installed_part(fmt::format("detcheck-{}.so", name));
 }
 
 void check_device_name(const std::string& device) {

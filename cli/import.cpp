@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "cli/commands.h"
+#include "cli/standard_streams.h"
 #include "core/model/document.h"
 #include "core/program/program.h"
 #include "core/scratch_folder.h"
@@ -29,12 +30,12 @@ int import_command(const Arguments& arguments) {
   if (lines.empty())
     throw Error(fmt::format("{}: {} could not import it: {}", source.string(), arguments.python, failure));
   if (!failure.empty()) {
-    fmt::print(stderr, "detcheck: error: {}\n", fmt::join(lines, "\n"));
+    print_error(fmt::to_string(fmt::join(lines, "\n")));
     return kExitCannotTell;
   }
   lower(ModelDocument::read(target).to_model());
-  fmt::print("{}\n  next    detcheck run {}\n", fmt::join(lines, "\n"),
-             printable(shell_word(target.string())));
+  print(fmt::format("{}\n  next    detcheck run {}\n", fmt::join(lines, "\n"),
+                    printable(shell_word(target.string()))));
   return kExitPass;
 }
 

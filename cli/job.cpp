@@ -7,6 +7,7 @@
 
 #include "cli/commands.h"
 #include "cli/devices.h"
+#include "cli/standard_streams.h"
 #include "reports/printable.h"
 
 namespace detcheck {
@@ -44,7 +45,7 @@ int run_in_job(const std::function<int()>& command) {
   if (!is_one_of_several_ranks()) return command();
   const std::unique_ptr<Network> network = join_job();
   const auto abort = [&](const std::string& cause) {
-    fmt::print(stderr, "detcheck: error: rank {}: {}\n", network->rank(), printable(cause));
+    print_error(fmt::format("rank {}: {}", network->rank(), printable(cause)));
     network->abort(kExitCannotTell);
   };
   const OpenBackend open = [devices = std::make_shared<Devices>()](const Side& side) {

@@ -1,10 +1,10 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <new>
 
 #include "cli/commands.h"
 #include "cli/job.h"
+#include "cli/signals.h"
+#include "cli/standard_streams.h"
 #include "reports/printable.h"
 
 namespace detcheck {
@@ -21,6 +21,7 @@ int dispatch(const Arguments& arguments) {
   if (arguments.command == "resume") return resume_command(arguments);
   if (arguments.command == "import") return import_command(arguments);
   if (arguments.command == "selftest") return selftest_command(arguments);
+  if (arguments.command == "init") return init_command(arguments);
   return ops_command(arguments);
 }
 
@@ -28,9 +29,9 @@ int status_of(const std::function<int()>& command) {
   try {
     return command();
   } catch (const std::bad_alloc&) {
-    fmt::print(stderr, "detcheck: error: out of memory\n");
+    print_error("out of memory");
   } catch (const std::exception& error) {
-    fmt::print(stderr, "detcheck: error: {}\n", printable(error.what()));
+    print_error(printable(error.what()));
   }
   return kExitCannotTell;
 }
@@ -38,7 +39,9 @@ int status_of(const std::function<int()>& command) {
 int status_of_words(const std::vector<std::string>& words) {
   const auto command = [&] {
     const std::optional<Arguments> arguments = parse_arguments(words);
-    return arguments ? dispatch(*arguments) : kExitPass;
+    const int status = arguments ? dispatch(*arguments) : kExitPass;
+    require_printed();
+    return status;
   };
   return status_of([&] { return run_in_job([&] { return status_of(command); }); });
 }
@@ -47,6 +50,7 @@ int status_of_words(const std::vector<std::string>& words) {
 }  // namespace detcheck
 
 int main(int argc, char** argv) {
+  detcheck::handle_signals();
   const std::vector<std::string> words(argv + 1, argv + argc);
   const int status = detcheck::status_of_words(words);
   // Read here, so that it holds for usage errors too.

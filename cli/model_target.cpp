@@ -7,7 +7,6 @@
 #include "cli/job.h"
 #include "core/program/pins.h"
 #include "core/program/saved_state.h"
-#include "core/write_file.h"
 
 namespace detcheck {
 namespace {
@@ -61,10 +60,7 @@ std::string ModelTarget::advice(const std::string& pin) const {
 
 std::optional<std::filesystem::path> ModelTarget::save_fixed(const Pins& pins,
                                                              const std::filesystem::path& folder) const {
-  const std::filesystem::path path =
-      folder / unpinned_->model.path.filename().replace_extension(".fixed.json");
-  write_file(path, {pinned(pins).to_text(path)});
-  return path;
+  return pinned(pins).save_as_fixed(folder);
 }
 
 ModelDocument ModelTarget::pinned(const Pins& pins) const {

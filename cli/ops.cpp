@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "cli/commands.h"
+#include "cli/standard_streams.h"
 #include "core/json_tree.h"
 #include "core/program/survey.h"
 #include "core/write_file.h"
@@ -44,14 +45,15 @@ JsonTree json_list(const std::vector<std::string>& names) {
 }  // namespace
 
 int ops_command(const Arguments& arguments) {
+  if (!arguments.json.empty()) require_writable(arguments.json);
   constexpr std::string_view kRow = "{:<27}{:<20}{:<15}{}\n";
-  fmt::print(kRow, "op", "kernels", "forward", "gradient");
+  print(fmt::format(kRow, "op", "kernels", "forward", "gradient"));
   JsonTree::Array rows;
   for (const OpDef& op : all_ops()) {
     if (op.internal) continue;
     const OpSurvey found = survey(op);
-    fmt::print(kRow, op.name, cell(kernels_of(found)), cell(names_of(found.forward)),
-               found.has_gradient ? cell(names_of(found.backward)) : "has none");
+    print(fmt::format(kRow, op.name, cell(kernels_of(found)), cell(names_of(found.forward)),
+                      found.has_gradient ? cell(names_of(found.backward)) : "has none"));
     rows.push_back(
         {JsonTree::Object{{"op", {std::string(op.name)}},
                           {"kernels", json_list(kernels_of(found))},
@@ -59,7 +61,7 @@ int ops_command(const Arguments& arguments) {
                           {"backward", found.has_gradient ? json_list(names_of(found.backward)) : JsonTree()},
                           {"note", {std::string(op.framework_note)}}}});
   }
-  fmt::print("{}", kLegend);
+  print(kLegend);
   if (!arguments.json.empty()) {
     write_file(arguments.json,
                {to_json({JsonTree::Object{{"format", {int64_t{1}}}, {"ops", {rows}}}}), "\n"});

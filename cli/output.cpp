@@ -11,7 +11,9 @@
 #include "cli/commands.h"
 #include "cli/listings.h"
 #include "cli/progress_line.h"
+#include "cli/standard_streams.h"
 #include "core/error.h"
+#include "core/model/document.h"
 #include "core/write_file.h"
 #include "reports/html_report.h"
 #include "reports/json_report.h"
@@ -46,25 +48,37 @@ bool is_same_file(const std::string& a, const std::string& b) {
          fs::equivalent(a, b, missing);
 }
 
-void refuse_clashes(const Arguments& arguments) {
+std::vector<std::string> outputs_of(const Arguments& arguments) {
+  std::vector<std::string> outputs = {arguments.json,     arguments.html,  arguments.junit,
+                                      arguments.markdown, arguments.trace, arguments.save};
+  std::erase(outputs, "");
+  return outputs;
+}
+
+[[noreturn]] void refuse_as_taken(const std::string& output) {
+  throw Error(fmt::format("{}: cannot write it: this command uses it for something else", output));
+}
+
+void refuse_bad_outputs(const Arguments& arguments) {
   std::vector<std::string> taken = arguments.files;
   taken.insert(taken.end(), {arguments.allow, arguments.baseline});
-  for (const std::string& word : arguments.program) {
-    if (word.ends_with(".py")) taken.push_back(word);
-  }
-  for (const std::string& output : {arguments.json, arguments.html, arguments.junit, arguments.markdown,
-                                    arguments.trace, arguments.save}) {
-    if (output.empty()) continue;
+  taken.insert(taken.end(), arguments.program.begin(), arguments.program.end());
+  for (const std::string& output : outputs_of(arguments)) {
     if (fs::is_directory(output)) throw Error(fmt::format("{}: cannot write it: it is a folder", output));
-    for (const std::string& other : taken) {
-      if (is_same_file(other, output)) {
-        throw Error(fmt::format("{}: cannot write it: this command uses it for something else", output));
-      }
+    if (std::ranges::any_of(taken, [&](const std::string& other) { return is_same_file(other, output); })) {
+      refuse_as_taken(output);
     }
+    require_writable(output);
     taken.push_back(output);
   }
   if (fs::exists(arguments.out) && !fs::is_directory(arguments.out)) {
     throw Error(fmt::format("{}: --out must be a folder", arguments.out));
+  }
+  if (arguments.command != "run" && arguments.command != "bisect") return;
+  try {
+    require_writable_folder(arguments.out);
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}; --out names another folder for fixed models and reproducers", error.what()));
   }
 }
 
@@ -111,8 +125,14 @@ bool wants_colour() {
 
 }  // namespace
 
+void refuse_to_replace_data(const Arguments& arguments, const ModelDocument& document) {
+  for (const std::string& output : outputs_of(arguments)) {
+    if (document.reads_from(output)) refuse_as_taken(output);
+  }
+}
+
 Output::Output(const Arguments& arguments) : arguments_(arguments) {
-  refuse_clashes(arguments);
+  refuse_bad_outputs(arguments);
   if (!arguments.allow.empty()) allowed_ = read_ids(arguments.allow);
 }
 
@@ -135,8 +155,7 @@ Report Output::labelled(Report report, const Arguments& check) const {
 int Output::deliver(Report report) const { return publish({labelled(std::move(report), arguments_)}); }
 
 int Output::publish(const Reports& reports) const {
-  fmt::print("{}", text_report(reports, wants_colour()));
-  std::fflush(stdout);
+  print(text_report(reports, wants_colour()));
   save(reports, arguments_);
   if (verdict_of(reports) == Verdict::Fail && arguments_.fail_on != "never") return kExitFail;
   const bool in_doubt = std::ranges::count(reports, Verdict::Inconclusive, &Report::verdict) > 0;

@@ -8,10 +8,15 @@
 
 namespace detcheck {
 
+class ModelDocument;
+
+// Throws Error if an output of the command is a file that the model reads.
+void refuse_to_replace_data(const Arguments& arguments, const ModelDocument& document);
+
 // Where a report goes. It is made before the check, so that a bad option costs no run.
 class Output {
  public:
-  // Throws Error if the allow file cannot be read, or an output would replace an input.
+  // Throws Error if the allow file cannot be read, or an output cannot be written or would replace an input.
   explicit Output(const Arguments& arguments);
 
   // Prints and saves the report, and returns the exit status.

@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <utility>
 
+#include "cli/standard_streams.h"
+
 namespace detcheck {
 
 using namespace std::chrono_literals;
@@ -26,17 +28,17 @@ void ProgressLine::show(const Progress& progress) {
   const std::string_view noun = progress.is_trial ? "trial" : "run";
   if (on_terminal_) {
     const std::string step = progress.step ? fmt::format(", step {}", *progress.step) : "";
-    fmt::print(stderr, "\r\x1b[K{} {}: {}{}", noun, progress.run, progress.purpose, step);
+    print_note(fmt::format("\r\x1b[K{} {}: {}{}", noun, progress.run, progress.purpose, step));
     drawn_ = true;
     due_ = Clock::now() + 100ms;
   } else if (progress.run != announced_ && (progress.run > announced_ || !progress.step)) {
     announced_ = progress.run;
-    fmt::print(stderr, "detcheck: {} {}: {}\n", noun, progress.run, progress.purpose);
+    print_note(fmt::format("detcheck: {} {}: {}\n", noun, progress.run, progress.purpose));
   }
 }
 
 void ProgressLine::clear() {
-  if (std::exchange(drawn_, false)) fmt::print(stderr, "\r\x1b[K");
+  if (std::exchange(drawn_, false)) print_note("\r\x1b[K");
 }
 
 }  // namespace detcheck

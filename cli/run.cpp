@@ -4,6 +4,7 @@
 #include "cli/output.h"
 #include "cli/setup.h"
 #include "cli/several_models.h"
+#include "cli/standard_streams.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "probes/search/schedules.h"
@@ -16,9 +17,9 @@ void announce_runs(const Arguments& arguments) {
       arguments.runs + (arguments.against.empty() ? 0 : 2) + (arguments.baseline.empty() ? 0 : 1);
   const std::string more = arguments.max_runs ? fmt::format("at most {} in all", *arguments.max_runs)
                                               : "usually 1 to 12 more; --max-runs and --steps limit that";
-  fmt::print(stderr,
-             "detcheck: the program will run {}, and again to search and verify if a fault shows ({})\n",
-             counted(compared, "time"), more);
+  print_note(
+      fmt::format("detcheck: the program will run {}, and again to search and verify if a fault shows ({})\n",
+                  counted(compared, "time"), more));
 }
 
 Report check(const Arguments& arguments) {

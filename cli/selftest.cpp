@@ -4,6 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/devices.h"
+#include "cli/standard_streams.h"
 #include "core/error.h"
 #include "core/json_tree.h"
 #include "core/math/order.h"
@@ -31,9 +32,10 @@ class Tally {
                                           {"fingerprint", hex(result.fingerprint)},
                                           {"expected", hex(result.expected)}}});
     }
-    fmt::print(kRow, fmt::format("{} ({}) ", about.device, about.card.empty() ? about.isa : about.card),
-               failed.empty() ? counted(std::ssize(kernels), "kernel") + " match"
-                              : fmt::format("other bits from {}", fmt::join(failed, ", ")));
+    print(fmt::format(kRow,
+                      fmt::format("{} ({}) ", about.device, about.card.empty() ? about.isa : about.card),
+                      failed.empty() ? counted(std::ssize(kernels), "kernel") + " match"
+                                     : fmt::format("other bits from {}", fmt::join(failed, ", "))));
     passed_ = passed_ && failed.empty();
     devices_.push_back({JsonTree::Object{
         {"device", {about.device}}, {"isa", {about.isa}}, {"gpu", {about.card}}, {"kernels", {kernels}}}});
@@ -46,7 +48,7 @@ class Tally {
       try {
         backend = open_gpu(ordinal == 0 ? "cuda" : fmt::format("cuda:{}", ordinal));
       } catch (const Error& error) {
-        if (ordinal == 0) fmt::print(kRow, "cuda", "not tested; " + printable(error.what()));
+        if (ordinal == 0) print(fmt::format(kRow, "cuda", "not tested; " + printable(error.what())));
         return;
       }
       test(*backend);
@@ -70,6 +72,7 @@ class Tally {
 }  // namespace
 
 int selftest_command(const Arguments& arguments) {
+  if (!arguments.json.empty()) require_writable(arguments.json);
   const std::string& device = arguments.device;
   if (!device.empty()) check_device_name(device);
   Tally tally;
@@ -79,9 +82,9 @@ int selftest_command(const Arguments& arguments) {
     tally.test(*open_gpu(device));
   }
   if (device.empty()) tally.test_every_gpu();
-  fmt::print("{} the bits of numerics version {}\n",
-             tally.passed() ? "pass: every kernel gives" : "fail: not every kernel gives",
-             order::kNumericsVersion);
+  print(fmt::format("{} the bits of numerics version {}\n",
+                    tally.passed() ? "pass: every kernel gives" : "fail: not every kernel gives",
+                    order::kNumericsVersion));
   if (!arguments.json.empty()) write_file(arguments.json, {to_json(tally.json()), "\n"});
   return tally.passed() ? kExitPass : kExitFail;
 }

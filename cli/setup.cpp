@@ -10,7 +10,9 @@
 #include "cli/devices.h"
 #include "cli/job.h"
 #include "cli/model_target.h"
+#include "cli/output.h"
 #include "core/error.h"
+#include "core/text.h"
 #include "probes/live/live_target.h"
 #include "probes/search/reproducer.h"
 
@@ -76,6 +78,7 @@ ModelDocument read_document(const Arguments& arguments, const std::vector<Assign
   ModelDocument document = ModelDocument::read(file);
   for (const auto& [key, value] : all_changes(arguments, changes)) document.set(key, value);
   if (const Cluster* cluster = current_cluster()) fit_to_ranks(document, cluster->size());
+  refuse_to_replace_data(arguments, document);
   return document;
 }
 
@@ -91,7 +94,8 @@ void reproduce_findings(const ModelDocument& document, const CheckOptions& optio
 }
 
 bool set_on_side(Side& side, const Assignment& assignment) {
-  const auto& [key, value] = assignment;
+  const std::string& key = assignment.key;
+  const std::string value = lower_case(assignment.value);
   if (key == "device") {
     check_device_name(value);
     side.device = value;

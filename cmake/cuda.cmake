@@ -23,7 +23,7 @@ if(DETCHECK_HAS_CUDA)
   set(CMAKE_CUDA_ARCHITECTURES OFF)  # kernels/cuda names them, in a form that compiles each source once.
 endif()
 
-# The module that `--device DEVICE` loads from beside the executable.
+# The module that `--device DEVICE` loads from beside the executable, or from lib/detcheck once installed.
 function(detcheck_device_module device source)
   add_library(detcheck-${device} MODULE ${source})
   target_link_libraries(detcheck-${device} PRIVATE ${ARGN})

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cstdio>
 
@@ -26,26 +27,72 @@ bool write_parts(const fs::path& path, const std::vector<std::string_view>& part
   return std::fclose(file) == 0 && is_written;
 }
 
-}  // namespace
+std::atomic<const char*> current_draft = nullptr;
 
-void write_file(const fs::path& path, const std::vector<std::string_view>& parts) {
+struct Destination {
+  fs::path target;
+  fs::path draft;  // The target itself, if that is written in place.
+  bool replaces = false;
+
+  bool is_in_place() const { return draft == target; }
+};
+
+Destination destination_of(const fs::path& path) {
   std::error_code error;
   // Renaming would replace a pipe or a device, and would miss the file that /dev/stdout stands for.
   const fs::file_status status = fs::status(path, error);
   const bool is_link = fs::is_symlink(path, error);
   const bool is_stream = path.string().starts_with("/dev/") || path.string().starts_with("/proc/");
-  const bool in_place = fs::exists(status) ? !fs::is_regular_file(status) || (is_link && is_stream) : is_link;
-  const fs::path target = is_link && !in_place ? fs::canonical(path, error) : path;
-  const fs::path draft = in_place ? path : fs::path(fmt::format("{}.{}.part", target.string(), getpid()));
-  const bool replaces = fs::exists(status) && !in_place;
-  error.clear();
-  if (path.has_parent_path()) fs::create_directories(path.parent_path(), error);
-  if (!error && !write_parts(draft, parts, replaces)) error.assign(errno, std::generic_category());
-  if (!error && !in_place) fs::rename(draft, target, error);
-  if (!error) return;
+  if (fs::exists(status) ? !fs::is_regular_file(status) || (is_link && is_stream) : is_link)
+    return {path, path};
+  const fs::path target = is_link ? fs::canonical(path, error) : path;
+  return {target, fmt::format("{}.{}.part", target.string(), getpid()), fs::exists(status)};
+}
+
+[[noreturn]] void refuse(const fs::path& path, int error) {
+  throw Error(fmt::format("{}: cannot write it: {}", path.string(), std::generic_category().message(error)));
+}
+
+// Makes and removes the first part of `path` that is missing, under another name if it is a folder. Only
+// that tells: permissions are silent on quotas, the length of names and what a file system allows.
+int error_of_making(fs::path path) {
   std::error_code ignored;
-  if (!in_place) fs::remove(draft, ignored);
-  throw Error(fmt::format("{}: cannot write it: {}", path.string(), error.message()));
+  while (path.has_relative_path() && path.has_parent_path() && !fs::exists(path.parent_path(), ignored)) {
+    path = path.parent_path().parent_path() / fmt::format("detcheck.{}.part", getpid());
+  }
+  if (!write_parts(path, {}, false)) return errno;
+  fs::remove(path, ignored);
+  return 0;
+}
+
+}  // namespace
+
+void write_file(const fs::path& path, const std::vector<std::string_view>& parts) {
+  const Destination to = destination_of(path);
+  std::error_code error;
+  if (path.has_parent_path()) fs::create_directories(path.parent_path(), error);
+  if (!to.is_in_place()) current_draft = to.draft.c_str();
+  if (!error && !write_parts(to.draft, parts, to.replaces)) error.assign(errno, std::generic_category());
+  if (!error && !to.is_in_place()) fs::rename(to.draft, to.target, error);
+  if (error) discard_draft();
+  current_draft = nullptr;
+  if (error) refuse(path, error.value());
+}
+
+void require_writable(const fs::path& path) {
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored) || !path.has_filename()) refuse(path, EISDIR);
+  if (fs::exists(path, ignored) && access(path.c_str(), W_OK) != 0) refuse(path, errno);
+  const Destination to = destination_of(path);
+  if (const int error = to.is_in_place() ? 0 : error_of_making(to.draft)) refuse(path, error);
+}
+
+void require_writable_folder(const fs::path& folder) {
+  if (const int error = error_of_making(destination_of(folder / "detcheck").draft)) refuse(folder, error);
+}
+
+void discard_draft() {
+  if (const char* draft = current_draft.load()) unlink(draft);
 }
 
 }  // namespace detcheck

@@ -18,6 +18,7 @@ MAY_INCLUDE = {
     "probes": ["core"],
     "reports": ["core"],
     "cli": ["core", "kernels", "probes", "reports", "tests"],
+    "library": ["core", "kernels"],
     "tests": ["core", "kernels", "probes", "reports", "cli"],
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')

@@ -23,6 +23,7 @@ detcheck_test_folder(kernels detcheck_cpu detcheck_digest)
 detcheck_test_folder(core/ops detcheck_cpu)
 detcheck_test_folder(probes/checks detcheck_checks)
 detcheck_test_folder(probes/search detcheck_search)
+detcheck_test_folder(library detcheck_reference)
 
 add_subdirectory(emulator)
 detcheck_test_folder(kernels/cuda detcheck_emulator detcheck_cpu detcheck_digest)

@@ -6,8 +6,10 @@
 
 #include "core/model/edit.h"
 #include "core/model/readers.h"
+#include "core/out_folder.h"
 #include "core/program/pins.h"
 #include "core/tensor/byte_source.h"
+#include "core/write_file.h"
 
 namespace detcheck {
 
@@ -20,6 +22,7 @@ struct ModelDocument::Contents {
 
 namespace {
 
+constexpr uint64_t kMostMebibytes = 256;
 constexpr std::array<std::string_view, 3> kTensorSections = {"inputs", "parameters", "state"};
 constexpr std::array<std::string_view, 3> kNodeSections = {"forward", "gradients", "update"};
 
@@ -53,20 +56,46 @@ fs::path seen_from(const fs::path& destination, const fs::path& file) {
   return shared > 1 ? to.lexically_relative(from) : to;
 }
 
-void move_data_paths(JsonTree& root, const fs::path& origin, const fs::path& destination) {
-  const auto move = [&](JsonTree* file) {
-    auto* name = file != nullptr ? file->as<std::string>() : nullptr;
-    if (name != nullptr && fs::path(*name).is_relative()) {
-      *name = seen_from(destination, origin.parent_path() / *name).string();
-    }
+// The names of the data files, as the model gives them.
+template <class Tree>
+auto data_names(Tree& root) {
+  std::vector<decltype(root.template as<std::string>())> names;
+  const auto add = [&](Tree* file) {
+    names.push_back(file != nullptr ? file->template as<std::string>() : nullptr);
   };
-  if (JsonTree* start = root.find("start")) move(start->find("checkpoint"));
+  if (Tree* start = root.find("start")) add(start->find("checkpoint"));
   for (const std::string_view key : kTensorSections) {
-    JsonTree* section = root.find(key);
-    auto* tensors = section != nullptr ? section->as<JsonTree::Object>() : nullptr;
+    Tree* section = root.find(key);
+    auto* tensors = section != nullptr ? section->template as<JsonTree::Object>() : nullptr;
     if (tensors == nullptr) continue;
-    for (JsonTree::Member& tensor : *tensors) move(tensor.value.find("file"));
+    for (auto& tensor : *tensors) add(tensor.value.find("file"));
   }
+  std::erase(names, nullptr);
+  return names;
+}
+
+void move_data_paths(JsonTree& root, const fs::path& origin, const fs::path& destination) {
+  for (std::string* name : data_names(root)) {
+    if (fs::path(*name).is_relative()) *name = seen_from(destination, origin.parent_path() / *name).string();
+  }
+}
+
+// Whether `path` is the file `pattern`, for some step and worker, or a folder above it.
+bool leads_to(std::string_view path, std::string_view pattern) {
+  while (!path.empty()) {
+    if (pattern.starts_with("{step}") || pattern.starts_with("{worker}")) {
+      const size_t digits = std::min(path.find_first_not_of("0123456789"), path.size());
+      if (digits == 0) return false;
+      path.remove_prefix(digits);
+      pattern.remove_prefix(pattern.find('}') + 1);
+    } else if (pattern.starts_with(path.front())) {
+      path.remove_prefix(1);
+      pattern.remove_prefix(1);
+    } else {
+      return false;
+    }
+  }
+  return pattern.empty() || pattern.front() == '/';
 }
 
 std::string labelled(const std::string& key, const std::string& text) { return to_json({key}) + ": " + text; }
@@ -93,6 +122,10 @@ ModelDocument ModelDocument::read(const fs::path& path) {
   std::string text;
   try {
     FileSource file(path);
+    if (file.remaining() > kMostMebibytes << 20) {
+      throw Error(fmt::format("a model file can have at most {} MiB; keep large tensors in data files",
+                              kMostMebibytes));
+    }
     text = file.read_text(file.remaining(), "the model");
   } catch (const Error& error) {
     throw Error(fmt::format("{}: {}", path.string(), error.what()));
@@ -185,6 +218,17 @@ void ModelDocument::pin_nodes(const std::set<std::string>& names, const std::str
   }
 }
 
+bool ModelDocument::reads_from(const fs::path& place) const {
+  std::error_code ignored;
+  const auto real = [&](const fs::path& path) {
+    return fs::weakly_canonical(fs::absolute(path), ignored).string();
+  };
+  if (!fs::exists(place, ignored)) return false;
+  std::set<fs::path> files = {contents_->path};
+  for (const std::string* name : data_names(json())) files.insert(contents_->path.parent_path() / *name);
+  return std::ranges::any_of(files, [&](const fs::path& file) { return leads_to(real(place), real(file)); });
+}
+
 const JsonTree& ModelDocument::json() const { return contents_->root; }
 JsonTree& ModelDocument::json() { return own_contents().root; }
 
@@ -202,6 +246,11 @@ std::string ModelDocument::to_text(const fs::path& destination) const {
     sections.push_back(labelled(section.key, section_text(section)));
   }
   return fmt::format("{{\n  {}\n}}\n", fmt::join(sections, ",\n  "));
+}
+
+fs::path ModelDocument::save_as_fixed(const fs::path& folder) const {
+  return write_beside_others(folder / contents_->path.filename().replace_extension(".fixed.json"),
+                             [&](const fs::path& path) { write_file(path, {to_text(path)}); });
 }
 
 }  // namespace detcheck

@@ -32,12 +32,17 @@ class ModelDocument {
   // Sets "kernel", "device" or "precision" on these nodes.
   void pin_nodes(const std::set<std::string>& names, const std::string& key, const std::string& value);
 
+  // Whether this is the model's file or one of its data files, or a folder above one.
+  bool reads_from(const std::filesystem::path& place) const;
+
   const JsonTree& json() const;
   JsonTree& json();
 
   Model to_model() const;
   // The text of this model for saving at `destination`: its data files still resolve from there.
   std::string to_text(const std::filesystem::path& destination) const;
+  // Writes it in `folder` as NAME.fixed.json, and returns the path.
+  std::filesystem::path save_as_fixed(const std::filesystem::path& folder) const;
 
  private:
   struct Contents;

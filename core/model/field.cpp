@@ -92,7 +92,8 @@ const std::string& Field::name() const {
 }
 
 size_t Field::choice(const std::string& noun, const Names& choices) const {
-  const auto found = std::ranges::find(choices, text());
+  const auto found =
+      std::ranges::find_if(choices, [&](const auto& one) { return equal_but_for_case(one, text()); });
   if (found == choices.end()) fail(unknown(noun, text(), choices));
   return found - choices.begin();
 }

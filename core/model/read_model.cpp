@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "core/model/readers.h"
+#include "core/text.h"
 
 namespace detcheck {
 namespace {
@@ -65,6 +66,20 @@ std::vector<Node> read_nodes(const Field& root, std::string_view key, NameTable&
   return nodes;
 }
 
+// Each worker gets instructions of its own.
+void require_few_nodes(const Field& root, int workers) {
+  constexpr int64_t kMostNodes = 1'000'000;
+  int64_t nodes = 0;
+  for (const char* key : {"forward", "gradients", "update"}) {
+    const std::optional<Field> section = root.find(key);
+    if (section && section->is<JsonTree::Array>()) nodes += std::ssize(section->items());
+  }
+  if (nodes * workers <= kMostNodes) return;
+  root.fail(fmt::format("the model has {}{}, and the limit is {} in all", counted(nodes, "node"),
+                        workers > 1 ? " on each of " + counted(workers, "worker") : "",
+                        with_commas(kMostNodes)));
+}
+
 void require_version(const Field& root, std::string_view key, int64_t supported) {
   const std::optional<Field> version = root.find(key);
   if (version && version->whole() != supported) {
@@ -91,6 +106,8 @@ Model read_model(const Field& root) {
   if (const auto name = root.find_set("name")) model.name = name->name();
   if (const auto seed = root.find("seed")) model.seed = read_seed(*seed);
   if (const auto steps = root.find("steps")) model.steps = steps->whole(1);
+  if (const auto workers = root.find_set("workers")) model.workers = read_workers(*workers);
+  require_few_nodes(root, model.workers.count);
 
   NameTable names;
   model.inputs = read_tensors(root, "inputs", model.seed, names);
@@ -105,7 +122,6 @@ Model read_model(const Field& root) {
     model.loss_line = loss->line();
   }
   read_training(root, model);
-  if (const auto workers = root.find_set("workers")) model.workers = read_workers(*workers);
   if (const auto rules = root.find_set("checkpoint")) model.saving = read_checkpoint_rules(*rules);
   if (const auto optimizer = root.find_set("optimizer")) model.optimizer = read_optimizer(*optimizer);
   if (const auto kernels = root.find_set("kernels")) {

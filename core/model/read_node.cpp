@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "core/model/readers.h"
+#include "core/ops/op_name.h"
 
 namespace detcheck {
 namespace {
@@ -46,7 +47,9 @@ Node read_node(const Field& declaration) {
   const Field field = declaration.about(name ? fmt::format("node `{}`", name->name()) : "a node");
   field.allow_keys(keys);
 
-  Node node{.name = field.required("name").name(), .line = field.line(), .op = field.required("op").name()};
+  Node node{.name = field.required("name").name(),
+            .line = field.line(),
+            .op = op_name_for(field.required("op").name())};
   for (const Field& input : field.required("inputs").items()) node.inputs.push_back(read_operand(input));
   const std::optional<Field> outputs = field.find("outputs");
   node.outputs = outputs ? read_outputs(*outputs) : std::vector{node.name};

@@ -4,6 +4,7 @@
 
 #include "core/model/readers.h"
 #include "core/tensor/checkpoint.h"
+#include "core/text.h"
 
 namespace detcheck {
 namespace {
@@ -23,7 +24,7 @@ LossScale read_loss_scale(const Field& field) {
     settings.allow_keys({"initial", "growth_interval"});
     if (const auto initial = settings.find("initial")) scale.initial = read_scale(*initial);
     if (const auto interval = settings.find("growth_interval")) scale.growth_interval = interval->whole(1);
-  } else if (!field.is<std::string>() || field.text() != "dynamic") {
+  } else if (!field.is<std::string>() || !equal_but_for_case(field.text(), "dynamic")) {
     field.fail_expecting(R"(a number, "dynamic", or an object such as {"initial": 65536})");
   }
   return scale;

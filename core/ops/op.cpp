@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "core/ops/families.h"
+#include "core/ops/op_name.h"
+#include "core/text.h"
 
 namespace detcheck {
 
@@ -25,6 +27,13 @@ const std::vector<OpDef>& all_ops() {
 const OpDef* find_op(std::string_view name) {
   const auto found = std::ranges::lower_bound(all_ops(), name, {}, &OpDef::name);
   return found != all_ops().end() && found->name == name ? &*found : nullptr;
+}
+
+std::string op_name_for(const std::string& written) {
+  for (const OpDef& op : all_ops()) {
+    if (!op.internal && equal_but_for_case(op.name, written)) return std::string(op.name);
+  }
+  return written;
 }
 
 Tensor evaluate(const OpDef& op, const OpCall& call, DType result_type) {

@@ -15,9 +15,11 @@ namespace {
 constexpr std::array<int64_t, 7> kOnnxTypeCodes = {1, 11, 10, 16, 6, 7, 9};
 
 std::optional<Attribute> type_name(const Attribute& given) {
+  const auto* text = std::get_if<std::string>(&given);
   for (size_t i = 0; i < kDTypeNames.size(); ++i) {
-    const Attribute name = std::string(kDTypeNames[i]);
-    if (given == name || given == Attribute(kOnnxTypeCodes[i])) return name;
+    if (text != nullptr ? equal_but_for_case(*text, kDTypeNames[i]) : given == Attribute(kOnnxTypeCodes[i])) {
+      return std::string(kDTypeNames[i]);
+    }
   }
   return std::nullopt;
 }
@@ -38,7 +40,9 @@ Attribute checked(const AttributeDef& definition, const Attribute& given) {
       wanted = "a number";
       break;
     case Kind::Text:
-      if (text != nullptr && std::ranges::count(definition.choices, *text) != 0) return given;
+      for (const std::string_view choice : definition.choices) {
+        if (text != nullptr && equal_but_for_case(*text, choice)) return std::string(choice);
+      }
       wanted = fmt::format("one of {}", fmt::join(definition.choices, ", "));
       break;
     case Kind::List:

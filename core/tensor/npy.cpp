@@ -107,22 +107,27 @@ void require_size(const ByteSource& source, const StoredType& type, const Shape&
 // All of an array that is stored in another order of bytes or axes, put right.
 class ReorderedSource : public ByteSource {
  public:
-  ReorderedSource(ByteSource& source, const Description& array, size_t width) : bytes_(source.remaining()) {
-    source.read(bytes_.data(), bytes_.size());
-    for (size_t at = 0; array.is_big_endian() && at < bytes_.size(); at += width) {
-      std::reverse(&bytes_[at], &bytes_[at] + width);
+  // A tensor's pages stay untouched until they are filled, so a size that an archive only claims costs
+  // nothing.
+  ReorderedSource(ByteSource& source, const Description& array, size_t width)
+      : bytes_(Tensor::uninitialized(DType::Bool, {static_cast<int64_t>(source.remaining())})) {
+    std::byte* bytes = bytes_.bytes();
+    source.read(bytes, bytes_.size());
+    for (int64_t at = 0; array.is_big_endian() && at < bytes_.size(); at += width) {
+      std::reverse(bytes + at, bytes + at + width);
     }
-    if (array.fortran_order) to_row_major(std::vector(bytes_).data(), bytes_.data(), array.shape, width);
+    if (array.fortran_order)
+      to_row_major(std::vector(bytes, bytes + bytes_.size()).data(), bytes, array.shape, width);
   }
 
   uint64_t remaining() const override { return bytes_.size() - position_; }
   void read(void* target, size_t bytes) override {
-    std::copy_n(bytes_.data() + std::exchange(position_, position_ + bytes), bytes,
+    std::copy_n(bytes_.bytes() + std::exchange(position_, position_ + bytes), bytes,
                 static_cast<std::byte*>(target));
   }
 
  private:
-  std::vector<std::byte> bytes_;
+  Tensor bytes_;
   size_t position_ = 0;
 };
 

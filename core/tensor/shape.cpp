@@ -9,6 +9,10 @@
 namespace detcheck {
 
 int64_t element_count(std::span<const int64_t> shape) {
+  constexpr size_t kMostAxes = 64;
+  if (shape.size() > kMostAxes) {
+    throw Error(fmt::format("a tensor can have at most {} axes, not {}", kMostAxes, shape.size()));
+  }
   // Zeros are left out of the product, so that the strides of an empty tensor cannot overflow either.
   int64_t product = 1;
   bool empty = false;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/out_folder.h"
+
 namespace detcheck {
 
 ReproducerWatcher::ReproducerWatcher(const CheckOptions& options, const std::vector<Finding>& suspects) {
@@ -25,8 +27,9 @@ void ReproducerWatcher::on(const Event& event, Inspector* inspector) {
                                        std::ranges::any_of(event.writes, [](const TensorUse& write) {
                                          return !write.digest.finite();
                                        });
-    if (same_site && shows_fault && !wanted.program)
-      wanted.program = inspector->write_reproducer(wanted.folder);
+    if (!same_site || !shows_fault || wanted.program) continue;
+    write_beside_others(wanted.folder,
+                        [&](const auto& own) { wanted.program = inspector->write_reproducer(own); });
   }
 }
 

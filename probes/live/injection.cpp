@@ -5,21 +5,20 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "core/installed_part.h"
 #include "probes/live/protocol.h"
 
 namespace detcheck {
 namespace {
 
-// Beside the executable in a build folder, and where `cmake --install` puts it.
 std::filesystem::path probe_folder() {
-  const std::filesystem::path beside = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-  for (const std::filesystem::path& folder :
-       {beside / "python", beside.parent_path() / "lib/detcheck/python"}) {
-    if (!std::filesystem::exists(folder / "detcheck/_startup.py")) continue;
-    if (folder.string().find(':') == std::string::npos) return folder;
+  std::filesystem::path folder = installed_part("python/detcheck/_startup.py").parent_path().parent_path();
+  if (!exists(folder))
+    throw Error(fmt::format("detcheck's Python probe is missing from {}", folder.string()));
+  if (folder.string().find(':') != std::string::npos) {
     throw Error(fmt::format("{} cannot be put in PYTHONPATH, because it has a colon", folder.string()));
   }
-  throw Error(fmt::format("detcheck's Python probe is missing from {}", (beside / "python").string()));
+  return folder;
 }
 
 // PyTorch's own kernels, oneDNN and MKL each choose for themselves.

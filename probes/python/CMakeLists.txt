@@ -25,4 +25,4 @@ foreach(source sitecustomize.py ${sources})
 endforeach()
 add_custom_target(detcheck_python ALL DEPENDS ${copies} detcheck_python_digest)
 
-install(DIRECTORY ${folder} DESTINATION lib/detcheck PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY ${folder} DESTINATION lib/detcheck COMPONENT tool PATTERN __pycache__ EXCLUDE)

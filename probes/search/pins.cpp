@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/program/pins.h"
-#include "core/write_file.h"
 #include "probes/search/bisect.h"
 #include "probes/search/excerpt.h"
 #include "probes/search/schedules.h"
@@ -59,9 +58,7 @@ Report fewest_pins(const ModelDocument& document, const OpenModel& open, const C
   add_sets(report, sets, names, bisection);
   if (sets.empty()) return report;
 
-  const std::filesystem::path path = options.out / model.path.filename().replace_extension(".fixed.json");
-  write_file(path, {pinned(sets[0]).to_text(path)});
-  report.fixed_model = path.string();
+  report.fixed_model = pinned(sets[0]).save_as_fixed(options.out).string();
   for (Finding& finding : report.findings) {
     if (!is_error(finding) || shows(sound, finding) || finding.fix.verified) continue;
     finding.fix = {fmt::format(R"(set "{}": "{}" on `{}`)", key, value, fmt::join(report.minimal, "`, `")),

@@ -6,6 +6,7 @@
 
 #include "core/model/edit.h"
 #include "core/model/tensor_source.h"
+#include "core/out_folder.h"
 #include "core/program/pins.h"
 #include "core/program/saved_state.h"
 #include "core/runtime/executor.h"
@@ -278,10 +279,11 @@ std::optional<InputRow> Reproducer::row_behind(const Excerpt& excerpt, const Fin
 
 std::filesystem::path Reproducer::save(const Excerpt& excerpt, const Finding& finding) const {
   std::filesystem::path folder = options_.out / id_of(finding);
-  // The model may itself be a reproducer.
-  std::error_code missing;
-  while (equivalent(folder, absolute(model_.path).parent_path(), missing)) folder += "-again";
-  return excerpt.save(folder);
+  // The model may itself be a reproducer, or read the data of one.
+  while (document_.reads_from(folder)) folder += "-again";
+  std::filesystem::path saved;
+  write_beside_others(folder, [&](const std::filesystem::path& own) { saved = excerpt.save(own); });
+  return saved;
 }
 
 void add_reproducers(Reproducer& reproducer, Report& report) {

@@ -68,6 +68,8 @@ TraceWriter::TraceWriter(const std::filesystem::path& path) : state_(std::make_u
   ZSTD_CCtx_setParameter(state_->context.get(), ZSTD_c_compressionLevel, 1);
   ZSTD_CCtx_setParameter(state_->context.get(), ZSTD_c_checksumFlag, 1);
   state_->path = path;
+  std::error_code ignored;
+  create_directories(path.parent_path(), ignored);
   state_->file.open(path, std::ios::binary);
   state_->file << trace_format::kMagic;
   state_->file.write(reinterpret_cast<const char*>(&trace_format::kVersion), sizeof trace_format::kVersion);

@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import subprocess
@@ -121,3 +122,15 @@ def test_ops_says_what_can_change_bits(detcheck):
     assert ops["Relu"]["kernels"] == ["reference"]
     manual = (detcheck.examples.parent / "docs" / "ops.md").read_text()
     assert [op for op in ops if f"`{op}`" not in manual] == []
+
+
+def test_init_writes_a_model_that_passes_and_replaces_nothing(detcheck):
+    def init():
+        return subprocess.run([detcheck.executable, "init"], cwd=detcheck.folder, capture_output=True)
+
+    assert init().returncode == 0
+    starter = detcheck.folder / "model.json"
+    detcheck.model_schema.validate(json.loads(starter.read_text()))
+    assert detcheck("run", starter).status == 0
+    starter.write_text("mine")
+    assert (init().returncode, starter.read_text()) == (2, "mine")

@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from contextlib import ExitStack
 from typing import Any
@@ -73,6 +74,7 @@ class Judge:
 def executable() -> str:
     """The one that this copy of the package came with, in a build folder or installed, else that in PATH."""
     folders = [os.path.normpath(os.path.join(_PACKAGE, up)) for up in ("../..", "../../../../bin")]
+    folders.append(sysconfig.get_path("scripts"))
     found = shutil.which("detcheck", path=os.pathsep.join([*folders, *os.get_exec_path()]))
     if found is None:
         raise RuntimeError("the `detcheck` executable is not in PATH")

@@ -177,7 +177,7 @@ TEST_CASE("a bad node is refused") {
 TEST_CASE("a bad optimizer is refused") {
   check_refused(
       R"({"optimizer": {)", "}}", "optimizer: ",
-      {{R"("type": "adam")", "unknown type `adam`; did you mean `Adam`?"},
+      {{R"("type": "Adma")", "unknown type `Adma`; did you mean `Adam`?"},
        {R"("type": "SGD", "momentun": 1)", "unknown key `momentun`; did you mean `momentum`?"},
        {R"("type": "SGD", "lr": -1)", "`lr` must be 0 or more, not -1"},
        {R"("type": "SGD", "nesterov": true)", "`nesterov` needs a `momentum` above 0 and no `dampening`"},

@@ -1,0 +1,9 @@
+#pragma once
+
+namespace detcheck {
+
+// An interrupt then says so and leaves no half-written file, and a closed pipe or a limit on a file's size
+// becomes the error of a write. Programs that detcheck starts are not affected.
+void handle_signals();
+
+}  // namespace detcheck

@@ -1,0 +1,32 @@
+#include "cli/standard_streams.h"
+
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <string>
+
+#include "core/error.h"
+
+namespace detcheck {
+namespace {
+
+int first_failure = 0;
+
+}  // namespace
+
+void print(std::string_view text) {
+  const bool is_whole =
+      std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0;
+  if (!is_whole && first_failure == 0) first_failure = errno;
+}
+
+void print_note(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
+void print_error(std::string_view cause) { print_note("detcheck: error: " + std::string(cause) + "\n"); }
+
+void require_printed() {
+  if (first_failure != 0)
+    throw Error(std::string("cannot write to standard output: ") + std::strerror(first_failure));
+}
+
+}  // namespace detcheck
