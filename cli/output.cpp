@@ -64,14 +64,14 @@ void refuse_bad_outputs(const Arguments& arguments) {
   taken.insert(taken.end(), {arguments.allow, arguments.baseline});
   taken.insert(taken.end(), arguments.program.begin(), arguments.program.end());
   for (const std::string& output : outputs_of(arguments)) {
-    if (fs::is_directory(output)) throw Error(fmt::format("{}: cannot write it: it is a folder", output));
     if (std::ranges::any_of(taken, [&](const std::string& other) { return is_same_file(other, output); })) {
       refuse_as_taken(output);
     }
     require_writable(output);
     taken.push_back(output);
   }
-  if (fs::exists(arguments.out) && !fs::is_directory(arguments.out)) {
+  std::error_code ignored;
+  if (fs::is_regular_file(arguments.out, ignored)) {
     throw Error(fmt::format("{}: --out must be a folder", arguments.out));
   }
   if (arguments.command != "run" && arguments.command != "bisect") return;

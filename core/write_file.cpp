@@ -56,12 +56,13 @@ Destination destination_of(const fs::path& path) {
 // Makes and removes the first part of `path` that is missing, under another name if it is a folder. Only
 // that tells: permissions are silent on quotas, the length of names and what a file system allows.
 int error_of_making(fs::path path) {
-  std::error_code ignored;
-  while (path.has_relative_path() && path.has_parent_path() && !fs::exists(path.parent_path(), ignored)) {
+  std::error_code error;
+  while (path.has_relative_path() && path.has_parent_path() && !fs::exists(path.parent_path(), error)) {
+    if (error) return error.value();
     path = path.parent_path().parent_path() / fmt::format("detcheck.{}.part", getpid());
   }
   if (!write_parts(path, {}, false)) return errno;
-  fs::remove(path, ignored);
+  fs::remove(path, error);
   return 0;
 }
 

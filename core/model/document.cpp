@@ -223,7 +223,7 @@ bool ModelDocument::reads_from(const fs::path& place) const {
   const auto real = [&](const fs::path& path) {
     return fs::weakly_canonical(fs::absolute(path), ignored).string();
   };
-  if (!fs::exists(place, ignored)) return false;
+  if (!fs::is_regular_file(place, ignored) && !fs::is_directory(place, ignored)) return false;
   std::set<fs::path> files = {contents_->path};
   for (const std::string* name : data_names(json())) files.insert(contents_->path.parent_path() / *name);
   return std::ranges::any_of(files, [&](const fs::path& file) { return leads_to(real(place), real(file)); });

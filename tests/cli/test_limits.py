@@ -36,9 +36,6 @@ def refusal(detcheck, model):
         (of(node("y", "Neg", "x"), x=normal(1 << 32, 1 << 32)), "no tensor can have the shape"),
         (of(node("y", "Neg", "x"), x=normal(1 << 62)), "does not fit in memory"),
         (of(node("y", "Neg", "x"), x=normal(1 << 30)), "does not fit in memory"),
-        (of(node("y", "Expand", "x", [1 << 40, 2])), "does not fit in memory"),
-        (of(node("y", "Pad", "x", [1 << 62, 1 << 62])), "`y`"),
-        (of(node("y", "UnsortedSegmentSum", "x", [0, 1], 1 << 50)), "does not fit in memory"),
         (
             trained(chain(1000), parameters={"w": 1}, workers={"count": 1000}),
             "1,001 nodes on each of 1,000 workers, and the limit is 1,000,000",
@@ -48,6 +45,20 @@ def refusal(detcheck, model):
 )
 def test_a_model_past_a_limit(detcheck, model, said):
     assert said in refusal(detcheck, detcheck.model(model))
+
+
+@pytest.mark.parametrize(
+    "grown",
+    [
+        node("y", "Expand", "x", [1 << 40, 2]),
+        node("y", "Pad", "x", [1 << 62, 1 << 62]),
+        node("y", "UnsortedSegmentSum", "x", [0, 1], 1 << 50),
+    ],
+    ids=lambda grown: grown["op"],
+)
+def test_an_impossible_size_among_the_operands_is_a_finding(detcheck, grown):
+    result = detcheck("run", of(grown), "--threads", 1, preexec_fn=capped)
+    assert result.blamed("kind", "node") == [("invalid", "y")]
 
 
 def test_a_model_file_that_is_too_large(detcheck):

@@ -194,8 +194,8 @@ TEST_CASE("files that cannot be used are named") {
   CHECK(error_of([] { open_trace("twice.trace"); }) ==
         "twice.trace is damaged: there are bytes after its end");
   CHECK(error_of([] { open_trace("none"); }) == "cannot read none: No such file or directory");
-  CHECK(error_of([] { const TraceWriter writer("no/a.trace"); }) ==
-        "cannot write no/a.trace: No such file or directory");
+  CHECK(error_of([] { const TraceWriter writer("/dev/null/a.trace"); }) ==
+        "cannot write /dev/null/a.trace: Not a directory");
 }
 
 }  // namespace
