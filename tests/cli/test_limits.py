@@ -41,7 +41,7 @@ def refusal(detcheck, model):
             "1,001 nodes on each of 1,000 workers, and the limit is 1,000,000",
         ),
     ],
-    ids=range(10),
+    ids=range(7),
 )
 def test_a_model_past_a_limit(detcheck, model, said):
     assert said in refusal(detcheck, detcheck.model(model))
