@@ -97,7 +97,7 @@ std::string switch_in_words(const Switch& one) {
 
 std::string change_in_words(const TensorChange& change) {
   std::vector<std::string> parts = {
-      change.kind == TensorChange::Kind::Initial ? "back at its initial value" : change.detail,
+      change.kind == TensorChange::Kind::Initial ? "back at its initial value" : "", change.detail,
       change.size && change.kind != TensorChange::Kind::Zero ? size_in_words(*change.size) : ""};
   std::erase(parts, "");
   return fmt::format("`{}`{}{}", change.name, parts.empty() ? "" : ": ", fmt::join(parts, "; "));

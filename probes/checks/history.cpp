@@ -1,8 +1,10 @@
 #include "probes/checks/history.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/hash.h"
+#include "core/math/fingerprint.h"
 
 namespace detcheck {
 namespace {
@@ -42,6 +44,24 @@ void remove_pairs(Values& own, Values& other, uint64_t Value::*key) {
   for (const auto& [place, value] : free) other.push_back(value);
 }
 
+bool is_all_zero(const TensorUse& tensor) {
+  using math::kFingerprintBlock;
+  static constexpr auto kWeightsBefore = [] {
+    std::array<uint64_t, kFingerprintBlock + 1> sums{};
+    for (size_t place = 0; place < kFingerprintBlock; ++place)
+      sums[place + 1] = sums[place] + math::place_weight(place);
+    return sums;
+  }();
+  if (!tensor.dtype) return false;
+  const int64_t words = element_count(tensor.shape) * (size_of(*tensor.dtype) == 8 ? 2 : 1);
+  uint64_t weights = 0;
+  for (int64_t first = 0; first < words; first += kFingerprintBlock) {
+    weights += math::block_weight(first / kFingerprintBlock) *
+               kWeightsBefore[std::min(kFingerprintBlock, words - first)];
+  }
+  return tensor.digest.fingerprint == weights * math::scramble(0);
+}
+
 size_t count_shared(Values a, Values b) {
   const size_t all = a.size();
   remove_pairs(a, b, &Value::content);
@@ -63,9 +83,12 @@ void HistoryWatcher::on(const Event& event, Inspector* /*inspector*/) {
   }
   const TensorUse& tensor = event.reads[0];
   const auto part = static_cast<uint64_t>(event.part);
-  const Value value{&*names_.insert(event.text).first, event.part,
+  const Value value{&*names_.insert(event.text).first,
+                    event.part,
                     hash_combine(content_of(tensor) + event.arguments, part),
-                    hash_combine(hash_text(to_string(tensor.shape)), part), tensor.storage};
+                    hash_combine(hash_text(to_string(tensor.shape)), part),
+                    tensor.storage,
+                    is_all_zero(tensor)};
   (value.lasts() && event.phase != Phase::Update ? step.before : step.after).push_back(value);
   step.begins_anew = step.begins_anew || event.phase == Phase::Init;
 }

@@ -14,6 +14,7 @@ struct History {
     uint64_t content = 0;  // Of its part and elements, and in a model its name.
     uint64_t form = 0;     // Of its part and shape.
     uint64_t storage = 0;
+    bool is_zero = false;
 
     bool lasts() const { return part == Part::Parameter || part == Part::State; }
   };

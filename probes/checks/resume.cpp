@@ -15,6 +15,16 @@ using Value = History::Value;
 using Values = History::Values;
 using Change = TensorChange::Kind;
 
+// Keras gives the layers of a second model other names, so one that is back at `initial` is told by its
+// value.
+const Value* counterpart(const Value& value, const Value* initial, const Values& ours,
+                         const Values& strangers) {
+  const Value* namesake = named(ours, *value.name);
+  if (namesake != nullptr || initial == nullptr) return namesake;
+  const auto found = std::ranges::find(strangers, initial->content, &Value::content);
+  return found != strangers.end() ? &*found : nullptr;
+}
+
 // What the resumed run brings to this step, and the uninterrupted one does not.
 std::vector<TensorChange> lost_before(const Alignment& pair, size_t step, bool live) {
   const History::Step& first = pair.whole->steps[0];
@@ -32,14 +42,17 @@ std::vector<TensorChange> lost_before(const Alignment& pair, size_t step, bool l
 
   std::vector<TensorChange> changes;
   std::vector<TensorChange> buffers;
+  const Values strangers = unmatched(ours, theirs);
   for (const Value& value : unmatched(theirs, ours)) {
-    const Value* now = named(ours, *value.name);
     const Value* was = named(initial, *value.name);
+    const Value* now = counterpart(value, was, ours, strangers);
     // A slot that is made at its first update is in neither.
     const bool is_initial = now == nullptr ? was == nullptr : was != nullptr && was->content == now->content;
     const bool is_buffer = live && value.part == Part::State && !value.name->starts_with("optimizer.");
+    const bool is_zero = live && now != nullptr && now->is_zero;
     (is_buffer ? buffers : changes)
-        .push_back({*value.name, is_initial ? Change::Initial : Change::Different});
+        .push_back({*value.name, is_initial ? Change::Initial : Change::Different,
+                    is_zero ? "zero here, and not in the uninterrupted run" : ""});
   }
   // A program's forward pass has already changed its buffers, so they may differ as an effect of its data.
   const Values differing = pair.differing(step);

@@ -9,6 +9,7 @@
 #include "probes/checks/lockstep.h"
 #include "probes/checks/masking.h"
 #include "probes/checks/nonfinite/origins.h"
+#include "probes/checks/races.h"
 #include "probes/checks/replicas.h"
 #include "probes/checks/variations.h"
 #include "probes/checks/warnings/forecast.h"
@@ -94,11 +95,14 @@ Round play_round(Runner& runner, const Pins& pins) {
   }
   probed.add(variations);
   plain.add(replicas);
+  RaceWatcher sharing(true);
+  if (is_first && runner.target().is_live()) probed.add(sharing);
   Forecast forecast;
   if (is_first) forecast.watch(probed);
 
   Round round;
   round.divergence = read_in_lockstep(all, is_first ? &runner.atlas() : nullptr);
+  round.threads_share = sharing.has_shared();
   round.culprits = variations.culprits();
   clear_masked(runner, pins, round.culprits);
   round.plain = plain.outcome();

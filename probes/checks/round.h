@@ -21,6 +21,7 @@ struct Round {
   std::string flaw;               // Why the runs cannot be compared.
   std::string last_output;
   std::string failure;
+  bool threads_share = false;  // One thread of a program writes a variable that another uses.
 
   bool passes() const;
 };

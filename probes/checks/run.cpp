@@ -4,7 +4,9 @@
 #include "probes/checks/diff.h"
 #include "probes/checks/mismatch.h"
 #include "probes/checks/nonfinite/origins.h"
+#include "probes/checks/races.h"
 #include "probes/checks/search.h"
+#include "probes/checks/threads.h"
 #include "probes/checks/variations.h"
 #include "probes/checks/warnings/forecast.h"
 
@@ -27,7 +29,7 @@ Report check_run(Target& target, const CheckOptions& options, const Comparison& 
       report.coverage.not_seen.insert("what other draws of an unseeded generator would do; " +
                                       target.advice(pin));
     }
-    Search search(runner, first);
+    Search search(runner, first, first.threads_share && check_threads(runner, first, report));
     search.run(report);
     if (first.flaw.empty()) {
       if (comparison.side) compare_sides(runner, *comparison.side, search.working_pins(), report);
@@ -57,6 +59,8 @@ Report check_once(Target& target, const CheckOptions& options, bool replay) {
   WatchedRun run = runner.start(settings, replay ? "replaying each op" : "watching for NaN and Inf");
   run.add(watcher);
   runner.atlas().watch(run);
+  RaceWatcher races(true);
+  if (target.is_live()) run.add(races);
   if (replay) run.add(variations);
   forecast.watch(run);
   read_until_settled(run, watcher);
@@ -66,6 +70,7 @@ Report check_once(Target& target, const CheckOptions& options, bool replay) {
   Report report{.runs = {run.summary()},
                 .findings = winds_back ? find_origins(runner, watcher, run) : watcher.finish(run)};
   forecast.add_to(report.findings);
+  std::ranges::copy(races.findings(), std::inserter(report.findings, report.findings.begin()));
   report.findings.insert(report.findings.end(), run.invalid().begin(), run.invalid().end());
   for (const Culprit& culprit : variations.culprits()) {
     report.findings.push_back(finding_of(culprit));

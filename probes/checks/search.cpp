@@ -75,7 +75,7 @@ void Search::pin_until_runs_agree() {
   std::optional<Round> latest;
   for (const Round* round = &first_; round->flaw.empty() || round == &first_; round = &*latest) {
     const size_t known = pins_.size();
-    unexplained_ = round->divergence;
+    if (!order_differs_) unexplained_ = round->divergence;
     // Replays would place a source at the first step that they saw.
     const bool is_before_window =
         round->divergence && round->divergence->step < runner_.options().settings.ops_from_step;
@@ -85,14 +85,14 @@ void Search::pin_until_runs_agree() {
     if (!round->flaw.empty()) return;
     // With no later round to show them, a model's other sources are looked for now.
     const bool last_chance = !runner_.options().verify && !runner_.target().is_live();
-    if (round->divergence && (pins_.size() == known || last_chance)) explain(*round);
+    if (round->divergence && !order_differs_ && (pins_.size() == known || last_chance)) explain(*round);
 
     const bool replays_agree = std::ranges::none_of(round->culprits, is_fault);
     repeats_ = round->passes() || (probes_interfere_ && replays_agree && pins_.size() == known);
     if (repeats_ && first_.runs[0].step_seconds > 0) {
       time_ratio_ = round->runs[0].step_seconds / first_.runs[0].step_seconds;
     }
-    if (pins_.size() == known || !runner_.options().verify) return;
+    if (pins_.size() == known || !runner_.options().verify || order_differs_) return;
     latest = play_round(runner_, pins_);
   }
 }

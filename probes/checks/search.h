@@ -13,7 +13,9 @@ Finding unexplained(const Divergence& divergence);
 // agree. Then it shows that the check still fails without the pins.
 class Search {
  public:
-  Search(Runner& runner, const Round& first) : runner_(runner), first_(first) {}
+  // Where the order of threads makes the runs differ, only what replays show is pursued.
+  Search(Runner& runner, const Round& first, bool order_differs = false)
+      : runner_(runner), first_(first), order_differs_(order_differs) {}
 
   // Adds its findings, and what it learnt of the runs, to the report.
   void run(Report& report);
@@ -37,6 +39,7 @@ class Search {
 
   Runner& runner_;
   const Round& first_;
+  bool order_differs_;
   Report* report_ = nullptr;
   std::vector<Source> sources_;
   std::vector<Finding> reproduced_;

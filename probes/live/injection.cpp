@@ -68,7 +68,8 @@ Child::Variables inject_probe(const RunSettings& settings, uint64_t entropy,
   variables["PYTHONUNBUFFERED"] = "1";
   if (settings.pins.contains("hashseed")) variables["PYTHONHASHSEED"] = "0";
   if (settings.side.threads) {
-    variables["OMP_NUM_THREADS"] = variables["MKL_NUM_THREADS"] = std::to_string(*settings.side.threads);
+    variables["OMP_NUM_THREADS"] = variables["MKL_NUM_THREADS"] = variables["TF_NUM_INTRAOP_THREADS"] =
+        std::to_string(*settings.side.threads);
   }
   return variables;
 }

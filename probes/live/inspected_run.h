@@ -16,11 +16,11 @@ class InspectedRun : public Run {
   Outcome outcome() const override { return program_->outcome(); }
 
  private:
-  int stream_of(const Process& process);
+  int stream_of(const Process& process, int lane);
 
   std::unique_ptr<ProgramRun> program_;
   std::shared_ptr<StreamNumbers> numbers_;
-  std::map<int, int> streams_;  // By process.
+  std::map<std::pair<int, int>, int> streams_;  // By process and lane.
   std::set<int> taken_;
   Process* last_ = nullptr;
 };

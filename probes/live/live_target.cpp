@@ -25,6 +25,12 @@ class LiveTarget : public Target {
   std::string advice(const std::string& pin) const override {
     if (pin == "seed:torch")
       return "call `torch.manual_seed(0)` before the first draw, and before the model is built";
+    if (pin == "seed:tensorflow") {
+      return "call `tf.random.set_seed(0)` before the first draw, and give each `tf.random.Generator` a seed";
+    }
+    if (pin.starts_with("determinism:")) {
+      return "call `tf.config.experimental.enable_op_determinism()` as the program starts";
+    }
     if (pin == "seed:python") {
       return "call `random.seed(0)` before the first draw, and give each `random.Random` a seed";
     }

@@ -6,8 +6,8 @@
 
 namespace detcheck {
 
-std::filesystem::path spool_path(const ProgramRun& program, const Process& process) {
-  return program.folder() / std::to_string(process.number());
+std::filesystem::path spool_path(const ProgramRun& program, const Process& process, int lane) {
+  return program.folder() / (std::to_string(process.number()) + "." + std::to_string(lane));
 }
 
 void Preview::step_ended(const Process& process, int64_t step) {
@@ -26,7 +26,7 @@ void Preview::step_ended(const Process& process, int64_t step) {
 void Preview::show_step() {
   const Outcome so_far = program_.outcome();
   for (auto& [number, rank] : ranks_) {
-    if (!rank.events) rank.events = open_trace(spool_path(program_, *rank.process));
+    if (!rank.events) rank.events = open_trace(spool_path(program_, *rank.process, 0));
     while (const Event* spooled = rank.events->next()) {
       Event event = *spooled;
       event.stream = number;

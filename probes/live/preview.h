@@ -7,7 +7,7 @@
 namespace detcheck {
 
 // The temporary trace of one process.
-std::filesystem::path spool_path(const ProgramRun& program, const Process& process);
+std::filesystem::path spool_path(const ProgramRun& program, const Process& process, int lane);
 
 // Follows the temporary traces as they grow, for RunSettings::on_step and RunSettings::preview. It shows
 // the first process of each rank that takes a step, and each step once all ranks have ended it.

@@ -6,6 +6,7 @@
 #include <sys/un.h>
 
 #include <algorithm>
+#include <fstream>
 #include <random>
 
 #include "probes/live/injection.h"
@@ -36,6 +37,17 @@ Descriptor listen_at(const std::string& path) {
 // Whose word counts for the device and environment: the first rank that trains.
 auto precedence(const Process& process) {
   return std::tuple(!process.state().has_steps, !process.state().has_probes, process.state().rank);
+}
+
+// A process keeps the op that it is at in a file, and removes that as it finishes. Its events would come too
+// late for an abort.
+std::string last_ops_in(const std::filesystem::path& folder) {
+  std::set<std::string> ops;
+  for (const std::filesystem::directory_entry& file : std::filesystem::directory_iterator(folder)) {
+    std::string op;
+    if (file.path().extension() == ".began" && std::getline(std::ifstream(file.path()), op)) ops.insert(op);
+  }
+  return ops.empty() ? "" : fmt::format("; the last op that it began was {}", fmt::join(ops, ", or "));
 }
 
 }  // namespace
@@ -83,7 +95,10 @@ bool ProgramRun::wait_for_news() {
     processes_.emplace_back(Descriptor(socket), static_cast<int>(count));
   }
   if (watched[count + 1].revents != 0) child_.read_output();
-  if (watched[count + 2].revents != 0) failure_ = child_.wait();
+  if (watched[count + 2].revents != 0) {
+    failure_ = child_.wait();
+    if (!killed_) last_ops_ = last_ops_in(folder());
+  }
   return true;
 }
 
@@ -122,6 +137,7 @@ Outcome ProgramRun::outcome() const {
       outcome.failure = "a training process was killed before it had finished";
     }
   }
+  if (!outcome.failure.empty()) outcome.failure += last_ops_;
   return outcome;
 }
 

@@ -13,7 +13,7 @@ class ProgramRun {
  public:
   struct Arrival {
     Process* process = nullptr;
-    Event* event = nullptr;  // Its stream is not yet set.
+    Event* event = nullptr;  // In place of its stream it has its lane; see StreamNumbers.
   };
 
   ProgramRun(const std::vector<std::string>& command, const RunSettings& settings);
@@ -38,6 +38,7 @@ class ProgramRun {
   size_t turn_ = 0;
   bool killed_ = false;
   std::optional<std::string> failure_;  // Set once the command has ended.
+  std::string last_ops_;                // Of the processes that died, as the end of a sentence.
 };
 
 }  // namespace detcheck

@@ -11,22 +11,24 @@ namespace {
 class SpooledRun : public Run {
  public:
   SpooledRun(std::unique_ptr<ProgramRun> program, StreamNumbers& numbers, const RunSettings& settings) {
-    const auto path_of = [&](const Process* process) { return spool_path(*program, *process); };
-    std::map<const Process*, TraceWriter> writers;
+    std::map<const Process*, std::map<int, TraceWriter>> writers;  // By lane.
     Preview preview(*program, settings);
     int64_t abandoned_step = 0;
     while (const auto arrival = program->next()) {
-      auto writer = writers.find(arrival->process);
-      if (writer == writers.end())
-        writer = writers.try_emplace(arrival->process, path_of(arrival->process)).first;
       const Event& event = *arrival->event;
+      std::map<int, TraceWriter>& lanes = writers[arrival->process];
+      auto writer = lanes.find(event.stream);
+      if (writer == lanes.end())
+        writer = lanes.try_emplace(event.stream, spool_path(*program, *arrival->process, event.stream)).first;
       writer->second.write(event);
       if (event.is_abandoned_loss()) {
         abandoned_step = std::max(abandoned_step, event.step);
-      } else if (event.kind == Event::Kind::Probe || event.kind == Event::Kind::StepEnd) {
+      } else if (event.kind == Event::Kind::Probe || event.kind == Event::Kind::StepEnd ||
+                 event.kind == Event::Kind::Invalid) {
         last_step_ = std::max(last_step_, event.step);
       }
-      if (event.kind == Event::Kind::StepEnd) preview.step_ended(*arrival->process, event.step);
+      if (event.kind == Event::Kind::StepEnd && event.stream == 0)
+        preview.step_ended(*arrival->process, event.step);
     }
     outcome_ = program->outcome();
     if (!outcome_.failure.empty()) last_step_ = std::max(last_step_, abandoned_step);
@@ -39,17 +41,17 @@ class SpooledRun : public Run {
     for (const Process& process : program->processes()) best = std::max(best, standing(process));
     std::set<int> taken;
     for (const Process* process : by_rank(program->processes())) {
-      const auto writer = writers.find(process);
-      if (writer == writers.end()) continue;
-      writer->second.finish({});
-      if (standing(*process) < best) {
-        unseen_due_ = true;
-        continue;
+      for (auto& [lane, writer] : writers[process]) {
+        writer.finish({});
+        if (standing(*process) < best) {
+          unseen_due_ = true;
+          continue;
+        }
+        // An open file outlives its folder.
+        Source& source = sources_[numbers.assign(process->state(), lane, taken)];
+        source.run = open_trace(spool_path(*program, *process, lane));
+        source.ahead = source.run->next();
       }
-      // An open file outlives its folder.
-      Source& source = sources_[numbers.assign(process->state(), taken)];
-      source.run = open_trace(path_of(process));
-      source.ahead = source.run->next();
     }
     current_ = sources_.end();
   }

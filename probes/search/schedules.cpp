@@ -143,17 +143,9 @@ class Exploration {
     report.coverage.schedules = tried_;
     if (stale_.empty()) return;
     report.findings.push_back(
-        {.kind = FindingKind::Race,
-         .severity = Severity::Note,
-         .site = {.node = "stale reads and lost updates", .phase = Phase::Update},
-         .step = runner_.target().first_step(),
-         .tensors = {stale_.begin(), stale_.end()},
-         .seen = fmt::format("{} from {}", counted(std::ssize(results_), "different result"),
-                             counted(tried_, "schedule")),
-         .cause =
-             "a worker writes what it worked out from values that another has since changed; asynchronous "
-             "training accepts that",
-         .fix = {"use synchronous workers if the run must repeat"}});
+        stale_note(stale_, runner_.target().first_step(),
+                   fmt::format("{} from {}", counted(std::ssize(results_), "different result"),
+                               counted(tried_, "schedule"))));
   }
 
  private:

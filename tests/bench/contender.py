@@ -1,9 +1,6 @@
 """Trains a model file in eager PyTorch under one tool, a few steps each time that it is given its turn."""
 
-import socket
-import statistics
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -11,6 +8,7 @@ from pathlib import Path
 import torch
 from model_file import ModelFile
 from torch_model import TorchModel
+from turns import take_turns
 
 
 @contextmanager
@@ -32,18 +30,12 @@ TOOLS: dict[str, Callable[[], AbstractContextManager[object]]] = {
 def main(path: str, tool: str, threads: str, address: str) -> None:
     torch.set_num_threads(int(threads))
     training = TorchModel(ModelFile.read(Path(path)))
-    step = 0
-    with socket.socket(socket.AF_UNIX) as referee:
-        referee.connect(address)
-        for request in referee.makefile():
-            seconds = []
-            for _ in range(int(request)):
-                start = time.perf_counter()
-                with TOOLS[tool]():
-                    loss = training.train_step(step)
-                seconds.append(time.perf_counter() - start)
-                step += 1
-            referee.sendall(f"{statistics.median(seconds)} {loss}\n".encode())
+
+    def train_step(step: int) -> float:
+        with TOOLS[tool]():
+            return training.train_step(step)
+
+    take_turns(address, train_step)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Times a PyTorch training step under detcheck's probes and under PyTorch's own tools, over a plain step."""
+"""Times a training step under detcheck's probes and under the framework's own tools, over a plain step."""
 
 import argparse
 import math
@@ -18,15 +18,15 @@ STEPS_IN_A_TURN = 3
 # By default glibc gives large buffers back and faults them in again, at a cost that varies by process.
 KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_MMAP_MAX_": "0"}
 
-# The probe level of `detcheck record`, or None, and the tool in contender.py.
-CONTENDERS = {
+# The probe level of `detcheck record`, or None, and the tool that the contender's script turns on.
+COMMON = {
     "plain": (None, "none"),
     "plain again": (None, "none"),
     "--probe gradients": ("gradients", "none"),
     "--probe ops": ("ops", "none"),
-    "DebugMode with hashes": (None, "debug"),
-    "anomaly mode": (None, "anomaly"),
 }
+PYTORCH = {"DebugMode with hashes": (None, "debug"), "anomaly mode": (None, "anomaly")}
+TENSORFLOW = {"enable_check_numerics": (None, "numerics")}
 
 
 class Failed(Exception):
@@ -36,15 +36,15 @@ class Failed(Exception):
 class Contender:
     """A process that waits for its turn, so that all of them meet the same load on the machine."""
 
-    def __init__(self, stack: ExitStack, name: str, model: Path, threads: int) -> None:
+    def __init__(self, stack: ExitStack, name: str, script: Sequence[Path], threads: int) -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         listener = stack.enter_context(socket.socket(socket.AF_UNIX))
         listener.bind(str(folder / "turns"))
         listener.listen()
         listener.settimeout(0.1)
-        level, tool = CONTENDERS[name]
+        level, tool = (COMMON | PYTORCH | TENSORFLOW)[name]
         command: list[str | Path]
-        command = [sys.executable, HERE / "contender.py", model, tool, str(threads), folder / "turns"]
+        command = [sys.executable, *script, tool, str(threads), folder / "turns"]
         if level:
             command = [DETCHECK, "record", "--probe", level, "--trace", folder / "trace", "--", *command]
         self._name = name
@@ -74,9 +74,11 @@ class Contender:
         return Failed(f"{self._name} failed:\n{self._log.read_text()}")
 
 
-def measure(model: Path, threads: int, rounds: int, names: Sequence[str]) -> dict[str, list[float]]:
+def measure(
+    script: Sequence[Path], threads: int, rounds: int, names: Sequence[str]
+) -> dict[str, list[float]]:
     with ExitStack() as stack:
-        contenders = {name: Contender(stack, name, model, threads) for name in names}
+        contenders = {name: Contender(stack, name, script, threads) for name in names}
         seconds: dict[str, list[float]] = {name: [] for name in names}
         for _ in range(1 + rounds):
             turns = {name: contender.take_turn() for name, contender in contenders.items()}
@@ -90,20 +92,25 @@ def measure(model: Path, threads: int, rounds: int, names: Sequence[str]) -> dic
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev overhead", description=__doc__)
-    parser.add_argument("model", type=Path)
+    subject = parser.add_mutually_exclusive_group(required=True)
+    subject.add_argument("model", type=Path, nargs="?", help="a model file, to train in PyTorch")
+    subject.add_argument("--tensorflow", action="store_true", help="train a Keras transformer instead")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=20, help="turns that each tool takes")
     arguments = parser.parse_args()
     if arguments.threads < 1 or arguments.rounds < 2:
         parser.error("it needs at least 1 thread and 2 rounds")
+    script, own_tools = [HERE / "tensorflow_contender.py"], TENSORFLOW
+    if arguments.model:
+        script, own_tools = [HERE / "contender.py", arguments.model], PYTORCH
     try:
-        seconds = measure(arguments.model, arguments.threads, arguments.rounds, list(CONTENDERS))
+        seconds = measure(script, arguments.threads, arguments.rounds, [*COMMON, *own_tools])
     except (Failed, OSError) as error:
         print(error, file=sys.stderr)
         return 2
     plain = seconds.pop("plain")
     milliseconds = statistics.median(plain) * 1e3
-    print(f"{arguments.model.name}: threads {arguments.threads}, a plain step takes {milliseconds:.1f} ms")
+    print(f"{script[-1].name}: threads {arguments.threads}, a plain step takes {milliseconds:.1f} ms")
     for name, taken in seconds.items():
         low, median, high = statistics.quantiles([own / base for own, base in zip(taken, plain, strict=True)])
         print(f"  {name:22} {median:.2f}x   quartiles {low:.2f} to {high:.2f}")

@@ -34,7 +34,10 @@ std::string plain_name(std::string_view op) {
   for (const unsigned char letter : op.substr(0, op.find('.'))) {
     if (letter != '_') name += static_cast<char>(std::tolower(letter));
   }
-  return name;
+  static const std::map<std::string, std::string> synonyms = {
+      {"addv2", "add"}, {"assignaddvariableop", "add"}, {"assignsubvariableop", "sub"}, {"realdiv", "div"}};
+  const auto synonym = synonyms.find(name);
+  return synonym != synonyms.end() ? synonym->second : name;
 }
 
 void describe_element(const Event& event, Inspector& inspector, size_t write, int64_t at, Link& link) {

@@ -15,6 +15,8 @@ from detcheck import _wire
 from detcheck._channel import Channel
 from detcheck._environment import describe_environment
 from detcheck._files import Files
+from detcheck._lanes import Lanes
+from detcheck._last_op import LastOp
 from detcheck._seeds import Seeds
 from detcheck._settings import Settings
 from detcheck._wire import EVENT, SIZE, Kind, Message, Origin, Part, Phase, Reader, Request, Use, pack_message
@@ -68,8 +70,8 @@ class Framework(Protocol):
     def probe_abandoned_loss(self) -> None:
         """Sends a NaN or Inf loss at which the process gave up, if there is one."""
 
-    def probe_stepless_run(self) -> None:
-        """Sends the probes of the one long step of a process that took none."""
+    def probe_stepless_run(self) -> bool:
+        """Sends the probes of the one long step of a process that took none. True if it counts as skipped."""
 
     def probe_last_state(self) -> None:
         """Sends what has turned to NaN or Inf since the last step of a process that took some."""
@@ -82,20 +84,23 @@ class Recorder:
         self.settings = settings
         self.seeds = seeds
         self.files = files
-        self.framework: Framework | None = None
+        self.frameworks: list[Framework] = []  # The first speaks for the process.
         self._begin()
 
     def _begin(self) -> None:
         self.lock = threading.RLock()
-        self.step = 0
+        self.lanes = Lanes(self.lock)
+        self.last_op = LastOp(os.path.dirname(self.settings.socket))
         self.is_on = True
         self.released: list[bytes] = []
         self._channel = Channel(self.settings.socket)
         self._sites: dict[Site, int] = {}
-        self._threads = {threading.main_thread().ident: 0}
         self._unseen: set[str] = set()
         self._has_probes = False
-        self._step_began = time.perf_counter()
+
+    @property
+    def step(self) -> int:
+        return self.lanes.actor.lane.step
 
     def after_fork(self) -> None:
         was_on = self.is_on
@@ -114,26 +119,33 @@ class Recorder:
         generator: int = 0,
         replays: int = 0,
         flags: int = 0,
+        text: bytes = b"",
+        part: Part = Part.LOSS,
+        kind: Kind = Kind.OP,
     ) -> None:
+        """`text` and `part` name a variable that it uses; see RaceWatcher."""
         number = self._sites.get(site)
         if number is None:
             if not self._sites:
                 self._identify()
             number = self._sites[site] = len(self._sites) + 1
             self._channel.send(site.pack())
-        thread = self._threads.setdefault(threading.get_ident(), len(self._threads))
-        uses = b"".join(reads + writes)
+        actor = self.lanes.actor
+        rest = text + b"".join(reads + writes)
         self._send(
             EVENT.pack(
-                *(EVENT.size - SIZE.size + len(uses), Message.PAUSED_EVENT if inspector else Message.EVENT),
-                *(Kind.OP, site.phase, 0, flags, 0, thread, self.step, number, arguments, generator, replays),
-                *(0, 0, len(reads), len(writes), 0),
+                *(EVENT.size - SIZE.size + len(rest), Message.PAUSED_EVENT if inspector else Message.EVENT),
+                *(kind, site.phase, part, flags, actor.lane.number, actor.number, actor.lane.step, number),
+                *(arguments, generator, replays, actor.last_handover, 0, len(reads), len(writes), len(text)),
             )
-            + uses,
+            + rest,
             inspector,
         )
         if len(self.released) > 256:
             self._send_releases()
+
+    def invalid(self, site: Site, what: str) -> None:
+        self.op(site, [], [], text=_wire.encode(what), kind=Kind.INVALID)
 
     def variation(self, evidence: _wire.Evidence, distinct: int, first: bytes, second: bytes) -> None:
         """Of the next op, with two of its results as packed tensors."""
@@ -150,11 +162,12 @@ class Recorder:
         inspector: Inspector | None = None,
         flags: int = 0,
         value: float = 0,
+        replica: int = 0,
     ) -> None:
         if not self._has_probes:
             self._has_probes = True
             self._identify()
-        self._event(Kind.PROBE, phase, part, flags, name, use, value, inspector=inspector)
+        self._event(Kind.PROBE, phase, part, flags, name, use, value, inspector=inspector, thread=replica)
 
     def unseen(self, what: str) -> None:
         with self.lock:
@@ -171,21 +184,23 @@ class Recorder:
             self._send_step_end(skipped, generator)
             self._channel.flush()
             if self.step == self.settings.steps:
-                # Raising would run the program's own handlers, which may save a checkpoint or carry on.
-                self._send_outcome("")
-                self._channel.send(pack_message(Message.STOPPED))
-                self._channel.receive()
+                self.lanes.wait_for_others()
+                if self.lanes.has_workers:
+                    self._end_run()
+                self.stop()
+
+    def stop(self) -> None:
+        """Waits to be killed. Raising would run the program's own handlers, which may save or carry on."""
+        self._send_outcome("")
+        self._channel.send(pack_message(Message.STOPPED))
+        self._channel.receive()
 
     def finish(self, failure: str = "") -> None:
         with self.lock:
             if not self.is_on:
                 return
-            if self.framework:
-                self.framework.probe_abandoned_loss()
-            if self.step == 0 and self.framework:
-                self._end_stepless_run(self.framework)
-            elif self.framework:
-                self.framework.probe_last_state()
+            self._end_run()
+            self.last_op.forget()
             if self._channel.is_used or self.files.written or self.seeds.drawn_unseeded():
                 self._send_outcome(failure if self._has_probes else "")
                 self._channel.send(pack_message(Message.FINISHED))
@@ -199,22 +214,30 @@ class Recorder:
             self._send_outcome("")
             self._channel.flush()
 
-    def _end_stepless_run(self, framework: Framework) -> None:
-        self._channel.send(pack_message(Message.STEPLESS))
-        framework.probe_stepless_run()
-        if self._has_probes:
-            self._send_step_end(skipped=False, generator=0)
+    def _end_run(self) -> None:
+        self.lanes.join()
+        for framework in self.frameworks:
+            framework.probe_abandoned_loss()
+        if self.step > 0:
+            for framework in self.frameworks:
+                framework.probe_last_state()
+        elif self.frameworks:
+            self._channel.send(pack_message(Message.STEPLESS))
+            withheld = [framework.probe_stepless_run() for framework in self.frameworks]
+            if self._has_probes:
+                self._send_step_end(skipped=any(withheld), generator=0)
 
     def _send_step_end(self, skipped: bool, generator: int) -> None:
         self._send_releases()
-        began, self._step_began = self._step_began, time.perf_counter()
+        lane = self.lanes.actor.lane
+        began, lane.began = lane.began, time.perf_counter()
         self._event(
             Kind.STEP_END,
             flags=_wire.SKIPPED * skipped,
-            seconds=self._step_began - began,
+            seconds=lane.began - began,
             generator=generator,
         )
-        self.step += 1
+        lane.step += 1
 
     def _send_releases(self) -> None:
         while self.released:
@@ -232,11 +255,13 @@ class Recorder:
         seconds: float = 0,
         generator: int = 0,
         inspector: Inspector | None = None,
+        thread: int = 0,
     ) -> None:
         rest = _wire.encode(text) + use
+        lane = self.lanes.actor.lane
         header = EVENT.pack(
             *(EVENT.size - SIZE.size + len(rest), Message.PAUSED_EVENT if inspector else Message.EVENT),
-            *(kind, phase, part, flags, 0, 0, self.step, 0, 0, generator, 0),
+            *(kind, phase, part, flags, lane.number, thread, lane.step, 0, 0, generator, 0),
             *(value, seconds, bool(use), 0, len(rest) - len(use)),
         )
         self._send(header + rest, inspector)
@@ -254,7 +279,7 @@ class Recorder:
             self._channel.send(pack_message(Message.REPLY, inspector(request, fields)))
 
     def _setup(self) -> Setup:
-        return self.framework.setup() if self.framework else Setup()
+        return self.frameworks[0].setup() if self.frameworks else Setup()
 
     def _identify(self) -> None:
         setup = self._setup()

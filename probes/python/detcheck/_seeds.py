@@ -34,6 +34,13 @@ class GlobalGenerator:
         if self._unmoved is not None and self._state() != self._unmoved:
             self._seeds.unseeded.add(self._pin)
 
+    def draw_unnoticed(self, draw: Function, *args: Any) -> Any:
+        self.look()
+        drawn = draw(*args)
+        if self._unmoved is not None:
+            self._unmoved = self._state()
+        return drawn
+
     def reseed(self, original: Function, *args: Any, **kwargs: Any) -> Any:
         """In place of the library's seeding function, which asks the system if it is given no seed."""
         self.look()
@@ -58,6 +65,7 @@ class Seeds:
         if at_startup:
             self._python = self.watch("seed:python", random.seed, random.getstate)
             hooks.wrap(random, "seed", self._python.reseed)
+            hooks.wrap(random, "getrandbits", self._draw_bits)
             hooks.wrap(random.Random, "__init__", self._make_python_generator)
             hooks.when_imported("numpy.random", self._watch_numpy)
 
@@ -84,7 +92,7 @@ class Seeds:
         if self._at_startup:
             self._python.restart()  # As Python itself has just done.
 
-    def _for_own_generator(self, pin: str, _bits: int = 0) -> int:
+    def for_own_generator(self, pin: str, _bits: int = 0) -> int:
         self.unseeded.add(pin)
         return self.fresh(pin)
 
@@ -92,13 +100,19 @@ class Seeds:
         # The standard library's own generators name temporary files.
         caller = owner_of(sys._getframe(2).f_code.co_filename)
         if x is None and type(generator) is random.Random and caller is Owner.USER:
-            x = self._for_own_generator("seed:python")
+            x = self.for_own_generator("seed:python")
         original(generator, x)
+
+    def _draw_bits(self, original: Function, count: int) -> Any:
+        """A library that draws an id as it is imported, as `rich` does, has made no draw of the program's."""
+        caller = sys._getframe(2).f_code
+        is_import = caller.co_name == "<module>" and owner_of(caller.co_filename) is Owner.LIBRARY
+        return self._python.draw_unnoticed(original, count) if is_import else original(count)
 
     def _watch_numpy(self, module: Any) -> None:
         generator = self.watch("seed:numpy", module.seed, lambda: _numpy_state(module))
         self._hooks.wrap(module, "seed", generator.reseed)
-        self._hooks.replace(module.bit_generator, "randbits", partial(self._for_own_generator, "seed:numpy"))
+        self._hooks.replace(module.bit_generator, "randbits", partial(self.for_own_generator, "seed:numpy"))
 
 
 def _numpy_state(module: Any) -> object:

@@ -29,11 +29,26 @@ def attach(folder: str, library: str, hooks: Hooks, *, at_startup: bool) -> Reco
     def attach_to_torch(_module: object) -> None:
         from detcheck._torch.probe import TorchProbe
 
-        recorder.framework = probe = TorchProbe(recorder, hooks, library)
+        probe = TorchProbe(recorder, hooks, library)
+        recorder.frameworks.insert(0, probe)
         if not at_startup:
             probe.modules.add_existing()
 
+    def attach_to_tensorflow(_module: object) -> None:
+        own = hooks.enter_context(Hooks())
+        try:
+            from detcheck._tensorflow.probe import TensorFlowProbe
+
+            recorder.frameworks.append(TensorFlowProbe(recorder, own, library))
+        except (AttributeError, ImportError) as error:
+            # Many PyTorch programs import some version of it, and never use it.
+            own.close()
+            recorder.unseen(f"TensorFlow, since this version lacks a part that the probe needs: {error}")
+
     hooks.when_imported("torch", attach_to_torch)
+    # A block would miss the variables that were made, and the functions that were traced, before it.
+    if at_startup:
+        hooks.when_imported("tensorflow", attach_to_tensorflow)
     os.register_at_fork(after_in_child=recorder.after_fork)
     return recorder
 

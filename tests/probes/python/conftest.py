@@ -1,4 +1,4 @@
-"""Writes small PyTorch programs. Each run of one costs seconds, so a program often holds several cases."""
+"""Writes small training programs. Each run of one costs seconds, so a program often holds several cases."""
 
 import sys
 import textwrap
@@ -16,12 +16,23 @@ def update(optimizer, loss):
     loss.backward()
     optimizer.step()  # optimizer
 """
+TENSORFLOW_PRELUDE = """\
+import os, sys, threading
+import numpy as np
+import tensorflow as tf
+import keras
+
+rng = np.random.default_rng(0)
+
+def normal(*shape):
+    return rng.normal(size=shape).astype("float32")
+"""
 
 
 class Program:
-    def __init__(self, path, body):
+    def __init__(self, path, body, prelude=PRELUDE):
         self.path = path
-        path.write_text(PRELUDE + textwrap.dedent(body))
+        path.write_text(prelude + textwrap.dedent(body))
         self.command = ["--", sys.executable, path.name]
 
     def at(self, mark):
@@ -37,3 +48,11 @@ def program(tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
     return lambda body, name="train.py": Program(tmp_path / name, body)
+
+
+@pytest.fixture
+def tf_program(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path / "keras"))
+    monkeypatch.setenv("KERAS_BACKEND", "tensorflow")
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    return lambda body, name="train.py": Program(tmp_path / name, body, TENSORFLOW_PRELUDE)

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import linecache
 import os
-import re
 import sys
 from types import FrameType
 from typing import Any
 
 import torch
 
-from detcheck._owners import Owner, name_in_library, owner_of
-from detcheck._recorder import Site
+from detcheck._owners import Owner, owner_of
+from detcheck._place import Place, shortened, spells_inf
 from detcheck._torch.modules import Modules
 
 _MOST_USER_FRAMES = 4
@@ -24,20 +22,10 @@ _DISTRIBUTED = (_TORCH[0] + "distributed/", _TORCH[0] + "nn/parallel/distributed
 USER, LIBRARY, RUNTIME = Owner
 
 
-class Place:
-    def __init__(self, frames: list[tuple[str, int, str]], first_user: int | None, module: str) -> None:
-        self.is_users = first_user is not None
-        self.file, self.line, self.function = frames[first_user or 0] if frames else ("", 0, "")
-        self.source = f"{self.file}:{self.line}" if frames else ""
-        self.stack = [f"{file}:{line} in {function}" for file, line, function in frames]
-        self.module = module
-        self.sites: dict[Any, Site] = {}
-
-
 class Places:
     def __init__(self, modules: Modules, working_folder: str) -> None:
         self._modules = modules
-        self._working_folder = working_folder.rstrip("/") + "/"
+        self._working_folder = working_folder
         self._owners: dict[str, Owner] = {}
         self._places: dict[tuple[Any, ...], Place] = {}
 
@@ -70,16 +58,12 @@ class Places:
         place = self._places.get(tuple(key))
         if place is None:
             frames = [
-                (self._shortened(key[at]), key[at + 1], key[at + 2]) for at in range(0, len(key) - 1, 3)
+                (shortened(key[at], self._working_folder), key[at + 1], key[at + 2])
+                for at in range(0, len(key) - 1, 3)
             ]
             place = Place(frames, libraries if users else None, key[-1])
             self._places[tuple(key)] = place
         return place
-
-    def _shortened(self, file: str) -> str:
-        if file.startswith("<"):
-            return file
-        return name_in_library(file) or os.path.normpath(file).removeprefix(self._working_folder)
 
 
 def is_building_module() -> bool:
@@ -99,8 +83,7 @@ def line_spells_inf() -> bool:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and owner_of(frame.f_code.co_filename, _TORCH) is RUNTIME:
         frame = frame.f_back
-    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno) if frame else ""
-    return re.search(r"\binf\b", line.partition("#")[0], re.IGNORECASE) is not None
+    return frame is not None and spells_inf(frame.f_code.co_filename, frame.f_lineno)
 
 
 def is_in_distributed() -> bool:

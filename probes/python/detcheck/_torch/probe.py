@@ -82,9 +82,10 @@ class TorchProbe:
             with self._prober.probing():
                 self._prober.probe("loss", loss, Part.LOSS, Phase.FORWARD, flags=SKIPPED)
 
-    def probe_stepless_run(self) -> None:
+    def probe_stepless_run(self) -> bool:
         self._results.send()
         self._boundary.probe_learned()
+        return False
 
     def probe_last_state(self) -> None:
         self._boundary.probe_last_state()

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import tempfile
 import threading
-from typing import IO, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from detcheck import _wire
 from detcheck._hooks import Function, Hooks
 from detcheck._recorder import Recorder
 from detcheck._torch.call import Call
@@ -21,14 +19,13 @@ from detcheck._torch.operators import operator_of
 from detcheck._torch.prober import Prober
 from detcheck._torch.sites import Sites
 from detcheck._torch.tensors import parts_of
-from detcheck._wire import Origin, Part, Phase
+from detcheck._waiting import WaitingResults
+from detcheck._wire import Origin
 
 _WAYS_OUT = ("item", "tolist", "numpy", "__float__", "__int__", "__repr__")
 
 
 class Results:
-    """Whether a program takes a step is known only at its end, so until then they wait on disk."""
-
     def __init__(
         self, recorder: Recorder, sites: Sites, memory: Memory, mode: ProbeMode, prober: Prober
     ) -> None:
@@ -39,7 +36,7 @@ class Results:
         self._prober = prober
         self._hooks = Hooks()
         self._leaving = threading.local()
-        self._waiting: IO[bytes] | None = None
+        self._waiting = WaitingResults(recorder)
 
     def install(self, hooks: Hooks) -> None:
         hooks.callback(self.stop)
@@ -52,9 +49,7 @@ class Results:
         self.forget()
 
     def forget(self) -> None:
-        if self._waiting:
-            self._waiting.close()
-        self._waiting = None
+        self._waiting.forget()
 
     def note(self, value: Any) -> None:
         if self._recorder.step > 0 or not self._recorder.is_on or self._sites.thread.is_updating:
@@ -66,12 +61,7 @@ class Results:
                     self._keep(piece)
 
     def send(self) -> None:
-        if self._waiting is None:
-            return
-        self._waiting.seek(0)
-        while size := self._waiting.read(_wire.SIZE.size):
-            fields = _wire.Reader(self._waiting.read(_wire.SIZE.unpack(size)[0]))
-            self._recorder.probe(fields.text(), bytes(fields.raw(fields.count())), Part.RESULT, Phase.FORWARD)
+        self._waiting.send()
 
     def _leave(self, original: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
         # Printing a tensor calls `item`, and so may the probe.
@@ -95,10 +85,7 @@ class Results:
             self._memory.hold(copy).last_write = None
         else:
             use = self._prober.look_at(tensor)
-        record = _wire.pack_text(f"result at {site.source}") + _wire.pack_count(len(use)) + use
-        # Unbuffered, so that a forked child has nothing to flush into it.
-        self._waiting = self._waiting or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._waiting.write(_wire.SIZE.pack(len(record)) + record)
+        self._waiting.add(site.source, use)
 
 
 def _has_values(tensor: Tensor) -> bool:

@@ -7,11 +7,12 @@ from typing import Any
 
 from torch import Tensor
 
+from detcheck._place import Place
 from detcheck._recorder import Site
 from detcheck._torch.documented import note_for
 from detcheck._torch.internals import C
 from detcheck._torch.operators import Operator
-from detcheck._torch.places import Place, Places, is_building_module
+from detcheck._torch.places import Places, is_building_module
 from detcheck._wire import Origin, Phase
 
 # For each thread: the autograd nodes that may still be waiting for backward.

@@ -1,0 +1,138 @@
+"""Faults in TensorFlow programs are blamed on their lines, and what cannot be seen is said."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+ACCUMULATOR = """
+    weight = tf.Variable(tf.zeros((4, 1)), name="weight")
+    total = tf.Variable(tf.zeros((4, 1)), name="total")
+    optimizer = keras.optimizers.SGD(0.01)
+    optimizer.build([weight])
+    wrap = tf.function if "traced" in sys.argv else lambda function: function
+
+    @wrap
+    def accumulate(x, y):
+        with tf.GradientTape() as tape:
+            narrow = tf.cast(x, tf.float16) @ tf.cast(weight, tf.float16)
+            loss = tf.reduce_sum(tf.square(tf.cast(narrow, tf.float32) - y))  # overflow
+        total.assign_add(tape.gradient(loss, weight))
+
+    @wrap
+    def update():
+        if tf.reduce_all(tf.math.is_finite(total)):
+            optimizer.apply_gradients([(total, weight)])
+        total.assign(tf.zeros_like(total) if "fixed" in sys.argv else total * 0)  # clear
+
+    for step in range(12):
+        for half in range(2):
+            accumulate(normal(2, 4), normal(2, 1) * (1e6 if (step, half) == (2, 0) else 1))
+        update()
+"""
+
+
+@pytest.mark.parametrize("way", ["traced", "eager"])
+def test_a_skipped_overflow_is_passed_over_for_the_write_that_kept_it(detcheck, tf_program, way):
+    train = tf_program(ACCUMULATOR)
+    result = detcheck("run", "--only", "nonfinite", *train.command, way)
+    assert result.blamed("source", "op", "tensors") == [(train.at("clear"), "Mul", ["total"])]
+    first = result.errors[0]["chain"][0]
+    assert (first["source"], first["phase"], first["step"]) == (train.at("overflow"), "backward", 2)
+    assert [(one["kind"], one["step"]) for one in result.findings("warning")] == [("stalled", 2)]
+
+
+def test_an_overflow_that_is_skipped_and_cleared_is_no_finding(detcheck, tf_program):
+    result = detcheck("run", "--only", "nonfinite", *tf_program(ACCUMULATOR).command, "traced", "fixed")
+    assert (result.status, result.report["findings"]) == (0, [])
+    assert result.report["coverage"]["skipped_updates"] == 1
+
+
+def test_a_nan_is_followed_through_loops_lists_and_masks_without_an_optimizer(detcheck, tf_program):
+    train = tf_program("""
+    @tf.function
+    def score(x):
+        rows = tf.TensorArray(tf.float32, 3)
+        for at in tf.range(3):
+            row = tf.nn.softmax(tf.where([True, False], x[at], -np.inf))
+            if at == 2:
+                row = tf.math.log(row - 0.5)  # log
+            rows = rows.write(at, row)
+        return rows.stack()
+
+    print(score(normal(3, 2)))
+    """)
+    result = detcheck("run", "--only", "nonfinite", *train.command)
+    assert result.blamed("source", "op") == [(train.at("log"), "Log")]
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="the kernel's threads need two cores to race")
+def test_a_scatter_that_varies_is_blamed_and_mended_by_the_switch(detcheck, tf_program, tmp_path):
+    train = tf_program("""
+    tf.config.threading.set_intra_op_parallelism_threads(4)
+    table, optimizer = tf.Variable(normal(16, 64), name="table"), keras.optimizers.SGD(0.5)
+    ids, factors = rng.integers(16, size=30000), normal(30000, 64)
+
+    @tf.function
+    def step():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.gather(table, ids) * factors)
+        optimizer.apply_gradients([(tape.gradient(loss, table), table)])  # apply
+
+    for _ in range(6):
+        step()
+    """)
+    result = detcheck("run", *train.command)
+    assert result.blamed("source", "op", "phase") == [(train.at("apply"), "ResourceScatterSub", "update")]
+    [error] = result.errors
+    assert error["fix"]["verified"] and "enable_op_determinism" in error["fix"]["advice"]
+    rerun = subprocess.run([sys.executable, tmp_path / error["reproducer"]], capture_output=True, text=True)
+    assert rerun.returncode == 1 and "distinct in 50 results" in rerun.stdout, rerun.stderr
+
+
+def test_an_unseeded_draw_is_blamed(detcheck, tf_program):
+    train = tf_program("""
+    @tf.function
+    def noise():
+        return tf.random.normal((3,), seed=1) + tf.random.uniform((3,))  # draw
+    print(noise())
+    """)
+    result = detcheck("run", "--no-verify", *train.command)
+    assert result.blamed("source", "op") == [(train.at("draw"), "RandomUniform")]
+
+
+def test_an_xla_region_is_one_op_and_is_listed_as_unseen(detcheck, tf_program):
+    train = tf_program("""
+    weight, optimizer = tf.Variable(tf.ones(3), name="weight"), keras.optimizers.SGD(0.1)
+
+    @tf.function(jit_compile=True)
+    def step(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(weight * tf.math.log(x))
+        optimizer.apply_gradients([(tape.gradient(loss, weight), weight)])
+
+    step(tf.ones(3))
+    tf.function(lambda x: step(x))(tf.ones(3) * 2)
+    step(-tf.ones(3))  # call
+    """)
+    result = detcheck("run", "--only", "nonfinite", *train.command)
+    assert result.blamed("source", "op", "step") == [(train.at("call"), "XLA region", 2)]
+    assert any("XLA" in gap for gap in result.report["coverage"]["not_seen"])
+
+
+def test_a_process_that_aborts_is_reported_with_the_op_that_it_began(detcheck, tf_program):
+    train = tf_program("""
+    import resource
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+    @tf.function
+    def step(x):
+        y = tf.numpy_function(lambda _: os.abort(), [x + 1], tf.float32)  # abort
+        return y * 2
+
+    step(tf.ones(2))
+    """)
+    result = detcheck("run", "--only", "nonfinite", *train.command)
+    assert (result.status, result.errors) == (2, [])
+    assert f"the last op that it began was PyFunc at {train.at('abort')}" in result.report["inconclusive"]
