@@ -18,7 +18,7 @@ namespace detcheck {
 namespace {
 
 // A cache is written once and then only read; a checkpoint is written again, or shortens the run.
-std::string leftover_flaw(const Round& round) {
+std::string leftover_flaw(const Round& round, bool is_as_long) {
   const std::filesystem::path file = handed_over(round.plain, round.probed);
   if (file.empty() || !round.divergence) return "";
   const bool saves_again =
@@ -27,7 +27,7 @@ std::string leftover_flaw(const Round& round) {
                                    written.parent_path().parent_path() == file.parent_path().parent_path() &&
                                    !round.plain.files_written.contains(written));
       });
-  if (!saves_again && round.runs[0].steps == round.runs[1].steps) return "";
+  if (!saves_again && is_as_long) return "";
   return fmt::format(
       "the second run started from `{}`, which the first run wrote; remove it with --before-each",
       file.string());
@@ -113,7 +113,7 @@ Round play_round(Runner& runner, const Pins& pins) {
     runner.count(run);
     round.runs.push_back(run.summary());
   }
-  round.flaw = leftover_flaw(round);
+  round.flaw = leftover_flaw(round, plain.steps_of_all_streams() == probed.steps_of_all_streams());
   for (const WatchedRun* run : {&probed, &plain}) {
     if (round.flaw.empty()) round.flaw = flaw_of(*run, run == &probed ? probed_settings : plain_settings);
     if (round.last_output.empty() && !round.flaw.empty()) round.last_output = run->outcome().last_output;

@@ -126,6 +126,12 @@ bool WatchedRun::retraces(const WatchedRun& other) const {
          std::equal(history_.begin() + 1, history_.end(), other.history_.begin() + skipped + 1);
 }
 
+int64_t WatchedRun::steps_of_all_streams() const {
+  int64_t steps = 0;
+  for (const auto& [rank, stream] : streams_) steps += stream.steps;
+  return steps;
+}
+
 RunSummary WatchedRun::summary() const {
   const Outcome ended = outcome();
   RunSummary summary{ended.device, ended.kernels, ended.isa, ended.threads, 0, losses_};

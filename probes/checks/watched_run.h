@@ -56,6 +56,8 @@ class WatchedRun : public Run {
   bool retraces(const WatchedRun& other) const;
 
   RunSummary summary() const;
+  // Workers that take their work from one queue share these out by chance.
+  int64_t steps_of_all_streams() const;
   Outcome outcome() const override { return run_->outcome(); }
   const Coverage& coverage() const { return coverage_; }
   const std::vector<Finding>& invalid() const { return invalid_; }

@@ -162,5 +162,26 @@ TEST_CASE("a program that fails, or shows no op, never passes") {
   }
 }
 
+TEST_CASE("a cache is taken for a checkpoint only if the workers together take fewer steps") {
+  const auto blames_file = [](const std::vector<int>& later_turns) {
+    const Report report = check([&](Script& s, const RunSettings&, uint64_t run) {
+      (run == 1 ? s.outcome.files_written : s.outcome.files_read) = {"settings.json"};
+      std::map<int, int64_t> steps;
+      for (const int worker : run == 1 ? std::vector{0, 1, 0, 1} : later_turns) {
+        s.data("w", run);
+        s.end_step("w");
+        for (Event& event : std::span(s.events).last(3)) {
+          event.step = steps[worker];
+          event.stream = worker;
+        }
+        ++steps[worker];
+      }
+    });
+    return report.inconclusive.find("settings.json") != std::string::npos;
+  };
+  CHECK_FALSE(blames_file({0, 1, 0, 0}));
+  CHECK(blames_file({0, 1, 0}));
+}
+
 }  // namespace
 }  // namespace detcheck
