@@ -120,8 +120,6 @@ def test_ops_says_what_can_change_bits(detcheck):
     assert (ops["SegmentSum"]["forward"], ops["MatMul"]["forward"]) == (["order"], ["split"])
     assert (ops["Dropout"]["forward"], ops["Less"]["backward"]) == (["draw"], None)
     assert ops["Relu"]["kernels"] == ["reference"]
-    manual = (detcheck.examples.parent / "docs" / "ops.md").read_text()
-    assert [op for op in ops if f"`{op}`" not in manual] == []
 
 
 def test_init_writes_a_model_that_passes_and_replaces_nothing(detcheck):

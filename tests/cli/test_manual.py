@@ -80,6 +80,13 @@ def test_each_command_has_examples_that_run(detcheck, run_all):
         run_all(examples)
 
 
+def test_the_page_of_ops_is_current(detcheck):
+    page, copy = ROOT / "docs/ops.md", detcheck.folder / "ops.md"
+    copy.write_text(page.read_text().replace(" `Gather` ", " ", 1))
+    subprocess.run([sys.executable, ROOT / "scripts/ops_page.py", detcheck.executable, copy], check=True)
+    assert copy.read_text() == page.read_text()
+
+
 def test_links_lead_somewhere():
     broken = []
     for page in PAGES:
