@@ -15,8 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace detcheck::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
 using Word __attribute__((may_alias)) = uint32_t;
 constexpr int32_t kMagnitude = 0x7fffffff;
 
@@ -25,6 +23,7 @@ HWY_INLINE WordSum sum_block(const Word* words, int64_t count, int64_t place) {
   WordSum sum{};
   int64_t i = 0;
 #if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+  namespace hn = hwy::HWY_NAMESPACE;
   const hn::ScalableTag<uint32_t> tag;
   const hn::Repartition<int32_t, decltype(tag)> signed_tag;
   const hn::Repartition<uint64_t, decltype(tag)> wide_tag;

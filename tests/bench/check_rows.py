@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from table import NotComparable, Row, Setup, cost_of, ratios
+from table import NotComparable, Row, Setup, cost_of, ratios, seconds_in_turns
 
 TINY = Path(__file__).resolve().parents[2] / "testdata" / "classifier.json"
 
@@ -16,9 +16,7 @@ def probe_rows(setup: Setup) -> Iterator[Row]:
         options = [str(model), "--kernels", "reference", *setup.options]
         commands = {level: ["record", *options, "--probe", level] for level in ("gradients", "none", "ops")}
         commands["run"] = ["run", *options]
-        rounds = [
-            {key: cost_of(*words).seconds for key, words in commands.items()} for _ in range(setup.rounds)
-        ]
+        rounds = [seconds_in_turns(commands) for _ in range(setup.rounds)]
         for key, measure, goal in (
             ("gradients", "`--probe gradients` over `--probe none`", 1.03),
             # Probes split no kernel, so the plain run is also the same program without probes.

@@ -1,14 +1,19 @@
 """What the rows of `./dev bench` share."""
 
+import os
+import select
+import signal
 import statistics
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
+TURN_SECONDS = 0.1
 
 
 class NotComparable(Exception):
@@ -66,6 +71,35 @@ def cost_of(*arguments: str | Path, status: int = 0) -> Cost:
         if done.returncode != status:
             raise NotComparable(f"detcheck exited with {done.returncode}:\n{done.stdout}{done.stderr}")
         return Cost(seconds, int(peak.read_text()) / 1024)
+
+
+def seconds_in_turns(commands: dict[str, list[str]]) -> dict[str, float]:
+    """From start to exit. Each is stopped while the others take short turns, so all meet the same load."""
+    seconds = dict.fromkeys(commands, 0.0)
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        running = {}
+        for key, words in commands.items():
+            start = time.perf_counter()
+            process = subprocess.Popen([BUILD / "detcheck", *words], cwd=folder, stdout=subprocess.DEVNULL)
+            process.send_signal(signal.SIGSTOP)
+            seconds[key] += time.perf_counter() - start
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            running[key] = process, os.pidfd_open(process.pid)
+            stack.callback(os.close, running[key][1])
+        while running:
+            for key, (process, end) in list(running.items()):
+                start = time.perf_counter()
+                process.send_signal(signal.SIGCONT)
+                has_ended = select.select([end], [], [], TURN_SECONDS)[0]
+                process.send_signal(signal.SIGSTOP)
+                seconds[key] += time.perf_counter() - start
+                if has_ended and running.pop(key)[0].wait() != 0:
+                    raise NotComparable(
+                        f"`detcheck {' '.join(commands[key])}` exited with {process.returncode}"
+                    )
+    return seconds
 
 
 def ratios(above: Iterable[float], below: Iterable[float]) -> list[float]:
