@@ -3,6 +3,7 @@ project(detcheck VERSION 0.1.0 LANGUAGES C CXX)
 
 option(DETCHECK_TESTS "Build the tests" ON)
 option(DETCHECK_WERROR "Treat compiler warnings as errors" OFF)
+set(DETCHECK_SANITIZE "" CACHE STRING "What follows -fsanitize=, if anything")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -27,6 +28,10 @@ set(host_options -ffp-contract=off -fno-math-errno -fno-trapping-math
                  -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(DETCHECK_WERROR)
   list(APPEND host_options -Werror)
+endif()
+if(DETCHECK_SANITIZE)
+  list(APPEND host_options -fsanitize=${DETCHECK_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${DETCHECK_SANITIZE})
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>")
 include_directories(${PROJECT_SOURCE_DIR})

@@ -3,6 +3,8 @@ find_package(doctest REQUIRED)
 add_library(detcheck_test_main OBJECT main.cpp)
 target_link_libraries(detcheck_test_main PUBLIC doctest::doctest)
 
+add_custom_target(cpp_tests)
+
 # One executable for each folder of tests, so that a change relinks and reruns little.
 function(detcheck_test_folder folder)
   string(REPLACE "/" "_" name "test_${folder}")
@@ -12,6 +14,7 @@ function(detcheck_test_folder folder)
   target_compile_options(${name} PRIVATE -O0)
   target_link_libraries(${name} PRIVATE detcheck_test_main ${ARGN})
   add_test(NAME ${folder} COMMAND ${name})
+  add_dependencies(cpp_tests ${name})
 endfunction()
 
 detcheck_test_folder(core/tensor detcheck_core)
@@ -48,3 +51,12 @@ target_link_libraries(bench_product PRIVATE detcheck_cpu)
 
 add_executable(every_float bench/every_float.cpp)
 target_link_libraries(every_float PRIVATE detcheck_cpu)
+
+# What `./dev fuzz` runs. Other builds only compile it.
+if(DETCHECK_SANITIZE MATCHES fuzzer)
+  add_executable(fuzz_parsers fuzz/parsers.cpp)
+  target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer)
+else()
+  add_library(fuzz_parsers OBJECT fuzz/parsers.cpp)
+endif()
+target_link_libraries(fuzz_parsers PRIVATE detcheck_checks detcheck_reports detcheck_trace zstd)

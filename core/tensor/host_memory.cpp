@@ -13,7 +13,7 @@ namespace detcheck {
 namespace {
 
 constexpr size_t kAlignment = 64;
-#ifdef __SANITIZE_ADDRESS__
+#ifdef DETCHECK_CHECKS_ADDRESSES
 constexpr size_t kSmallestPooled = SIZE_MAX;  // The sanitizer cannot see the edges of blocks in a region.
 #else
 constexpr size_t kSmallestPooled = size_t{32} << 10;

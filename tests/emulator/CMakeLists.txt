@@ -11,6 +11,11 @@ target_link_libraries(detcheck_emulator PUBLIC detcheck_kernel_support PRIVATE $
 target_compile_options(detcheck_emulator PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas)
 # Kernels are named from the symbol table.
 set_target_properties(detcheck_emulator PROPERTIES CXX_VISIBILITY_PRESET default)
+# Sanitizers cannot follow the fibers' stacks, which are all on one thread. ASan still watches device memory.
+if(DETCHECK_SANITIZE)
+  target_compile_options(detcheck_emulator PUBLIC -fno-sanitize=thread --param=asan-stack=0)
+  set_source_files_properties(threads.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+endif()
 
 include(CheckCXXSourceRuns)
 check_cxx_source_runs([[int main() { return __builtin_cpu_supports("fma") ? 0 : 1; }]] DETCHECK_HOST_HAS_FMA)

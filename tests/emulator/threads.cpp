@@ -1,13 +1,10 @@
-// The fortified longjmp refuses to jump to another stack.
-#undef _FORTIFY_SOURCE
-
 #include "tests/emulator/threads.h"
 
 #include <ucontext.h>
 
 #include <algorithm>
 #include <array>
-#include <csetjmp>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <numeric>
@@ -21,9 +18,12 @@ namespace {
 constexpr unsigned kLanes = 32;
 constexpr size_t kStackBytes = 64 << 10;
 
+// For the compiler's own jumps. The C library's refuse another stack when they are fortified or sanitized.
+using Context = void* [5];
+
 // swapcontext would make a system call at every switch, so it only starts a fiber, and jumps do the rest.
 struct Fiber {
-  std::jmp_buf context;
+  Context context;
   bool started = false;
   std::byte stack[kStackBytes];
 };
@@ -39,7 +39,7 @@ struct Thread {
 };
 
 struct Scheduler {
-  std::jmp_buf context;
+  Context context;
   const std::function<void()>* body = nullptr;
   std::array<Thread, kMostBlockThreads> threads;
   std::vector<std::unique_ptr<Fiber>> fibers;
@@ -49,8 +49,12 @@ struct Scheduler {
   const char* failure = nullptr;
 } scheduler;
 
-void switch_away(std::jmp_buf& from, std::jmp_buf& to) {
-  if (_setjmp(from) == 0) _longjmp(to, 1);
+// It may not share a function with its __builtin_setjmp.
+[[noreturn, gnu::noinline]] void jump(Context& to) { __builtin_longjmp(to, 1); }
+
+// With noipa, callers do not count on the registers that this function itself leaves alone.
+[[gnu::noipa]] void switch_away(Context& from, Context& to) {
+  if (__builtin_setjmp(from) == 0) jump(to);
 }
 
 // A thread that ends hands its fiber straight to the next, so a kernel that never waits is a plain loop.
@@ -69,20 +73,22 @@ void switch_away(std::jmp_buf& from, std::jmp_buf& to) {
   }
 }
 
-void start(Fiber& fiber) {
+// As a tail call, it would overwrite the frame that the fiber jumps back to.
+[[noreturn]] void start(Fiber& fiber) {
   ucontext_t context;
   getcontext(&context);
   context.uc_stack = {.ss_sp = fiber.stack, .ss_size = kStackBytes};
   makecontext(&context, fiber_main, 0);
   fiber.started = true;
   setcontext(&context);
+  std::abort();
 }
 
 // Returns when the fiber waits, is idle or has failed.
-void enter(Fiber& fiber) {
+[[gnu::noipa]] void enter(Fiber& fiber) {
   scheduler.running = &fiber;
-  if (_setjmp(scheduler.context) != 0) return;
-  if (scheduler.running->started) _longjmp(scheduler.running->context, 1);
+  if (__builtin_setjmp(scheduler.context) != 0) return;
+  if (scheduler.running->started) jump(scheduler.running->context);
   start(*scheduler.running);
 }
 
@@ -182,7 +188,7 @@ uint64_t exchange(unsigned mask, uint64_t bits, int lane_mask) {
 
 void fault(const char* what) {
   scheduler.failure = what;
-  _longjmp(scheduler.context, 1);
+  jump(scheduler.context);
 }
 
 }  // namespace detcheck::emulator
