@@ -93,6 +93,8 @@ class TraceRun : public Run {
       read(&header, sizeof header);
       frame_.resize(header.stored_size);
       if (!read(frame_.data(), frame_.size())) throw Error("it shrank while it was being read");
+      if (ZSTD_getFrameContentSize(frame_.data(), frame_.size()) != header.size)
+        throw Error("a chunk is not of the size that its header gives");
       chunk_.resize(header.size);
       const size_t size =
           ZSTD_decompressDCtx(context_.get(), chunk_.data(), chunk_.size(), frame_.data(), frame_.size());
