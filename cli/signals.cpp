@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <string_view>
 
+#include "core/scratch_folder.h"
 #include "core/write_file.h"
 
 namespace detcheck {
@@ -18,6 +19,7 @@ void do_nothing(int /*signal*/) {}
 void stop(int signal) {
   constexpr std::string_view kMessage = "\ndetcheck: interrupted, so there is no verdict\n";
   discard_draft();
+  discard_scratch_folders();
   [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
   std::signal(signal, SIG_DFL);
   std::raise(signal);

@@ -19,4 +19,7 @@ class ScratchFolder {
   std::filesystem::path path_;
 };
 
+// Removes those that exist now. For a signal handler that then ends the process.
+void discard_scratch_folders();
+
 }  // namespace detcheck

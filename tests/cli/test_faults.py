@@ -90,6 +90,21 @@ def test_an_interrupt_says_so_and_writes_nothing(detcheck, ending):
     assert (process.returncode, files_in(detcheck.folder)) == (-ending, ["model.json"])
 
 
+def test_an_interrupt_leaves_no_temporary_folder(detcheck):
+    python, temporary, started = (detcheck.folder / name for name in ("python", "tmp", "started"))
+    python.write_text('#!/bin/sh\necho > "$(dirname "$0")/started"\nsleep 60\n')
+    python.chmod(0o755)
+    temporary.mkdir()
+    os.mkfifo(started)
+    (detcheck.folder / "a.pt").touch()
+    environment = os.environ | {"TMPDIR": str(temporary)}
+    with start(detcheck, "diff", "a.pt", "a.pt", "--python", python, env=environment) as process:
+        started.read_text()
+        assert files_in(temporary)
+        process.terminate()
+    assert (process.returncode, files_in(temporary)) == (-signal.SIGTERM, [])
+
+
 @pytest.mark.parametrize("output", ["data/1.npy", "link.npy", "start.safetensors"])
 def test_no_data_file_is_replaced(detcheck, output):
     (detcheck.folder / "data").mkdir()
