@@ -26,7 +26,8 @@ Tensor scalar(Backend& backend, DType dtype, double number) {
 }
 
 Tensor zeros(Backend& backend, DType dtype, const Shape& shape) {
-  return expanded(backend, scalar(backend, dtype, 0), shape);
+  // A copy even of one element, because callers write to it, and a GPU keeps an upload's host value.
+  return window(backend, scalar(backend, dtype, 0), {0, Shape(shape.size())}, shape);
 }
 
 Tensor window(Backend& backend, const Tensor& x, const Layout& layout, const Shape& shape) {

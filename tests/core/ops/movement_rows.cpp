@@ -153,6 +153,7 @@ std::vector<Row> movement_rows() {
         {{any({5, 7}), list({most, 0}), list({-most, 9}), list({-1, 0}), list({-2, 3})}},
         {{any({5, 2}), list({-9}), list({-most}), skip(), list({-most})}},
         {{any({5, 2}), list({3}), list({2})}},
+        {{any({1}), list({0}), list({1})}},
         {{any({0, 2}), list({-1}), list({-9}), skip(), list({-1})}},
         {{any({kMany}), list({-1}), list({0}), skip(), list({-1})}}}},
   };
