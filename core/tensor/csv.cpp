@@ -33,7 +33,9 @@ std::optional<Number> number_in(std::string cell) {
   double real = 0;
   const std::from_chars_result as_real = std::from_chars(begin, end, real);
   if (as_real.ec == std::errc{} && as_real.ptr == end) return real;
-  if (as_real.ec == std::errc::result_out_of_range) throw Error(fmt::format("{:.40} is out of range", cell));
+  if (as_real.ec == std::errc::result_out_of_range && as_real.ptr == end) {
+    throw Error(fmt::format("{:.40} is out of range", cell));
+  }
 
   if (equal_but_for_case(cell, "true")) return int64_t{1};
   if (equal_but_for_case(cell, "false")) return int64_t{0};

@@ -86,6 +86,7 @@ TEST_CASE_FIXTURE(Table, "a bad table is refused with its row and cause") {
       {"a;b\n1.234,5;2\n",
        "row 2, column `a`: `1.234,5` is not a number; write it without thousands separators"},
       {"a,b\n1e39,2\n", "row 2, column `a`: 1e+39 does not fit float32"},
+      {"a,b\n550e8400-e29b,2\n", "row 2, column `a`: `550e8400-e29b` is not a number"},
       {"a,b\n1e999,2\n", "row 2, column `a`: 1e999 is out of range"},
       {"a,b\n1,\"2\n3,4\n", "row 2: a quote is never closed"},
       {"a,b\n1,2\"\n", "row 2: a quote is out of place"},
