@@ -1,6 +1,5 @@
 #include "cli/job.h"
 
-#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include <cstdlib>
@@ -8,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/devices.h"
 #include "cli/standard_streams.h"
+#include "kernels/module.h"
 #include "reports/printable.h"
 
 namespace detcheck {
@@ -29,10 +29,13 @@ bool is_one_of_several_ranks() {
 std::unique_ptr<Network> join_job() {
   const std::filesystem::path module = module_of("mpi");
   if (!exists(module)) throw Error("this is one of several MPI ranks, but detcheck was built without MPI");
-  // MPI's own plug-ins need its symbols.
-  void* library = dlopen(module.c_str(), RTLD_NOW | RTLD_GLOBAL);
-  void* entry = library != nullptr ? dlsym(library, "detcheck_open_network") : nullptr;
-  if (entry == nullptr) throw Error(fmt::format("MPI cannot be used: {}", dlerror()));
+  void* entry = nullptr;
+  try {
+    // MPI's own plug-ins need its symbols.
+    entry = load_entry(module, "detcheck_open_network", Symbols::Global);
+  } catch (const Error& error) {
+    throw Error(fmt::format("MPI cannot be used: {}", error.what()));
+  }
   std::unique_ptr<Network> network(reinterpret_cast<decltype(&detcheck_open_network)>(entry)());
   if (network->size() == 1)
     throw Error("the job was started by another MPI than the one detcheck was built with");

@@ -10,7 +10,13 @@ extern "C" __attribute__((visibility("default"))) detcheck::Backend* detcheck_op
 
 namespace detcheck {
 
-// The module stays loaded. Throws Error, with the reason, if it or the device cannot be used.
+// Whether libraries that are loaded later can see a module's symbols.
+enum class Symbols : uint8_t { Local, Global };
+
+// The address of what a module exports. The module stays loaded. Throws Error with the loader's reason.
+void* load_entry(const std::filesystem::path& module, const char* name, Symbols symbols);
+
+// Throws Error, with the reason, if the module or the device cannot be used.
 std::shared_ptr<Backend> load_backend(const std::filesystem::path& module, int ordinal);
 
 }  // namespace detcheck
