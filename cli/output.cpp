@@ -10,7 +10,6 @@
 
 #include "cli/commands.h"
 #include "cli/listings.h"
-#include "cli/progress_line.h"
 #include "cli/standard_streams.h"
 #include "core/error.h"
 #include "core/model/document.h"

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <cstdlib>
 #include <utility>
 
 #include "cli/standard_streams.h"
@@ -11,11 +10,6 @@
 namespace detcheck {
 
 using namespace std::chrono_literals;
-
-bool is_terminal(int descriptor) {
-  const char* kind = std::getenv("TERM");
-  return isatty(descriptor) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
-}
 
 ProgressLine::ProgressLine(bool live)
     : live_(live),

@@ -29,7 +29,4 @@ class ProgressLine {
   Clock::time_point due_;
 };
 
-// Whether the file is a terminal that takes escape codes.
-bool is_terminal(int descriptor);
-
 }  // namespace detcheck

@@ -1,7 +1,10 @@
 #include "cli/standard_streams.h"
 
+#include <unistd.h>
+
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <string>
 
@@ -27,6 +30,11 @@ void print_error(std::string_view cause) { print_note("detcheck: error: " + std:
 void require_printed() {
   if (first_failure != 0)
     throw Error(std::string("cannot write to standard output: ") + std::strerror(first_failure));
+}
+
+bool is_terminal(int descriptor) {
+  const char* kind = std::getenv("TERM");
+  return isatty(descriptor) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
 }
 
 }  // namespace detcheck

@@ -13,4 +13,7 @@ void print_error(std::string_view cause);
 // Throws Error if anything for standard output was lost.
 void require_printed();
 
+// Whether the file is a terminal that takes escape codes.
+bool is_terminal(int descriptor);
+
 }  // namespace detcheck
