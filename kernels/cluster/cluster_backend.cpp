@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/product_sizes.h"
+
 namespace detcheck {
 namespace {
 
@@ -106,11 +108,8 @@ void ClusterBackend::copy(const Tensor& source, const Layout& from, const Tensor
 }
 
 Tensor ClusterBackend::matmul(const Product& product, const KernelChoice& kernel) {
-  const Shape& left = product.left.shape();
-  const Shape& right = product.right.shape();
-  Tensor result = new_tensor(product.left.dtype(),
-                             {left[0] == 1 ? right[0] : left[0], left[product.transpose_left ? 2 : 1],
-                              right[product.transpose_right ? 1 : 2]});
+  const ProductSizes sizes = sizes_of(product);
+  Tensor result = new_tensor(product.left.dtype(), {sizes.batch, sizes.m, sizes.n});
   ByteWriter& out = make(Order::Matmul, result, std::array{product.left, product.right, product.bias});
   out.put(product.transpose_left, product.transpose_right);
   put_kernel(out, kernel);
