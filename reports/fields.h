@@ -6,7 +6,7 @@
 #include "core/report.h"
 
 // The keys of the JSON report, each described once for the writer and the reader. They are a promise to
-// users' scripts: docs/reports.md and schemas/report.schema.json list them too.
+// users' scripts: docs/json-report.md and schemas/report.schema.json list them too.
 //
 //   io(key, field)               written; read if it is there and not null
 //   io.required(key, field)      reading fails without it

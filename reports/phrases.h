@@ -11,11 +11,11 @@ namespace detcheck {
 std::string place_in_words(const Site& site);
 // "nondeterministic Gather, backward of `send1`"
 std::string headline(const Finding& finding);
-// "8,312 of 479,712 elements; worst [17,3]: 0.2 against 0.20000005 (3 ulp)"
+// "8,312 of 479,712 elements; worst [17,3]: 0.2 against 0.20000005 (3 ulp, relative 2.2e-07)"
 std::string size_in_words(const Difference& difference);
-// "`a`, `b`, `c` and 4 more"
+// "`a`, `b`, `c`, `d` and more"
 std::string names_in_words(const std::vector<std::string>& names);
-// "2 runs of 20 steps agree; 4,000 ops probed; 60 replays"
+// "2 runs of 20 steps agree bit for bit; 4,000 ops and 80 tensors probed; 60 replays"
 std::string basis_in_words(const Report& report);
 // "2 errors, 1 note", or why it is inconclusive.
 std::string verdict_in_words(const Report& report);
