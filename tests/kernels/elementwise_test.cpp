@@ -37,7 +37,7 @@ TEST_CASE("every function of floats gives the same bits everywhere, and only the
     for (int number = 0; number < static_cast<int>(Fn::And); ++number) {
       INFO(name_of(dtype), ", function ", number);
       const auto fn = static_cast<Fn>(number);
-      const bool unary = (fn >= Fn::Neg && fn <= Fn::Softplus) || fn >= Fn::IsNaN;
+      const bool unary = (fn >= Fn::Neg && fn <= Fn::Round) || fn >= Fn::IsNaN;
       const auto map = [&](Backend& b) {
         return b.map(fn, std::span(operands).first(unary ? 1 : 2), {20011});
       };
