@@ -6,17 +6,6 @@
 namespace detcheck {
 namespace {
 
-template <Fn Function>
-OpDef activation(std::string_view name, Value (*gradient)(const Backward&, size_t),
-                 Types types = Types::Floats) {
-  return {.name = name,
-          .inputs = {{"X"}},
-          .types = types,
-          .evaluate = map_operands<Function>,
-          .gradient = gradient,
-          .widens = true};
-}
-
 // A gradient in one pass, from the incoming gradient and a value that the forward op saved.
 template <Fn Function>
 OpDef fused_gradient(std::string_view name) {
@@ -42,25 +31,23 @@ std::vector<Value> expand_leaky_relu(const OpUse& use) {
 
 std::vector<OpDef> activation_ops() {
   return {
-      activation<Fn::Tanh>("Tanh",
-                           [](const Backward& b, size_t) {
-                             return emit("TanhGrad", {b.gradient, b.result});
-                           }),
-      activation<Fn::Sigmoid>("Sigmoid",
-                              [](const Backward& b, size_t) {
-                                return emit("SigmoidGrad", {b.gradient, b.result});
-                              }),
-      activation<Fn::Relu>(
-          "Relu",
-          [](const Backward& b, size_t) {
-            return emit("ReluGrad", {b.gradient, b.result});
-          },
-          Types::Numbers),
-      activation<Fn::Softplus>("Softplus",
-                               [](const Backward& b, size_t) {
-                                 return emit("SoftplusGrad", {b.gradient, b[0]});
-                               }),
-      activation<Fn::Erf>("Erf", erf_gradient),
+      unary<Fn::Tanh>("Tanh", Types::Floats,
+                      [](const Backward& b, size_t) {
+                        return emit("TanhGrad", {b.gradient, b.result});
+                      }),
+      unary<Fn::Sigmoid>("Sigmoid", Types::Floats,
+                         [](const Backward& b, size_t) {
+                           return emit("SigmoidGrad", {b.gradient, b.result});
+                         }),
+      unary<Fn::Relu>("Relu", Types::Numbers,
+                      [](const Backward& b, size_t) {
+                        return emit("ReluGrad", {b.gradient, b.result});
+                      }),
+      unary<Fn::Softplus>("Softplus", Types::Floats,
+                          [](const Backward& b, size_t) {
+                            return emit("SoftplusGrad", {b.gradient, b[0]});
+                          }),
+      unary<Fn::Erf>("Erf", Types::Floats, erf_gradient),
       {.name = "LeakyRelu",
        .inputs = {{"X"}},
        .types = Types::Floats,

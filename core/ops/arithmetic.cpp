@@ -8,18 +8,6 @@
 namespace detcheck {
 namespace {
 
-using GradientRule = Value (*)(const Backward&, size_t);
-
-template <Fn Function>
-OpDef unary(std::string_view name, Types types, GradientRule gradient) {
-  return {.name = name,
-          .inputs = {{"X"}},
-          .types = types,
-          .evaluate = map_operands<Function>,
-          .gradient = gradient,
-          .widens = true};
-}
-
 OpDef binary(std::string_view name, Tensor (*evaluate)(const OpCall&), GradientRule gradient) {
   return {.name = name,
           .inputs = {{"A"}, {"B"}},

@@ -44,12 +44,8 @@ Tensor expand(const OpCall& call) {
 }
 
 Tensor broadcast_like(const OpCall& call) {
-  const Shape& shape = call[1].shape();
-  if (broadcast(call[0].shape(), shape) != shape) {
-    throw Misfit(
-        fmt::format("shape {} does not broadcast to {}", to_string(call[0].shape()), to_string(shape)));
-  }
-  return expanded(call.backend, call[0], shape);
+  check_broadcasts_to(call[0].shape(), call[1].shape());
+  return expanded(call.backend, call[0], call[1].shape());
 }
 
 Value unbroadcast(const Backward& b, size_t /*input*/) { return sum_like(b.gradient, b[0]); }

@@ -23,10 +23,7 @@ Tensor axes_beside_channels(const OpCall& call) {
 
 // Passes on a tensor that must broadcast to another's shape without changing it.
 Tensor fit_inside(const OpCall& call) {
-  if (broadcast(call[0].shape(), call[1].shape()) != call[1].shape()) {
-    throw Misfit(fmt::format("shape {} does not broadcast to {}", to_string(call[0].shape()),
-                             to_string(call[1].shape())));
-  }
+  check_broadcasts_to(call[0].shape(), call[1].shape());
   return call[0];
 }
 
@@ -50,7 +47,6 @@ Tensor grouped(const OpCall& call) {
   return call[0].reshaped({shape[0], groups, span_of(shape, 1, call[0].rank()) / groups});
 }
 
-Value axes_from(Value x, int64_t axis) { return emit("TrailingAxes", {x}, {{"axis", axis}}); }
 Value inverse_root(Value x, const OpUse& use) {
   return emit("Reciprocal", {emit("Sqrt", {x + use.number("epsilon")})});
 }

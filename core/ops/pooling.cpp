@@ -108,8 +108,6 @@ std::vector<Value> expand_max_pool(const OpUse& use) {
   return {peaks, use.flag("storage_order") ? emit("PeakPositions", {use[0]}, use.attributes()) : positions};
 }
 
-Value spatial_axes(Value x) { return emit("TrailingAxes", {x}, {{"axis", int64_t{2}}}); }
-
 constexpr std::string_view kAveragePoolGrad = "AveragePoolGrad";
 
 }  // namespace
@@ -137,14 +135,14 @@ std::vector<OpDef> pooling_ops() {
        .types = Types::Floats,
        .expand =
            [](const OpUse& use) {
-             return std::vector{emit("ReduceMean", {use[0], spatial_axes(use[0])})};
+             return std::vector{emit("ReduceMean", {use[0], axes_from(use[0], 2)})};
            }},
       {.name = "GlobalMaxPool",
        .inputs = {{"X"}},
        .types = Types::Floats,
        .expand =
            [](const OpUse& use) {
-             return std::vector{emit("ReduceMax", {use[0], spatial_axes(use[0])})};
+             return std::vector{emit("ReduceMax", {use[0], axes_from(use[0], 2)})};
            }},
   };
   add_sampling_op<average_samples, kAveragePoolGrad>(

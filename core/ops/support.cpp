@@ -13,6 +13,12 @@ Shape broadcast_or_throw(const Shape& a, const Shape& b) {
   return *std::move(shape);
 }
 
+void check_broadcasts_to(const Shape& from, const Shape& to) {
+  if (broadcast(from, to) != to) {
+    throw Misfit(fmt::format("shape {} does not broadcast to {}", to_string(from), to_string(to)));
+  }
+}
+
 Tensor map(Backend& backend, Fn fn, std::initializer_list<Tensor> operands) {
   Shape shape = operands.begin()->shape();
   for (const Tensor& operand : operands) {

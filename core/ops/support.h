@@ -34,9 +34,11 @@ inline Value reshape_back(const Backward& b, size_t /*input*/) {
   return emit("ReshapeLike", {b.gradient, b[0]});
 }
 inline Value flattened(Value x) { return emit("Reshape", {x, integers(x, {-1})}); }
+inline Value axes_from(Value x, int64_t axis) { return emit("TrailingAxes", {x}, {{"axis", axis}}); }
 
-// Throws Misfit if the shapes do not broadcast.
+// Both throw Misfit if the shapes do not broadcast.
 Shape broadcast_or_throw(const Shape& a, const Shape& b);
+void check_broadcasts_to(const Shape& from, const Shape& to);
 Tensor map(Backend& backend, Fn fn, std::initializer_list<Tensor> operands);
 
 template <Fn Function>
@@ -44,6 +46,18 @@ Tensor map_operands(const OpCall& call) {
   if (call.operands.size() == 1) return map(call.backend, Function, {call[0]});
   if (call.operands.size() == 2) return map(call.backend, Function, {call[0], call[1]});
   return map(call.backend, Function, {call[0], call[1], call[2]});
+}
+
+using GradientRule = Value (*)(const Backward&, size_t);
+
+template <Fn Function>
+OpDef unary(std::string_view name, Types types, GradientRule gradient) {
+  return {.name = name,
+          .inputs = {{"X"}},
+          .types = types,
+          .evaluate = map_operands<Function>,
+          .gradient = gradient,
+          .widens = true};
 }
 
 Tensor scalar(Backend& backend, DType dtype, double number);
