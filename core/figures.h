@@ -26,7 +26,7 @@ struct StepMap {
     State
   };
 
-  // A cell's letters. docs/reports.md says what each means.
+  // A cell's letters. docs/json-report.md says what each means.
   static constexpr std::string_view kLetters = ".-=dviInN";
 
   struct Column {
