@@ -49,6 +49,19 @@ def test_workers_that_scatter_to_their_own_rows_repeat(detcheck, tf_program):
     assert len({run["fingerprint"] for run in result.report["runs"]}) == 1
 
 
+def test_tasks_that_a_pool_runs_one_after_another_do_not_race(detcheck, tf_program):
+    train = tf_program("""
+    from concurrent.futures import ThreadPoolExecutor
+    value = tf.Variable(0.0, name="value")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(value.assign, 1.0).result()
+        value.assign(2.0)
+        print(pool.submit(lambda: value + 1).result())
+    """)
+    result = detcheck("run", "--only", "nonfinite", *train.command)
+    assert (result.status, result.report["findings"]) == (0, [])
+
+
 MIRRORED = """
     [cpu] = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)

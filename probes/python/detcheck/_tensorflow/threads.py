@@ -36,7 +36,7 @@ class Threads:
         # After any of these, a thread expects others to have changed what it wrote.
         for owner, names in (
             (queue.Queue, ("put", "get", "join")),
-            (Future, ("__init__", "result")),
+            (Future, ("__init__", "set_running_or_notify_cancel", "result")),
             (coordinator.ClusterCoordinator, ("schedule", "join")),
         ):
             for name in names:
