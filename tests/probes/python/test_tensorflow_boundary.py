@@ -103,6 +103,23 @@ def test_a_nan_in_a_v1_loop_is_blamed_on_its_forward_line(detcheck, tf_program):
     assert result.blamed("source", "op", "phase", "step") == [(train.at("root"), "Sqrt", "backward", 2)]
 
 
+def test_the_callables_of_a_session_are_probed_or_listed(detcheck, tf_program):
+    train = tf_program("""
+    import tf_keras
+    tf = tf.compat.v1
+    tf.disable_eager_execution()
+    value = tf.get_variable("value", initializer=[-1.0, 1.0])
+    update = value.assign(tf.log(value))  # log
+    with tf.Session() as session:
+        session.run(value.initializer)
+        session.make_callable(update.op)()
+        tf_keras.backend.function([], [tf.ones(2)])([])
+    """)
+    result = detcheck("run", "--only", "nonfinite", *train.command)
+    assert result.blamed("source", "op") == [(train.at("log"), "Log")]
+    assert any("tf-keras" in gap for gap in result.report["coverage"]["not_seen"])
+
+
 @pytest.mark.parametrize(
     ("wrap", "indices", "words"),
     [("tf.function", "[1, 7]", "the index 7, and the variable has 5 rows"), ("", "[1, 2, 3]", "shape [3]")],

@@ -7,6 +7,7 @@ per-op probes, each run is made again eagerly on the doubles, with the data and 
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from detcheck._hooks import Function, Hooks
@@ -48,7 +49,14 @@ class Sessions:
         self._observer = Observer(recorder, memory)
 
     def install(self, hooks: Hooks) -> None:
-        hooks.wrap(module("client.session").BaseSession, "_do_run", self._run)
+        session = module("client.session").BaseSession
+        hooks.wrap(session, "_do_run", self._run)
+        hooks.wrap(session, "make_callable", _make_callable)
+        hooks.wrap(session._Callable, "__call__", self._call_unseen)
+
+    def _call_unseen(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        self._recorder.unseen("the runs of a session that tf-keras makes in graph mode")
+        return original(*args, **kwargs)
 
     def _run(
         self,
@@ -153,6 +161,14 @@ class Sessions:
                 assign_variable(double, value := make_tensor(array, variable.dtype))
                 if is_explained and variable.use is not None:
                     self._memory.wrote_variable(variable, value)
+
+
+def _make_callable(
+    original: Function, /, session: Any, fetches: Any, feed_list: Any = None, accept_options: bool = False
+) -> Any:
+    """One without feeds would bypass `_do_run`."""
+    made = original(session, fetches, feed_list, accept_options)
+    return partial(session.run, fetches, None) if feed_list is None else made
 
 
 def _as_source(name: str) -> Operator:
