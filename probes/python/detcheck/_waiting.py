@@ -15,6 +15,9 @@ class WaitingResults:
         self._recorder = recorder
         self._file: IO[bytes] | None = None
 
+    def __bool__(self) -> bool:
+        return self._file is not None
+
     def add(self, source: str, use: Use) -> None:
         record = _wire.pack_text(f"result at {source}") + _wire.pack_count(len(use)) + use
         # Unbuffered, so that a forked child has nothing to flush into it.

@@ -67,6 +67,17 @@ def test_a_nan_is_followed_through_loops_lists_and_masks_without_an_optimizer(de
     assert result.blamed("source", "op") == [(train.at("log"), "Log")]
 
 
+def test_a_bad_gradient_that_is_only_printed_is_blamed_where_it_was_born(detcheck, tf_program):
+    train = tf_program("""
+    weight = tf.Variable(tf.zeros(2), name="weight")
+    with tf.GradientTape() as tape:
+        loss = tf.sqrt(tf.reduce_sum(weight * weight))  # root
+    print(tape.gradient(loss, weight) * 2)
+    """)
+    result = detcheck("run", "--only", "nonfinite", *train.command)
+    assert result.blamed("source", "op", "phase") == [(train.at("root"), "Sqrt", "backward")]
+
+
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="the kernel's threads need two cores to race")
 def test_a_scatter_that_varies_is_blamed_and_mended_by_the_switch(detcheck, tf_program, tmp_path):
     train = tf_program("""

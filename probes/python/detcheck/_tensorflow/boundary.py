@@ -143,6 +143,9 @@ class Boundary:
         self._check_gradients()
         self._send_bad_losses()
         self._state.probe_variables(self._state.everything(), Phase.UPDATE)
+        # Bad gradients that are shown, and that no variable keeps, were the program's aim and met no gate.
+        if self._results.has_nonfinite() and self._state.are_finite(self._state.everything()):
+            return False
         return is_sound and self._lane.step.has_overflowed and not self._lane.step.has_kept_bad_loss
 
     def probe_last_state(self) -> None:

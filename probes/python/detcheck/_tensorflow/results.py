@@ -41,6 +41,9 @@ class Results:
         self._hooks.close()
         self._forget()
 
+    def has_nonfinite(self) -> bool:
+        return bool(self._nonfinite)
+
     def forget_nonfinite(self) -> None:
         """A program that trains on after an overflow has looked at them to skip it."""
         self._nonfinite.forget()
