@@ -1,4 +1,4 @@
-"""Answers detcheck's questions about the event at which the process is paused."""
+"""Shows detcheck the tensors of a paused PyTorch event, and replays its op with others."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from detcheck._inspector import make_inspector
 from detcheck._recorder import Inspector, Site
 from detcheck._settings import Side
 from detcheck._torch.call import Call
@@ -14,36 +15,22 @@ from detcheck._torch.execution import Execution
 from detcheck._torch.operators import Role
 from detcheck._torch.reproducer import write_reproducer
 from detcheck._torch.tensors import pack_tensor, parts_of, take_tensor
-from detcheck._wire import Reader, ReplayMode, Request, pack_count, pack_text
+from detcheck._wire import Reader, ReplayMode
 
 
 def inspect_values(reads: list[Tensor], writes: list[Tensor]) -> Inspector:
     """For an event that cannot be run again."""
-
-    def answer(request: Request, fields: Reader) -> bytes:
-        if request is Request.REPLAY:
-            return pack_count(0)
-        if request is Request.REPRODUCE:
-            return pack_text("") + pack_text("")
-        return pack_tensor((reads if request is Request.OPERAND else writes)[fields.count()])
-
-    return answer
+    return make_inspector(pack_tensor, reads, writes)
 
 
 def inspect_op(site: Site, execution: Execution, writes: list[Tensor], other_side: Side | None) -> Inspector:
-    def answer(request: Request, fields: Reader) -> bytes:
-        if request is Request.REPLAY:
-            results = _replay(execution, fields, other_side) or []
-            return pack_count(len(results)) + b"".join(map(pack_tensor, results))
-        if request is Request.REPRODUCE:
-            folder = Path(fields.text())
-            try:
-                return pack_text(write_reproducer(folder, site, execution.call)) + pack_text("")
-            except OSError as error:
-                return pack_text("") + pack_text(f"cannot write in {folder}: {error.strerror}")
-        return inspect_values(execution.call.reads, writes)(request, fields)
-
-    return answer
+    return make_inspector(
+        pack_tensor,
+        execution.call.reads,
+        writes,
+        lambda fields: _replay(execution, fields, other_side),
+        lambda folder: write_reproducer(Path(folder), site, execution.call),
+    )
 
 
 def _replay(execution: Execution, fields: Reader, other_side: Side | None) -> list[Tensor] | None:
