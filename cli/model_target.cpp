@@ -30,12 +30,8 @@ std::optional<Interleaving> ModelTarget::interleaving() const {
   const Model& model = unpinned_->model;
   const std::vector<SwitchPoint>& points = unpinned_->program.switch_points;
   if (model.workers.count == 1 || points.empty()) return std::nullopt;
-  return Interleaving{model.workers.count,
-                      model.steps,
-                      model.seed.value_or(0),
-                      points,
-                      model.workers.schedule.has_value(),
-                      model.workers.schedule.value_or(Schedule())};
+  return Interleaving{model.workers.count, model.steps, model.seed.value_or(0), points,
+                      model.workers.schedule};
 }
 
 std::string ModelTarget::own_copy_pin(const std::string& tensor) const {

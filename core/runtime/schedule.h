@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,8 +32,7 @@ struct Interleaving {
   int64_t steps = 0;
   uint64_t seed = 0;
   std::vector<SwitchPoint> points;
-  bool is_fixed = false;  // The model gives the schedule itself.
-  Schedule schedule;
+  std::optional<Schedule> fixed;  // If the model gives the schedule itself.
 };
 
 }  // namespace detcheck

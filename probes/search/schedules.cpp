@@ -50,7 +50,7 @@ void add_stalls(const Interleaving& choices, int64_t first_step, int64_t end_ste
 }
 
 std::vector<Schedule> schedules_for(const Interleaving& choices, int64_t first_step, int64_t end_step) {
-  if (choices.is_fixed) return {choices.schedule};
+  if (choices.fixed) return {*choices.fixed};
   std::vector<Schedule> schedules;
   add_aimed(choices, first_step, end_step, schedules);
   add_stalls(choices, first_step, end_step, schedules);
@@ -206,8 +206,8 @@ void explore_schedules(Target& target, const CheckOptions& options, bool explain
     report.coverage.not_seen.insert("whatever more schedules would have shown: --max-runs ended the search");
   }
   exploration.add_to(report);
-  report.coverage.not_seen.insert(choices->is_fixed ? "any schedule but the model's own"
-                                                    : "the schedules that were not tried");
+  report.coverage.not_seen.insert(choices->fixed ? "any schedule but the model's own"
+                                                 : "the schedules that were not tried");
   // It shows the compared runs, in which these faults did not happen.
   if (!exploration.findings().empty() && !report.divergence) report.map.reset();
   if (report.coverage.schedules == 0 && report.inconclusive.empty()) {
