@@ -21,7 +21,6 @@ class Taint {
   void write(uint64_t storage, bool whole, const Causes& causes);
   void release(uint64_t storage) { causes_.erase(storage); }
   bool empty() const { return causes_.empty(); }
-  void clear() { causes_.clear(); }
 
  private:
   std::unordered_map<uint64_t, Causes> causes_;

@@ -56,8 +56,7 @@ class SettingSearch {
       return concluded(worst, {});
     }
     // One search may meet another way to fail, which adds to the list.
-    for (size_t next = 0; next < failures_.size(); ++next)
-      narrow(failures_[next]);  // NOLINT(modernize-loop-convert)
+    for (size_t next = 0; next < failures_.size(); ++next) narrow(failures_[next]);
     return explained();
   }
 
