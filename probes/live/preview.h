@@ -6,7 +6,7 @@
 
 namespace detcheck {
 
-// The temporary trace of one process.
+// The temporary trace of one lane of a process; see StreamNumbers.
 std::filesystem::path spool_path(const ProgramRun& program, const Process& process, int lane);
 
 // Follows the temporary traces as they grow, for RunSettings::on_step and RunSettings::preview. It shows
