@@ -103,11 +103,15 @@ std::string change_in_words(const TensorChange& change) {
   return fmt::format("`{}`{}{}", change.name, parts.empty() ? "" : ": ", fmt::join(parts, "; "));
 }
 
+std::string run_command(const std::string& model, const Report& report) {
+  return "detcheck run " + shell_word(model) + (report.rerun_options.empty() ? "" : " ") +
+         report.rerun_options;
+}
+
 std::string rerun_command(const Finding& finding, const Report& report) {
   if (finding.reproducer.empty()) return "";
   if (finding.reproducer.ends_with(".py")) return "python " + shell_word(finding.reproducer);
-  return "detcheck run " + shell_word(finding.reproducer) + (report.rerun_options.empty() ? "" : " ") +
-         report.rerun_options;
+  return run_command(finding.reproducer, report);
 }
 
 Section environment_section(const Report& report) {
@@ -203,8 +207,7 @@ Section verdict_section(const Report& report) {
   }
   add_lines(section, "unseen", {report.coverage.not_seen.begin(), report.coverage.not_seen.end()});
   if (report.verdict() != Verdict::Inconclusive) add(section, "also", report.inconclusive);
-  if (!report.fixed_model.empty())
-    add(section, "fixed", "detcheck run " + shell_word(report.fixed_model), Form::Code);
+  if (!report.fixed_model.empty()) add(section, "fixed", run_command(report.fixed_model, report), Form::Code);
   const auto is_left = [](const Finding& finding) { return is_error(finding) && !finding.fix.verified; };
   if (!report.fixed_model.empty() && std::ranges::any_of(report.findings, is_left)) {
     add(section, "", "(it may still have the errors whose fix is not verified)");

@@ -48,6 +48,7 @@ def test_a_race_is_observed_and_its_kernel_is_named(detcheck):
     result = detcheck("run", segments(), *EMULATED, "--no-provoke")
     (error,) = result.errors
     assert (error["node"], error["evidence"], error["fix"]["verified"]) == ("sum", "observed", True)
+    assert ".fixed.json --device emulated-cuda\n" in result.stdout
     (launch,) = error["launches"]
     assert "commit_as_threads_arrive" in launch["name"]
     assert (launch["grid"], launch["block"]) == ([15, 1, 1], [256, 1, 1])
