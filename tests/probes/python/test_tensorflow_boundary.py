@@ -103,6 +103,20 @@ def test_a_nan_in_a_v1_loop_is_blamed_on_its_forward_line(detcheck, tf_program):
     assert result.blamed("source", "op", "phase", "step") == [(train.at("root"), "Sqrt", "backward", 2)]
 
 
+def test_fit_in_graph_mode_takes_steps_and_is_blamed(detcheck, tf_program):
+    train = tf_program("""
+    import tf_keras
+    tf.compat.v1.disable_eager_execution()
+    model = tf_keras.Sequential([tf_keras.layers.Dense(1, kernel_initializer="zeros", input_shape=[2])])
+    def loss(wanted, got):
+        return tf.sqrt(wanted) * got  # root
+    model.compile(tf_keras.optimizers.legacy.SGD(), loss)
+    model.fit(np.ones((4, 2)), np.array([1.0, 1, -1, 1]), batch_size=1, shuffle=False, verbose=0)
+    """)
+    result = detcheck("run", "--only", "nonfinite", *train.command)
+    assert result.blamed("source", "op", "step") == [(train.at("root"), "Sqrt", 2)]
+
+
 def test_the_callables_of_a_session_are_probed_or_listed(detcheck, tf_program):
     train = tf_program("""
     import tf_keras
@@ -113,7 +127,8 @@ def test_the_callables_of_a_session_are_probed_or_listed(detcheck, tf_program):
     with tf.Session() as session:
         session.run(value.initializer)
         session.make_callable(update.op)()
-        tf_keras.backend.function([], [tf.ones(2)])([])
+        given = tf.placeholder(tf.float32, [2])
+        tf_keras.backend.function([given], [given + 1])([tf.ones(2)])
     """)
     result = detcheck("run", "--only", "nonfinite", *train.command)
     assert result.blamed("source", "op") == [(train.at("log"), "Log")]

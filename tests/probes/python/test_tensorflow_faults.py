@@ -78,6 +78,47 @@ def test_a_bad_gradient_that_is_only_printed_is_blamed_where_it_was_born(detchec
     assert result.blamed("source", "op", "phase") == [(train.at("root"), "Sqrt", "backward")]
 
 
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_bad_gradient_is_excused_only_if_the_program_trains_on(detcheck, tf_program, trains):
+    train = tf_program(f"""
+    weight = tf.Variable(tf.zeros(2), name="weight")
+    for shift in (0.0, 1.0):
+        with tf.GradientTape() as tape:
+            loss = tf.sqrt(tf.reduce_sum(weight * weight) + shift)  # root
+        gradient = tape.gradient(loss, weight).numpy()
+        if {trains} and np.isfinite(gradient).all():
+            weight.assign_sub(gradient + 1)
+    """)
+    result = detcheck("run", "--only", "nonfinite", *train.command)
+    assert result.blamed("source", "op") == ([] if trains else [(train.at("root"), "Sqrt")])
+
+
+def test_results_that_are_only_saved_or_printed_count(detcheck, tf_program):
+    train = tf_program("""
+    weight = tf.Variable([3.0], name="weight")
+    np.save("result.npy", tf.math.log(-weight))  # saved
+    tf.print("angle", tf.math.acos(weight))  # printed
+    """)
+    result = detcheck("run", "--only", "nonfinite", *train.command)
+    assert result.blamed("source") == [(train.at("saved"),), (train.at("printed"),)]
+    assert any("NumPy" in gap for gap in result.report["coverage"]["not_seen"])
+
+
+def test_a_loss_at_which_the_program_stops_is_traced(detcheck, tf_program):
+    train = tf_program("""
+    weight = tf.Variable([1.0], name="weight")
+    optimizer = keras.optimizers.SGD(0.1)
+    for value in (1.0, 1.0, -1.0):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.math.log(weight * value))  # log
+        if not np.isfinite(loss):
+            break
+        optimizer.apply_gradients([(tape.gradient(loss, weight), weight)])
+    """)
+    result = detcheck("run", "--only", "nonfinite", *train.command)
+    assert [(one["source"], one["step"]) for one in result.findings("warning")] == [(train.at("log"), 2)]
+
+
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="the kernel's threads need two cores to race")
 def test_a_scatter_that_varies_is_blamed_and_mended_by_the_switch(detcheck, tf_program, tmp_path):
     train = tf_program("""

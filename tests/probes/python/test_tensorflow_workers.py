@@ -49,7 +49,7 @@ def test_workers_that_scatter_to_their_own_rows_repeat(detcheck, tf_program):
     assert len({run["fingerprint"] for run in result.report["runs"]}) == 1
 
 
-def test_tasks_that_a_pool_runs_one_after_another_do_not_race(detcheck, tf_program):
+def test_threads_that_take_turns_by_a_pool_or_by_events_do_not_race(detcheck, tf_program):
     train = tf_program("""
     from concurrent.futures import ThreadPoolExecutor
     value = tf.Variable(0.0, name="value")
@@ -57,6 +57,12 @@ def test_tasks_that_a_pool_runs_one_after_another_do_not_race(detcheck, tf_progr
         pool.submit(value.assign, 1.0).result()
         value.assign(2.0)
         print(pool.submit(lambda: value + 1).result())
+    asked, answered = threading.Event(), threading.Event()
+    threading.Thread(target=lambda: (asked.wait(), value.assign(4.0), answered.set())).start()
+    value.assign(3.0)
+    asked.set()
+    answered.wait()
+    print(value + 1)
     """)
     result = detcheck("run", "--only", "nonfinite", *train.command)
     assert (result.status, result.report["findings"]) == (0, [])

@@ -49,6 +49,7 @@ class Boundary:
         self._results = results
         self._lanes: dict[int, _Lane] = {}
         self._program_ends_steps = False
+        self._after_overflow: list[bytes] = []  # The parameters, once a pass has followed the first one.
 
     @property
     def _lane(self) -> _Lane:
@@ -139,6 +140,9 @@ class Boundary:
 
     def probe_stepless_run(self) -> bool:
         """Returns whether a gate of the program's own has kept each overflow from the parameters."""
+        if self._after_overflow and self._after_overflow == self._state.parameter_contents():
+            self._results.take_nonfinite_back()
+        self._results.send()
         is_sound = self._state.are_finite(self._state.parameters())
         self._check_gradients()
         self._send_bad_losses()
@@ -184,8 +188,9 @@ class Boundary:
     def _after_backward(self, loss: Tensor | None, gradients: Sequence[Tensor]) -> None:
         step = self._lane.step
         self._check_gradients()
-        if step.has_overflowed:
-            self._results.forget_nonfinite()
+        if step.has_overflowed and self._results.are_wanted:
+            self._results.set_nonfinite_aside()
+            self._after_overflow = self._after_overflow or self._state.parameter_contents()
         step.passes += 1
         step.unchecked_gradients = gradients
         is_bad = loss is not None and not self._state.is_finite(loss)

@@ -37,8 +37,8 @@ class Dispatch:
         self._memory = memory
         self._functions = functions
         self._boundary = boundary
-        self._observer = Observer(recorder, memory)
-        self._interpreter = Interpreter(recorder, sites, memory, self._observer)
+        self.observer = Observer(recorder, memory)
+        self._interpreter = Interpreter(recorder, sites, memory, self.observer)
         self._taps: dict[Actor | None, Taps] = {}
 
     def install(self, hooks: Hooks) -> None:
@@ -84,7 +84,7 @@ class Dispatch:
             return self._call_function(self._functions.named(name), call, run, sees_ops)
         if not sees_ops:
             return run()
-        return self._observer.observe(call, self._sites.spot_here(name), run)
+        return self.observer.observe(call, self._sites.spot_here(name), run)
 
     def _call_function(self, function: Function, call: Call, run: Original, sees_ops: bool) -> list[Tensor]:
         boundary = self._boundary

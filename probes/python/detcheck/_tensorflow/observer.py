@@ -11,7 +11,7 @@ from detcheck import _wire
 from detcheck._recorder import Recorder, Site
 from detcheck._tensorflow.call import Call
 from detcheck._tensorflow.inspector import inspect_op, inspect_values
-from detcheck._tensorflow.internals import RESOURCE, VARIANT, Tensor, tf, type_of
+from detcheck._tensorflow.internals import RESOURCE, VARIANT, Tensor, pywrap, tf, type_of
 from detcheck._tensorflow.memory import Memory, block_of, share
 from detcheck._tensorflow.sites import Spot, site_of
 from detcheck._tensorflow.tensors import NO_CONTENT, content_made_from, pack_tensor
@@ -34,6 +34,8 @@ class Observer:
         self._memory = memory
         self._settings = recorder.settings
         self._assignments: Counter[tuple[int, Site]] = Counter()
+        # Many programs stop at a NaN loss, before a tape could show which tensor the loss is.
+        self.unused_loss: Tensor | None = None
 
     def observe(self, call: Call, spot: Spot, run: Callable[[], list[Tensor]]) -> list[Tensor]:
         operator, lock = call.operator, self._recorder.lock
@@ -123,6 +125,8 @@ class Observer:
                 writes.append(memory.wrote(output, memory.content_of(output)))
         if not writes:
             return
+        if outputs and (self.unused_loss is not None or not _wire.is_finite(writes[-1])):
+            self._note_loss(site, written[-1], writes[-1])
 
         has_varied = replays > 0 and self._replay(call, site, operands, written, writes, replays)
         inspector = None
@@ -132,6 +136,15 @@ class Observer:
             )
         name, part = _named_variable(call, spot)
         self._recorder.op(site, reads, writes, inspector, arguments, seeds, replays, text=name, part=part)
+
+    def _note_loss(self, site: Site, result: Tensor, use: Use) -> None:
+        """The loss is taken to be the latest single number that was computed under a tape."""
+        if site.phase is Phase.BACKWARD:
+            self.unused_loss = None
+        elif pywrap.TFE_Py_TapeSetIsEmpty() or result is None:
+            return
+        elif result.dtype.is_floating and result._num_elements() == 1:
+            self.unused_loss = None if _wire.is_finite(use) else result
 
     def _replays_for(self, call: Call, site: Site) -> int:
         operator = call.operator

@@ -27,9 +27,10 @@ from detcheck._tensorflow.tensors import array_of
 from detcheck._tensorflow.threads import Threads
 from detcheck._tensorflow.training import Training
 from detcheck._tensorflow.variables import Variables
-from detcheck._wire import Level
+from detcheck._wire import SKIPPED, Level, Part, Phase
 
 _SEED = "seed:tensorflow"
+_UNSEEN_RESULTS = "results that go only into NumPy's arithmetic, or to `tf.print` in a graph"
 _config = module("framework.config")
 
 
@@ -40,16 +41,17 @@ class TensorFlowProbe:
         sites, marks = Sites(settings.working_folder), Marks()
         self._variables = Variables()
         self._memory = memory = Memory(recorder, sites, library)
-        self._results = results = Results(recorder, sites, memory)
-        state = TrainingState(recorder, memory, self._variables)
+        results = Results(recorder, sites, memory)
+        self._state = state = TrainingState(recorder, memory, self._variables)
         self._boundary = boundary = Boundary(recorder, state, results)
+        self._dispatch = Dispatch(recorder, sites, memory, Functions(marks, sites), boundary)
         for part in (
             sites,
             self._variables,
             results,
             Threads(recorder, sites),
             Training(recorder, sites, marks, boundary),
-            Dispatch(recorder, sites, memory, Functions(marks, sites), boundary),
+            self._dispatch,
             Sessions(recorder, sites, memory, boundary, results),
         ):
             part.install(hooks)
@@ -83,11 +85,13 @@ class TensorFlowProbe:
         )
 
     def probe_abandoned_loss(self) -> None:
-        """A loss is known only once a tape has differentiated it, and the boundary has it from then on."""
+        if (loss := self._dispatch.observer.unused_loss) is not None:
+            self._state.probe("loss", loss, Part.LOSS, Phase.FORWARD, SKIPPED)
 
     def probe_stepless_run(self) -> bool:
-        self._results.send()
-        return bool(self._variables) and self._boundary.probe_stepless_run()
+        if self._variables:
+            self._recorder.unseen(_UNSEEN_RESULTS)
+        return self._boundary.probe_stepless_run()
 
     def probe_last_state(self) -> None:
         if self._variables:

@@ -7,10 +7,12 @@ import sys
 from types import FrameType
 from typing import Any
 
+import numpy as np
+
 from detcheck._hooks import Function, Hooks
 from detcheck._recorder import Recorder
 from detcheck._tensorflow.activity import activity
-from detcheck._tensorflow.internals import FOLDER, Tensor, module, ops
+from detcheck._tensorflow.internals import FOLDER, EagerTensor, Tensor, module, ops
 from detcheck._tensorflow.memory import Memory, block_of
 from detcheck._tensorflow.sites import Sites
 from detcheck._tensorflow.threads import is_foreign_thread
@@ -29,11 +31,16 @@ class Results:
         self._hooks = Hooks()
         self._waiting = WaitingResults(recorder)
         self._nonfinite = WaitingResults(recorder)
+        self._set_aside = WaitingResults(recorder)
         self.are_wanted = True
 
     def install(self, hooks: Hooks) -> None:
         hooks.callback(self.stop)
         self._hooks.wrap(ops._EagerTensorBase, "_numpy", self._leave)
+        # NumPy reads a tensor's memory directly, and `tf.print` formats it in a kernel.
+        for name in ("save", "savez", "savez_compressed", "savetxt"):
+            self._hooks.wrap(np, name, self._write_out)
+        self._hooks.wrap(module("ops.gen_string_ops"), "string_format", self._write_out)
         os.register_at_fork(after_in_child=self._forget)
 
     def stop(self) -> None:
@@ -44,9 +51,16 @@ class Results:
     def has_nonfinite(self) -> bool:
         return bool(self._nonfinite)
 
-    def forget_nonfinite(self) -> None:
-        """A program that trains on after an overflow has looked at them to skip it."""
+    def set_nonfinite_aside(self) -> None:
+        """A program that trains on after an overflow has looked at them to skip it. The first are kept."""
+        if not self._set_aside:
+            self._set_aside, self._nonfinite = self._nonfinite, self._set_aside
         self._nonfinite.forget()
+
+    def take_nonfinite_back(self) -> None:
+        if self._set_aside:
+            self._nonfinite.forget()
+            self._set_aside, self._nonfinite = self._nonfinite, self._set_aside
 
     def note(self, tensor: Tensor) -> None:
         recorder = self._recorder
@@ -66,6 +80,14 @@ class Results:
     def _forget(self) -> None:
         self._waiting.forget()
         self._nonfinite.forget()
+        self._set_aside.forget()
+
+    def _write_out(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        for given in (*args, *kwargs.values()):
+            for one in given if isinstance(given, (list, tuple)) else [given]:
+                if isinstance(one, EagerTensor) and not is_foreign_thread():
+                    self.note(one)
+        return original(*args, **kwargs)
 
     def _leave(self, original: Function, tensor: Tensor) -> Any:
         frame: FrameType | None = sys._getframe(2)

@@ -52,11 +52,27 @@ class Sessions:
         session = module("client.session").BaseSession
         hooks.wrap(session, "_do_run", self._run)
         hooks.wrap(session, "make_callable", _make_callable)
-        hooks.wrap(session._Callable, "__call__", self._call_unseen)
+        hooks.wrap(session, "_make_callable_from_options", self._make_callable_from_options)
 
-    def _call_unseen(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        self._recorder.unseen("the runs of a session that tf-keras makes in graph mode")
-        return original(*args, **kwargs)
+    def _make_callable_from_options(self, original: Function, session: Any, options: Any) -> Any:
+        """tf-keras runs its graphs by these, which bypass `_do_run`."""
+        made, graph = original(session, options), session.graph
+        feeds, fetches, targets = (
+            [graph.as_graph_element(name) for name in names]
+            for names in (options.feed, options.fetch, options.target)
+        )
+        is_plain = not (options.tensor_connection or options.feed_devices or options.fetch_devices)
+        is_plain = is_plain and all(map(graph.is_feedable, feeds))
+        if not is_plain or not all(graph.is_fetchable(one) for one in fetches + targets):
+            self._recorder.unseen("the runs that tf-keras makes of a session with tensors as feeds")
+            return made
+
+        def run(*values: Any, run_metadata: Any = None) -> Any:
+            return session.run(
+                [fetches, targets], dict(zip(feeds, values)), options.run_options, run_metadata
+            )[0]
+
+        return run
 
     def _run(
         self,

@@ -72,6 +72,10 @@ class TrainingState:
     def parameters(self) -> list[Variable]:
         return [variable for variable in self._variables.alive() if variable.is_parameter]
 
+    def parameter_contents(self) -> list[bytes]:
+        values = (variable.read() for variable in self.parameters())
+        return [self._memory.content_of(value) for value in values if value is not None]
+
     def are_finite(self, variables: Iterable[Variable]) -> bool:
         values = (variable.read() for variable in variables)
         return all(self.is_finite(value) for value in values if value is not None)

@@ -30,6 +30,7 @@ class Threads:
         coordinator = module("distribute.coordinator.cluster_coordinator")
         hooks.wrap(threading.Thread, "start", self._start)
         hooks.wrap(threading.Thread, "join", self._join)
+        hooks.wrap(threading.Event, "wait", self._wait)
         hooks.wrap(_mirrored._MirroredReplicaThread, "run", self._run_replica)
         hooks.wrap(_mirrored._MirroredReplicaContext, "_merge_call", _merge_call)
         hooks.wrap(coordinator.Closure, "execute_on", self._execute_on)
@@ -45,6 +46,12 @@ class Threads:
     def _hand_over(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         self._recorder.lanes.actor.hand_over()
         return original(*args, **kwargs)
+
+    def _wait(self, original: Function, /, *args: Any, **kwargs: Any) -> bool:
+        """A wait that times out was only a sleep."""
+        if is_set := original(*args, **kwargs):
+            self._recorder.lanes.actor.hand_over()
+        return is_set
 
     def _start(self, original: Function, thread: Any) -> None:
         lanes = self._recorder.lanes
