@@ -49,7 +49,7 @@ class Threads:
 
     def _wait(self, original: Function, /, *args: Any, **kwargs: Any) -> bool:
         """A wait that times out was only a sleep."""
-        if is_set := original(*args, **kwargs):
+        if is_set := bool(original(*args, **kwargs)):
             self._recorder.lanes.actor.hand_over()
         return is_set
 
