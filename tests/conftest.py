@@ -1,6 +1,7 @@
 """Runs the built executable as a user would."""
 
 import json
+import signal
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,11 @@ import jsonschema
 import pytest
 
 ROOT = Path(__file__).parents[1]
+
+# A background job ignores these, and its children would too. They do not inherit a handler.
+for ending in (signal.SIGINT, signal.SIGHUP):
+    if signal.getsignal(ending) is signal.SIG_IGN:
+        signal.signal(ending, lambda *_: None)
 
 
 def closed(schema):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -66,12 +67,13 @@ def test_the_example_builds_against_the_installed_library(prefix, tmp_path):
 
 
 def test_pip_installs_a_wheel(tmp_path):
-    # With the flags of the build under test, the compiler's cache has every object.
+    # With the compiler and flags of the build under test, the compiler's cache has every object.
     cache = (ROOT / "build/CMakeCache.txt").read_text()
     werror = "ON" if "DETCHECK_WERROR:BOOL=ON" in cache else "OFF"
     settings = [f"DETCHECK_WERROR={werror}", "DETCHECK_CUDA=OFF", "DETCHECK_MPI=OFF"]
     options = [f"--config-settings=cmake.define.{setting}" for setting in settings]
-    call(sys.executable, "-m", "pip", "wheel", "--no-deps", *options, "--wheel-dir", tmp_path, ROOT)
+    environment = os.environ | {"CXX": re.findall("CMAKE_CXX_COMPILER:[A-Z]+=(.*)", cache)[0]}
+    call(sys.executable, "-m", "pip", "wheel", "--no-deps", *options, "-w", tmp_path, ROOT, env=environment)
     call(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     python = tmp_path / "venv/bin/python"
     call(sys.executable, "-m", "pip", "--python", python, "install", "--no-index", *tmp_path.glob("*.whl"))

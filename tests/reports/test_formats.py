@@ -124,10 +124,9 @@ def test_outputs_that_clash_are_refused(detcheck):
 
 
 def test_a_file_that_cannot_be_written_costs_no_other(detcheck):
-    detcheck.model("", "file")
-    result = detcheck("run", PASSES, "--html", "file/report.html", "--markdown", "report.md")
+    result = detcheck("run", PASSES, "--html", "/dev/full", "--markdown", "report.md")
     assert (result.status, result.report["verdict"]) == (2, "pass")
-    assert "file/report.html" in result.stderr and (detcheck.folder / "report.md").exists()
+    assert "/dev/full" in result.stderr and (detcheck.folder / "report.md").exists()
 
 
 def test_several_models_keep_their_fixes_apart(detcheck):

@@ -13,9 +13,12 @@ void read_until_settled(WatchedRun& run, const NonfiniteWatcher& watcher) {
 
 std::vector<Finding> find_origins(Runner& runner, NonfiniteWatcher& watcher, const WatchedRun& watched) {
   std::vector<Finding> first = watcher.finish(watched);
-  const bool wants_reproducer = runner.target().is_live() && runner.options().writes_reproducers &&
-                                std::ranges::any_of(first, is_error);
-  if (!wants_reproducer && !watcher.has_doubt() && std::ranges::none_of(first, &Finding::approximate))
+  const bool is_live = runner.target().is_live();
+  const bool wants_reproducer =
+      is_live && runner.options().writes_reproducers && std::ranges::any_of(first, is_error);
+  // A model's executor runs ahead of its events, so only an inspected run has the operands of the fault.
+  const bool wants_operands = wants_reproducer || (!is_live && !first.empty());
+  if (!wants_operands && !watcher.has_doubt() && std::ranges::none_of(first, &Finding::approximate))
     return first;
 
   RunSettings settings = runner.settings(ProbeLevel::Ops);

@@ -5,7 +5,7 @@
 
 namespace detcheck {
 
-// The findings of a run that `watcher` has followed. Where that run left a chain untested or unseen, and
+// The findings of a run that `watcher` has followed. Where that run left a chain or its operands unseen, and
 // the budget allows, they come from one more run that is inspected.
 std::vector<Finding> find_origins(Runner& runner, NonfiniteWatcher& watcher, const WatchedRun& watched);
 

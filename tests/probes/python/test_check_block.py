@@ -2,6 +2,7 @@
 
 import builtins
 import importlib
+import os
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ import torch
 
 @pytest.fixture
 def package(detcheck, monkeypatch):
-    monkeypatch.syspath_prepend(detcheck.executable.parent / "python")
+    monkeypatch.setenv("PATH", str(detcheck.executable.parent), prepend=os.pathsep)
     monkeypatch.chdir(detcheck.folder)
     return importlib.import_module("detcheck")
 
