@@ -78,7 +78,10 @@ class Selftest {
     }
     begin("gather");
     for (const DType dtype : kAll) {
-      for (const int64_t inner : {1, 16}) add(backend_.gather(input(dtype, {2, 11, inner}), rows(70, 11)));
+      for (const int64_t inner : {1, 16}) {
+        const Tensor picked = rows(70, 11);  // Compilers differ in the order in which they draw arguments.
+        add(backend_.gather(input(dtype, {2, 11, inner}), picked));
+      }
     }
   }
 
