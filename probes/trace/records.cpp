@@ -19,6 +19,14 @@ void take_bits(ByteReader& in, Bool&... flags) {
   ((flags = (bits & 1U) != 0, bits >>= 1U), ...);
 }
 
+// The checks add these up, so one that no run can reach would overflow.
+int64_t take_tally(ByteReader& in) {
+  constexpr int64_t kMost = int64_t{1} << 48;
+  const auto tally = in.take<int64_t>();
+  if (tally < 0 || tally > kMost) throw Error("a count of elements is out of range");
+  return tally;
+}
+
 void put_use(ByteWriter& out, const TensorUse& use) {
   out.put(use.storage, bits_of({use.whole, use.literal}), use.offset,
           use.dtype ? static_cast<uint8_t>(*use.dtype) : kNoDType);
@@ -38,7 +46,7 @@ void take_use(ByteReader& in, TensorUse& use) {
   if (!use.strides.empty() && use.strides.size() != use.shape.size()) {
     throw Error("a tensor's strides do not fit its shape");
   }
-  use.digest = {in.take<uint64_t>(), in.take<int64_t>(), in.take<int64_t>()};
+  use.digest = {in.take<uint64_t>(), take_tally(in), take_tally(in)};
 }
 
 void put_variation(ByteWriter& out, const Variation& variation) {

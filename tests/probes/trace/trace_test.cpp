@@ -182,6 +182,19 @@ TEST_CASE("damage to any byte is an error, or changes nothing") {
   }
 }
 
+TEST_CASE("a count of NaNs that no tensor can hold is damage") {
+  const Scratch scratch;
+  for (const int64_t nans : {int64_t{-1}, std::numeric_limits<int64_t>::max()}) {
+    TraceWriter writer("bad.trace");
+    writer.begin({});
+    writer.write({.site = gather_site(), .writes = {{.digest = {0, nans, 1}}}});
+    write_step(writer, 0, 0, 1);
+    writer.finish({});
+    CHECK(error_of([] { open_trace("bad.trace")->next(); }) ==
+          "bad.trace is damaged: a count of elements is out of range");
+  }
+}
+
 TEST_CASE("files that cannot be used are named") {
   const Scratch scratch;
   scratch.write("model.json", R"({"format": 1, "forward": []})");
