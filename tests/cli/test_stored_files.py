@@ -1,6 +1,7 @@
 """What users stored opens whole. The files in testdata/format-1 are never made again."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -42,3 +43,19 @@ def test_the_report_loses_nothing(detcheck):
     assert result.status == 1
     assert holds(result.report, json.loads((KEPT / "report.json").read_text()))
     assert result.errors[0]["cause"] in result.stdout
+
+
+def test_the_traces_of_a_program_keep_their_events_and_settings(detcheck):
+    result = detcheck("diff", KEPT / "program.trace", KEPT / "program-reference.trace")
+    assert result.status == 0
+    assert [run["losses"] for run in result.report["runs"]] == [[8, 3, 0]] * 2
+    assert [run["kernels"] for run in result.report["runs"]] == ["native", "reference"]
+
+
+@pytest.mark.parametrize(
+    ("trace", "rate", "blamed"),
+    [("program.trace", 0.125, []), ("program.trace", 0.25, [("add", 0)]), ("program-reference.trace", 0.125, [])],
+)
+def test_the_trace_of_a_program_is_still_a_baseline(detcheck, trace, rate, blamed):
+    result = detcheck("run", "--baseline", KEPT / trace, "--", sys.executable, KEPT / "train.py", rate)
+    assert (result.status, result.blamed("op", "step")) == (len(blamed), blamed)
