@@ -48,6 +48,14 @@ void add_target_options(CLI::App& command, Arguments& arguments) {
   command.add_option("--max-runs", arguments.max_runs, "Make no more runs than this")->check(at_least(1));
   command.add_option("--before-each", arguments.before_each, "A shell command to run before each run")
       ->type_name("COMMAND");
+  command.add_flag("--in-place", arguments.in_place,
+                   "Let a program replace and remove existing files for good");
+  command.add_flag("--show-output", arguments.show_output, "Show a program's output as it comes");
+  command
+      .add_option("--timeout", arguments.timeout,
+                  "End a run of a program that makes no progress for this long")
+      ->check(CLI::Range(0.001, 1e9).description(""))
+      ->type_name("SECONDS");
 }
 
 void add_format_options(CLI::App& command, Arguments& arguments) {

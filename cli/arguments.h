@@ -28,6 +28,9 @@ struct Arguments {
   bool no_provoke = false;
   std::optional<int> max_runs;
   std::string before_each;
+  bool in_place = false;
+  bool show_output = false;
+  std::optional<double> timeout;
   std::string allow;
 
   std::vector<std::string> against;

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "cli/check.h"
 #include "cli/commands.h"
-#include "cli/output.h"
 #include "cli/setup.h"
 #include "core/error.h"
 
@@ -46,7 +46,8 @@ std::string filled_in(const std::string& word, const std::vector<Assignment>& va
   return filled;
 }
 
-Configuration configured(Arguments arguments, CheckOptions options, const std::vector<Assignment>& values) {
+Configuration configured(Check& check, Arguments arguments, CheckOptions options,
+                         const std::vector<Assignment>& values) {
   std::vector<Assignment> changes;
   for (const Assignment& value : values) {
     const bool is_in_command = std::ranges::any_of(arguments.program, [&](const std::string& word) {
@@ -58,10 +59,10 @@ Configuration configured(Arguments arguments, CheckOptions options, const std::v
     changes.push_back(value);
   }
   for (std::string& word : arguments.program) word = filled_in(word, values);
-  return {open_target(arguments, changes), std::move(options)};
+  return {check.open_target(arguments, changes), std::move(options)};
 }
 
-Report vary(const Arguments& arguments, const CheckOptions& options) {
+Report vary(Check& check, const Arguments& arguments, const CheckOptions& options) {
   const std::vector<Setting> settings = settings_of(arguments);
   std::vector<std::string> keys(settings.size());
   std::ranges::transform(settings, keys.begin(), &Setting::key);
@@ -72,7 +73,7 @@ Report vary(const Arguments& arguments, const CheckOptions& options) {
     return values;
   };
   Report report = fewest_settings(keys, [&](const std::vector<bool>& is_bad) {
-    return configured(arguments, options, values_of(is_bad));
+    return configured(check, arguments, options, values_of(is_bad));
   });
   if (!arguments.program.empty() || report.minimal.empty()) return report;
 
@@ -101,19 +102,18 @@ Report pin(const Arguments& arguments, const CheckOptions& options) {
 }  // namespace
 
 int bisect_command(const Arguments& arguments) {
-  const Output output(arguments);
+  Check check(arguments);
   if (!arguments.program.empty() && arguments.vary.empty()) {
     throw Error(
         "a program is bisected by its settings: give --vary KEY=GOOD,BAD, and `{KEY}` in the command");
   }
   if (arguments.max_runs) throw Error("`bisect` takes no --max-runs; --steps shortens each trial");
-  ProgressLine progress(!arguments.program.empty());
-  const CheckOptions options = options_of(arguments, progress);
-  Report report = !arguments.vary.empty()  ? vary(arguments, options)
-                  : !arguments.pin.empty() ? pin(arguments, options)
-                                           : shrink_model(read_document(arguments), open_model, options);
-  progress.clear();
-  return output.deliver(std::move(report));
+  const CheckOptions options = check.options_of(arguments);
+  return check.conclude([&] {
+    return !arguments.vary.empty()  ? vary(check, arguments, options)
+           : !arguments.pin.empty() ? pin(arguments, options)
+                                    : shrink_model(read_document(arguments), open_model, options);
+  });
 }
 
 }  // namespace detcheck

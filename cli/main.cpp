@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/job.h"
+#include "cli/output.h"
 #include "cli/signals.h"
 #include "cli/standard_streams.h"
 #include "reports/printable.h"
@@ -25,13 +26,13 @@ int dispatch(const Arguments& arguments) {
   return ops_command(arguments);
 }
 
-int status_of(const std::function<int()>& command) {
+int status_of(const std::vector<std::string>& words, const std::function<int()>& command) {
   try {
     return command();
   } catch (const std::bad_alloc&) {
     print_error("out of memory");
   } catch (const std::exception& error) {
-    print_error(printable(error.what()));
+    print_error(printable(secrets_of(words).masked(error.what())));
   }
   return kExitCannotTell;
 }
@@ -43,7 +44,7 @@ int status_of_words(const std::vector<std::string>& words) {
     require_printed();
     return status;
   };
-  return status_of([&] { return run_in_job([&] { return status_of(command); }); });
+  return status_of(words, [&] { return run_in_job([&] { return status_of(words, command); }); });
 }
 
 }  // namespace
@@ -53,6 +54,7 @@ int main(int argc, char** argv) {
   detcheck::handle_signals();
   const std::vector<std::string> words(argv + 1, argv + argc);
   const int status = detcheck::status_of_words(words);
+  detcheck::die_if_interrupted();
   // Read here, so that it holds for usage errors too.
   const bool bisecting = std::ranges::find(words, "--git-bisect") < std::ranges::find(words, "--");
   return bisecting && status == detcheck::kExitCannotTell ? detcheck::kExitBisectSkip : status;

@@ -5,8 +5,10 @@
 #include <algorithm>
 
 #include "cli/job.h"
+#include "core/model/tensor_source.h"
 #include "core/program/pins.h"
 #include "core/program/saved_state.h"
+#include "core/text.h"
 
 namespace detcheck {
 namespace {
@@ -52,6 +54,43 @@ std::string ModelTarget::advice(const std::string& pin) const {
   if (name_in(pin) == kEveryReduction) return R"(add "reduce:*": "reference" to `kernels`)";
   if (pin.starts_with(kKernelPin)) return fmt::format(R"(set "kernel": "reference" on `{}`)", name_in(pin));
   return fmt::format(R"(give `{}` a number as its "seed", or let it take the model's)", name_in(pin));
+}
+
+std::vector<std::string> ModelTarget::not_covered(int64_t steps) const {
+  const Model& model = unpinned_->model;
+  std::vector<std::string> sentences;
+  for (const auto* instructions : {&unpinned_->program.init, &unpinned_->program.step}) {
+    for (const Instruction& instruction : *instructions) {
+      if (instruction.draws_unseeded())
+        sentences.push_back(
+            fmt::format("what other draws of `{}` would do: it has no seed", instruction.site->node));
+    }
+  }
+  for (const TensorSpec& input : model.inputs) {
+    const UnreadRows unread = TensorSource(model, input, 0).unread_rows(steps);
+    if (unread.count == 0) continue;
+    const int64_t last = unread.first + unread.count - 1;
+    sentences.push_back(fmt::format("{} of the {} of `{}`, which no step read: {} to {}{}",
+                                    with_commas(unread.count), counted(unread.of, "row"), input.name,
+                                    unread.first, std::min(last, unread.of - 1),
+                                    last >= unread.of ? fmt::format(", and 0 to {}", last - unread.of) : ""));
+  }
+  return sentences;
+}
+
+bool ModelTarget::casts_floats_to_integers() const {
+  std::set<Slot> floats;
+  for (const auto* instructions : {&unpinned_->program.init, &unpinned_->program.step}) {
+    for (const Instruction& instruction : *instructions) {
+      if (is_float(instruction.dtype)) {
+        floats.insert(instruction.output);
+      } else if (instruction.op != nullptr && instruction.op->name == "Cast" &&
+                 instruction.dtype != DType::Bool && floats.contains(instruction.inputs[0])) {
+        return true;
+      }
+    }
+  }
+  return false;
 }
 
 std::optional<std::filesystem::path> ModelTarget::save_fixed(const Pins& pins,

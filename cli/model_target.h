@@ -21,6 +21,8 @@ class ModelTarget : public Target {
                   const std::filesystem::path& path) const override;
   std::string advice(const std::string& pin) const override;
   std::vector<const Site*> idle_ops() const override { return unpinned_->program.idle_dropouts; }
+  std::vector<std::string> not_covered(int64_t steps) const override;
+  bool casts_floats_to_integers() const override;
   std::optional<std::filesystem::path> save_fixed(const Pins& pins,
                                                   const std::filesystem::path& folder) const override;
 

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "cli/commands.h"
+#include "cli/output_files.h"
 #include "cli/standard_streams.h"
 #include "core/json_tree.h"
 #include "core/program/survey.h"
@@ -45,7 +46,7 @@ JsonTree json_list(const std::vector<std::string>& names) {
 }  // namespace
 
 int ops_command(const Arguments& arguments) {
-  if (!arguments.json.empty()) require_writable(arguments.json);
+  require_safe_outputs(arguments);
   constexpr std::string_view kRow = "{:<27}{:<20}{:<15}{}\n";
   print(fmt::format(kRow, "op", "kernels", "forward", "gradient"));
   JsonTree::Array rows;

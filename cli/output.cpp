@@ -10,9 +10,9 @@
 
 #include "cli/commands.h"
 #include "cli/listings.h"
+#include "cli/output_files.h"
 #include "cli/standard_streams.h"
 #include "core/error.h"
-#include "core/model/document.h"
 #include "core/write_file.h"
 #include "reports/html_report.h"
 #include "reports/json_report.h"
@@ -36,49 +36,6 @@ std::set<std::string> read_ids(const std::string& path) {
     if (std::string id; words >> id) ids.insert(id);
   }
   return ids;
-}
-
-// Either may not exist yet.
-bool is_same_file(const std::string& a, const std::string& b) {
-  if (a.empty()) return false;
-  std::error_code missing;
-  const fs::path resolved = fs::weakly_canonical(fs::absolute(a), missing);
-  return a == b || (!resolved.empty() && resolved == fs::weakly_canonical(fs::absolute(b), missing)) ||
-         fs::equivalent(a, b, missing);
-}
-
-std::vector<std::string> outputs_of(const Arguments& arguments) {
-  std::vector<std::string> outputs = {arguments.json,     arguments.html,  arguments.junit,
-                                      arguments.markdown, arguments.trace, arguments.save};
-  std::erase(outputs, "");
-  return outputs;
-}
-
-[[noreturn]] void refuse_as_taken(const std::string& output) {
-  throw Error(fmt::format("{}: cannot write it: this command uses it for something else", output));
-}
-
-void refuse_bad_outputs(const Arguments& arguments) {
-  std::vector<std::string> taken = arguments.files;
-  taken.insert(taken.end(), {arguments.allow, arguments.baseline});
-  taken.insert(taken.end(), arguments.program.begin(), arguments.program.end());
-  for (const std::string& output : outputs_of(arguments)) {
-    if (std::ranges::any_of(taken, [&](const std::string& other) { return is_same_file(other, output); })) {
-      refuse_as_taken(output);
-    }
-    require_writable(output);
-    taken.push_back(output);
-  }
-  std::error_code ignored;
-  if (fs::is_regular_file(arguments.out, ignored)) {
-    throw Error(fmt::format("{}: --out must be a folder", arguments.out));
-  }
-  if (arguments.command != "run" && arguments.command != "bisect") return;
-  try {
-    require_writable_folder(arguments.out);
-  } catch (const Error& error) {
-    throw Error(fmt::format("{}; --out names another folder for fixed models and reproducers", error.what()));
-  }
 }
 
 // A reproducer holds the model's own settings, but not where it runs or what it is compared with.
@@ -124,14 +81,15 @@ bool wants_colour() {
 
 }  // namespace
 
-void refuse_to_replace_data(const Arguments& arguments, const ModelDocument& document) {
-  for (const std::string& output : outputs_of(arguments)) {
-    if (document.reads_from(output)) refuse_as_taken(output);
-  }
+Secrets secrets_of(const std::vector<std::string>& words) {
+  Secrets secrets;
+  secrets.add_environment(environ);
+  secrets.add_command_line(as_shell_words(words));
+  return secrets;
 }
 
-Output::Output(const Arguments& arguments) : arguments_(arguments) {
-  refuse_bad_outputs(arguments);
+Output::Output(const Arguments& arguments) : arguments_(arguments), secrets_(secrets_of(arguments.words)) {
+  require_safe_outputs(arguments);
   if (!arguments.allow.empty()) allowed_ = read_ids(arguments.allow);
 }
 
@@ -142,7 +100,7 @@ Report Output::labelled(Report report, const Arguments& check) const {
   report.rerun_options = rerun_options(check);
   report.fails_on = check.fail_on == "warning" ? Severity::Warning : Severity::Error;
   for (Finding& finding : report.findings) {
-    if (!allowed_.contains(id_of(finding))) continue;
+    if (!allows(finding)) continue;
     finding.severity = Severity::Note;
     finding.cause += "; accepted by --allow";
   }
@@ -153,7 +111,13 @@ Report Output::labelled(Report report, const Arguments& check) const {
 
 int Output::deliver(Report report) const { return publish({labelled(std::move(report), arguments_)}); }
 
-int Output::publish(const Reports& reports) const {
+int Output::publish(Reports reports) const {
+  for (Report& report : reports) {
+    // A report that an earlier version saved may hold secrets of its own.
+    Secrets secrets = secrets_;
+    secrets.add_command_line(report.command_line);
+    secrets.mask(report);
+  }
   print(text_report(reports, wants_colour()));
   save(reports, arguments_);
   if (verdict_of(reports) == Verdict::Fail && arguments_.fail_on != "never") return kExitFail;

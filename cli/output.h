@@ -5,18 +5,18 @@
 
 #include "cli/arguments.h"
 #include "core/report.h"
+#include "reports/secrets.h"
 
 namespace detcheck {
 
-class ModelDocument;
-
-// Throws Error if an output of the command is a file that the model reads.
-void refuse_to_replace_data(const Arguments& arguments, const ModelDocument& document);
+// Those of the environment and of the command line.
+Secrets secrets_of(const std::vector<std::string>& words);
 
 // Where a report goes. It is made before the check, so that a bad option costs no run.
 class Output {
  public:
-  // Throws Error if the allow file cannot be read, or an output cannot be written or would replace an input.
+  // Throws Error if the allow file cannot be read, or an output cannot be written or would cost the user a
+  // file.
   explicit Output(const Arguments& arguments);
 
   // Prints and saves the report, and returns the exit status.
@@ -24,10 +24,14 @@ class Output {
 
   // The two halves of `deliver`. The first adds what the command line says of the check.
   Report labelled(Report report, const Arguments& check) const;
-  int publish(const Reports& reports) const;
+  int publish(Reports reports) const;
+
+  bool allows(const Finding& finding) const { return allowed_.contains(id_of(finding)); }
+  const Secrets& secrets() const { return secrets_; }
 
  private:
   const Arguments& arguments_;
+  Secrets secrets_;
   std::set<std::string> allowed_;
 };
 

@@ -4,23 +4,23 @@
 
 #include <algorithm>
 
+#include "cli/check.h"
 #include "cli/commands.h"
-#include "cli/output.h"
 #include "cli/setup.h"
 #include "core/model/edit.h"
 #include "core/scratch_folder.h"
 #include "probes/checks/checks.h"
-#include "probes/live/live_target.h"
 
 namespace detcheck {
 namespace {
 
-Report resume_program(const Arguments& arguments, const CheckOptions& options) {
+Report resume_program(Check& check, const Arguments& arguments, const CheckOptions& options) {
   if (arguments.resumed.empty())
     throw Error("give the command that resumes the program: --resumed \"COMMAND\"");
   if (arguments.at) throw Error("--at is for a model file: a program stops where its own code says");
-  const auto resumed = [&] { return make_live_target({"/bin/sh", "-c", arguments.resumed}); };
-  return check_resume(*open_target(arguments), resumed, options);
+  const auto resumed = [&] { return check.open_program({"/bin/sh", "-c", arguments.resumed}); };
+  // The resumed command may need what the first one has written.
+  return check_resume(*check.open_program(arguments.program, false), resumed, options);
 }
 
 Report stop_and_resume(const ModelDocument& document, const CheckOptions& options, int64_t at) {
@@ -78,13 +78,12 @@ Report resume_model(const Arguments& arguments, CheckOptions options) {
 }  // namespace
 
 int resume_command(const Arguments& arguments) {
-  const Output output(arguments);
-  ProgressLine progress(!arguments.program.empty());
-  const CheckOptions options = options_of(arguments, progress);
-  Report report =
-      arguments.program.empty() ? resume_model(arguments, options) : resume_program(arguments, options);
-  progress.clear();
-  return output.deliver(std::move(report));
+  Check check(arguments);
+  const CheckOptions options = check.options_of(arguments);
+  return check.conclude([&] {
+    return arguments.program.empty() ? resume_model(arguments, options)
+                                     : resume_program(check, arguments, options);
+  });
 }
 
 }  // namespace detcheck

@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include "cli/commands.h"
-#include "cli/output.h"
 #include "cli/setup.h"
 #include "cli/several_models.h"
 #include "cli/standard_streams.h"
@@ -22,12 +21,11 @@ void announce_runs(const Arguments& arguments) {
                   counted(compared, "time"), more));
 }
 
-Report check(const Arguments& arguments) {
+Report check_one(Check& check, const Arguments& arguments) {
   std::optional<ModelDocument> document;
   if (arguments.program.empty()) document = read_document(arguments);
-  const std::unique_ptr<Target> target = document ? open_model(*document) : open_target(arguments);
-  ProgressLine progress(target->is_live());
-  const CheckOptions options = options_of(arguments, progress);
+  const std::unique_ptr<Target> target = document ? open_model(*document) : check.open_target(arguments);
+  const CheckOptions options = check.options_of(arguments);
 
   Comparison comparison{.baseline = arguments.baseline};
   std::vector<Assignment> changes;
@@ -39,7 +37,7 @@ Report check(const Arguments& arguments) {
       changes.push_back(assignment);
     }
   }
-  const std::unique_ptr<Target> variant = changes.empty() ? nullptr : open_target(arguments, changes);
+  const std::unique_ptr<Target> variant = changes.empty() ? nullptr : check.open_target(arguments, changes);
   comparison.variant = variant.get();
   if (variant && document &&
       read_document(arguments, changes).to_model().workers.count != document->to_model().workers.count) {
@@ -55,16 +53,15 @@ Report check(const Arguments& arguments) {
   Report report = compares ? check_fully(*target, options, comparison)
                            : check_once(*target, options, arguments.only == "replay");
   if (document) reproduce_findings(*document, options, comparison.side, report);
-  progress.clear();
   return report;
 }
 
 }  // namespace
 
 int run_command(const Arguments& arguments) {
-  const Output output(arguments);
-  if (arguments.files.size() > 1 && arguments.program.empty()) return check_each(arguments, output, check);
-  return output.deliver(check(arguments));
+  Check check(arguments);
+  if (arguments.files.size() > 1 && arguments.program.empty()) return check_each(arguments, check, check_one);
+  return check.conclude([&] { return check_one(check, arguments); });
 }
 
 }  // namespace detcheck

@@ -4,6 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/devices.h"
+#include "cli/output_files.h"
 #include "cli/standard_streams.h"
 #include "core/error.h"
 #include "core/json_tree.h"
@@ -72,7 +73,7 @@ class Tally {
 }  // namespace
 
 int selftest_command(const Arguments& arguments) {
-  if (!arguments.json.empty()) require_writable(arguments.json);
+  require_safe_outputs(arguments);
   const std::string& device = arguments.device;
   if (!device.empty()) check_device_name(device);
   Tally tally;

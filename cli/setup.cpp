@@ -10,10 +10,9 @@
 #include "cli/devices.h"
 #include "cli/job.h"
 #include "cli/model_target.h"
-#include "cli/output.h"
+#include "cli/output_files.h"
 #include "core/error.h"
 #include "core/text.h"
-#include "probes/live/live_target.h"
 #include "probes/search/reproducer.h"
 
 namespace detcheck {
@@ -29,23 +28,6 @@ int thread_count(const std::string& text) {
   return threads;
 }
 
-void run_shell(const std::string& command) {
-  if (std::system(command.c_str()) != 0) throw Error(fmt::format("--before-each failed: {}", command));
-}
-
-void require_one_target(const Arguments& arguments) {
-  if (arguments.files.size() != (arguments.program.empty() ? 1 : 0)) {
-    throw Error(fmt::format("give one target: `detcheck {0} model.json` or `detcheck {0} -- python train.py`",
-                            arguments.command));
-  }
-}
-
-std::vector<Assignment> all_changes(const Arguments& arguments, const std::vector<Assignment>& changes) {
-  std::vector<Assignment> assignments = assignments_of("--set", arguments.set);
-  assignments.insert(assignments.end(), changes.begin(), changes.end());
-  return assignments;
-}
-
 void fit_to_ranks(ModelDocument& document, int ranks) {
   const JsonTree* workers = std::as_const(document).json().find("workers");
   if (workers == nullptr || workers->find("count") == nullptr)
@@ -57,15 +39,11 @@ void fit_to_ranks(ModelDocument& document, int ranks) {
 
 }  // namespace
 
-std::unique_ptr<Target> open_target(const Arguments& arguments, const std::vector<Assignment>& changes) {
-  if (arguments.program.empty()) return open_model(read_document(arguments, changes));
-  require_one_target(arguments);
-  const std::vector<Assignment> assignments = all_changes(arguments, changes);
-  if (!assignments.empty()) throw Error(fmt::format("a program has no key `{}` to set", assignments[0].key));
-  if (current_cluster() != nullptr) {
-    throw Error("under mpirun, the target must be a model file; put a program's own launcher after `--`");
+void require_one_target(const Arguments& arguments) {
+  if (arguments.files.size() != (arguments.program.empty() ? 1 : 0)) {
+    throw Error(fmt::format("give one target: `detcheck {0} model.json` or `detcheck {0} -- python train.py`",
+                            arguments.command));
   }
-  return make_live_target(arguments.program);
 }
 
 ModelDocument read_document(const Arguments& arguments, const std::vector<Assignment>& changes) {
@@ -76,7 +54,8 @@ ModelDocument read_document(const Arguments& arguments, const std::vector<Assign
                             arguments.command));
   }
   ModelDocument document = ModelDocument::read(file);
-  for (const auto& [key, value] : all_changes(arguments, changes)) document.set(key, value);
+  for (const auto& [key, value] : assignments_of("--set", arguments.set)) document.set(key, value);
+  for (const auto& [key, value] : changes) document.set(key, value);
   if (const Cluster* cluster = current_cluster()) fit_to_ranks(document, cluster->size());
   refuse_to_replace_data(arguments, document);
   return document;
@@ -115,25 +94,6 @@ bool set_on_side(Side& side, const Assignment& assignment) {
     return false;
   }
   return true;
-}
-
-CheckOptions options_of(const Arguments& arguments, ProgressLine& progress) {
-  CheckOptions options{.settings = {.side = {.threads = arguments.threads, .isa = arguments.isa},
-                                    .steps = arguments.steps,
-                                    .ops_from_step = arguments.from_step,
-                                    .list_launches = arguments.command != "record"},
-                       .runs = arguments.runs,
-                       .verify = !arguments.no_verify,
-                       .provoke = !arguments.no_provoke,
-                       .bitwise = arguments.bitwise,
-                       .max_runs = arguments.max_runs,
-                       .out = arguments.out,
-                       .progress = [&progress](const Progress& now) { progress.show(now); }};
-  if (!arguments.device.empty()) set_on_side(options.settings.side, {"device", arguments.device});
-  if (!arguments.kernels.empty()) set_on_side(options.settings.side, {"kernels", arguments.kernels});
-  if (!arguments.before_each.empty())
-    options.before_each = [command = arguments.before_each] { run_shell(command); };
-  return options;
 }
 
 }  // namespace detcheck

@@ -4,16 +4,14 @@
 
 #include "cli/arguments.h"
 #include "cli/assignments.h"
-#include "cli/progress_line.h"
 #include "core/model/document.h"
 #include "probes/checks/runner.h"
 
 // From the command line to what the checks take. Each throws Error on bad input.
 namespace detcheck {
 
-// The model file with --set and then `changes` applied, or the program.
-std::unique_ptr<Target> open_target(const Arguments& arguments, const std::vector<Assignment>& changes = {});
-
+void require_one_target(const Arguments& arguments);
+// The model file with --set and then `changes` applied.
 ModelDocument read_document(const Arguments& arguments, const std::vector<Assignment>& changes = {});
 std::unique_ptr<Target> open_model(ModelDocument document);
 
@@ -23,7 +21,5 @@ void reproduce_findings(const ModelDocument& document, const CheckOptions& optio
 
 // False if the key is not one of a side's.
 bool set_on_side(Side& side, const Assignment& assignment);
-
-CheckOptions options_of(const Arguments& arguments, ProgressLine& progress);
 
 }  // namespace detcheck

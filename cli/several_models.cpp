@@ -4,7 +4,6 @@
 
 #include <filesystem>
 
-#include "cli/setup.h"
 #include "core/error.h"
 
 namespace detcheck {
@@ -21,8 +20,8 @@ std::string folder_for(const std::filesystem::path& model, std::set<std::string>
 
 }  // namespace
 
-int check_each(const Arguments& arguments, const Output& output,
-               const std::function<Report(const Arguments&)>& check) {
+int check_each(const Arguments& arguments, Check& check,
+               const std::function<Report(Check&, const Arguments&)>& check_one) {
   if (!arguments.baseline.empty())
     throw Error("--baseline is the trace of one model, so give only that model");
   std::vector<Arguments> checks;
@@ -31,21 +30,21 @@ int check_each(const Arguments& arguments, const Output& output,
     Arguments& one = checks.emplace_back(arguments);
     one.files = {file};
     one.out = (std::filesystem::path(arguments.out) / folder_for(file, folders)).string();
-    open_target(one);
+    check.open_target(one);
   }
 
   Reports reports;
   for (const Arguments& one : checks) {
     Report report;
     try {
-      report = check(one);
+      report = check.report_of([&] { return check_one(check, one); });
     } catch (const Error& error) {
       // What the other models have shown is not lost with it.
       report.inconclusive = error.what();
     }
-    reports.push_back(output.labelled(std::move(report), one));
+    reports.push_back(check.output().labelled(std::move(report), one));
   }
-  return output.publish(reports);
+  return check.output().publish(reports);
 }
 
 }  // namespace detcheck

@@ -2,10 +2,13 @@
 
 #include <unistd.h>
 
+#include <cerrno>
 #include <csignal>
 #include <initializer_list>
 #include <string_view>
+#include <tuple>
 
+#include "core/interrupt.h"
 #include "core/scratch_folder.h"
 #include "core/write_file.h"
 
@@ -15,14 +18,31 @@ namespace {
 // A child would inherit SIG_IGN, but not a handler.
 void do_nothing(int /*signal*/) {}
 
+std::atomic<bool> is_deferred = false;
+std::atomic<int> last_signal = 0;
+
+void say(std::string_view message) { std::ignore = write(STDERR_FILENO, message.data(), message.size()); }
+
 // Dying of the signal itself lets a shell stop the script round it.
-void stop(int signal) {
-  constexpr std::string_view kMessage = "\ndetcheck: interrupted, so there is no verdict\n";
-  discard_draft();
-  discard_scratch_folders();
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+void die_of(int signal) {
   std::signal(signal, SIG_DFL);
   std::raise(signal);
+}
+
+void on_interrupt(int signal) {
+  const int old_errno = errno;
+  last_signal = signal;
+  const int count = ++interrupt_count;
+  if (is_deferred && count == 1) {
+    say("\ndetcheck: interrupted; ending the run, and reporting what was found. Interrupt again not to "
+        "wait\n");
+  } else if (!is_deferred || count > 2) {
+    discard_draft();
+    discard_scratch_folders();
+    say("\ndetcheck: interrupted, so there is no verdict\n");
+    die_of(signal);
+  }
+  errno = old_errno;
 }
 
 // What `nohup` or a shell has set aside stays so.
@@ -33,8 +53,14 @@ void handle(int signal, void (*handler)(int)) {
 }  // namespace
 
 void handle_signals() {
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) handle(signal, stop);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) handle(signal, on_interrupt);
   for (const int signal : {SIGPIPE, SIGXFSZ}) handle(signal, do_nothing);
+}
+
+void defer_interrupts() { is_deferred = true; }
+
+void die_if_interrupted() {
+  if (last_signal != 0) die_of(last_signal);
 }
 
 }  // namespace detcheck

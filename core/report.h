@@ -192,6 +192,27 @@ struct Bisection {
   int repeats = 1;  // How often a pass had to repeat.
 };
 
+// What became of a file that a program under test would have changed.
+struct FileNote {
+  enum class Fate : uint8_t {
+    NotKept,           // It was destroyed, and could not be set aside.
+    LeftAside,         // Its old content is at `kept_at`, and was not put back.
+    BothKept,          // Another process has written at the path, so the old content is at `kept_at`.
+    Edited,            // In place.
+    SavedWhileEnding,  // It is new, and has been moved to `kept_at`.
+    PutBack,
+  };
+
+  std::string path;
+  Fate fate = Fate::PutBack;
+  std::string kept_at;
+
+  // The gravest first.
+  bool operator<(const FileNote& other) const {
+    return std::tie(fate, path, kept_at) < std::tie(other.fate, other.path, other.kept_at);
+  }
+};
+
 struct Report {
   std::string command;
   std::string target;
@@ -200,6 +221,7 @@ struct Report {
   std::optional<Divergence> divergence;
   std::vector<EnvironmentDifference> environment;
   Coverage coverage;
+  std::vector<FileNote> files;
   std::string fixed_model;
   std::string inconclusive;  // Why no pass can be given.
   std::string last_output;

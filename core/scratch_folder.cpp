@@ -26,9 +26,13 @@ void replace_entry(const char* old, const char* path) {
 }  // namespace
 
 ScratchFolder::ScratchFolder() {
-  std::string name = absolute(std::filesystem::temp_directory_path()) / "detcheck-XXXXXX";
-  if (mkdtemp(name.data()) == nullptr)
-    throw Error(name + ": cannot make this folder: " + std::strerror(errno));
+  const char* chosen = std::getenv("TMPDIR");
+  const std::string temporary = chosen != nullptr && *chosen != '\0' ? chosen : "/tmp";
+  std::string name = std::filesystem::absolute(temporary) / "detcheck-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) {
+    throw Error("cannot use the temporary folder " + temporary + ": " + std::strerror(errno) +
+                "; make it, or name another in TMPDIR");
+  }
   path_ = name;
   replace_entry(nullptr, path_.c_str());
 }

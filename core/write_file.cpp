@@ -1,6 +1,8 @@
 #include "core/write_file.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,7 +19,7 @@ namespace fs = std::filesystem;
 
 // Sets errno if it fails.
 bool write_parts(const fs::path& path, const std::vector<std::string_view>& parts, bool to_disk) {
-  std::FILE* file = std::fopen(path.c_str(), "wb");
+  std::FILE* file = std::fopen(path.c_str(), "ab");
   if (file == nullptr) return false;
   const auto put = [&](std::string_view part) {
     return part.empty() || std::fwrite(part.data(), part.size(), 1, file) == 1;
@@ -32,7 +34,6 @@ std::atomic<const char*> current_draft = nullptr;
 struct Destination {
   fs::path target;
   fs::path draft;  // The target itself, if that is written in place.
-  bool replaces = false;
 
   bool is_in_place() const { return draft == target; }
 };
@@ -46,7 +47,7 @@ Destination destination_of(const fs::path& path) {
   if (fs::exists(status) ? !fs::is_regular_file(status) || (is_link && is_stream) : is_link)
     return {path, path};
   const fs::path target = is_link ? fs::canonical(path, error) : path;
-  return {target, fmt::format("{}.{}.part", target.string(), getpid()), fs::exists(status)};
+  return {target, fmt::format("{}.{}.part", target.string(), getpid())};
 }
 
 [[noreturn]] void refuse(const fs::path& path, int error) {
@@ -68,16 +69,47 @@ int error_of_making(fs::path path) {
 
 }  // namespace
 
-void write_file(const fs::path& path, const std::vector<std::string_view>& parts) {
-  const Destination to = destination_of(path);
+Draft::Draft(fs::path path) : path_(std::move(path)), replaces_(would_replace_content(path_)) {
+  const Destination to = destination_of(path_);
+  target_ = to.target;
+  draft_ = to.draft;
   std::error_code error;
-  if (path.has_parent_path()) fs::create_directories(path.parent_path(), error);
-  if (!to.is_in_place()) current_draft = to.draft.c_str();
-  if (!error && !write_parts(to.draft, parts, to.replaces)) error.assign(errno, std::generic_category());
-  if (!error && !to.is_in_place()) fs::rename(to.draft, to.target, error);
-  if (error) discard_draft();
-  current_draft = nullptr;
-  if (error) refuse(path, error.value());
+  if (path_.has_parent_path()) fs::create_directories(path_.parent_path(), error);
+  if (error) refuse(path_, error.value());
+  if (to.is_in_place()) return;
+
+  // Until it has the old file's mode and group, nobody else may read it.
+  struct stat old {};
+  const bool has_old = stat(target_.c_str(), &old) == 0;
+  const int file = open(draft_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, has_old ? 0600 : 0666);
+  if (file < 0) refuse(path_, errno);
+  if (has_old && fchown(file, old.st_uid, old.st_gid) != 0) std::ignore = fchown(file, -1, old.st_gid);
+  if (has_old) fchmod(file, old.st_mode);
+  close(file);
+  is_pending_ = true;
+  current_draft = draft_.c_str();
+}
+
+Draft::~Draft() {
+  const char* own = draft_.c_str();
+  current_draft.compare_exchange_strong(own, nullptr);
+  if (is_pending_) unlink(draft_.c_str());
+}
+
+void Draft::commit() {
+  if (is_pending_ && std::rename(draft_.c_str(), target_.c_str()) != 0) refuse(path_, errno);
+  is_pending_ = false;
+}
+
+void write_file(const fs::path& path, const std::vector<std::string_view>& parts) {
+  Draft draft(path);
+  if (!write_parts(draft.path(), parts, draft.replaces())) refuse(path, errno);
+  draft.commit();
+}
+
+bool would_replace_content(const fs::path& path) {
+  std::error_code missing;
+  return !destination_of(path).is_in_place() && !fs::is_empty(path, missing) && !missing;
 }
 
 void require_writable(const fs::path& path) {

@@ -37,6 +37,10 @@ inline auto names_of(TensorChange::Kind /*any*/) {
   return std::to_array<Name>(
       {"nonfinite", "zero", "different", "missing", "extra", "reshaped", "retyped", "initial"});
 }
+inline auto names_of(FileNote::Fate /*any*/) {
+  return std::to_array<Name>(
+      {"not_kept", "left_aside", "both_kept", "edited", "saved_while_ending", "put_back"});
+}
 inline auto names_of(StepMap::Group /*any*/) {
   return std::to_array<Name>({"init", "input", "forward", "loss", "result", "backward", "reduce", "gradient",
                               "update", "parameter", "state"});
@@ -287,6 +291,12 @@ void describe(auto& io, Coverage& coverage) {
   io("not_seen", coverage.not_seen);
 }
 
+void describe(auto& io, FileNote& note) {
+  io("path", note.path);
+  io.required("fate", note.fate);
+  io.or_null("kept_at", note.kept_at);
+}
+
 void describe_format(auto& io) {
   int format = kFormat;
   io.required("format", format);
@@ -311,6 +321,7 @@ void describe(auto& io, Report& report) {
   io("rerun_options", report.rerun_options);
   io.or_null("fixed_model", report.fixed_model);
   io("coverage", report.coverage);
+  io("files", report.files);
   io.or_null("inconclusive", report.inconclusive);
   io.or_null("last_output", report.last_output);
   if (verdict == Verdict::Inconclusive && report.inconclusive.empty())

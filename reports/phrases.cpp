@@ -98,6 +98,19 @@ std::string row_in_words(const InputRow& row) {
                      row.step);
 }
 
+std::string file_note_in_words(const FileNote& note) {
+  // In the order of FileNote::Fate.
+  constexpr std::array kSentences = {
+      "`{0}` was changed by the program, and could not be set aside or put back",
+      "`{0}` was set aside and not put back, as when a check is killed; its old content is `{1}`",
+      "`{0}` was changed by another process meanwhile, and stays so; its old content is `{1}`",
+      "`{0}` was edited in place, so it could not be put back",
+      "`{0}` was first made while the program was being ended; it is now `{1}`",
+      "`{0}` was put back as it was",
+  };
+  return fmt::format(fmt::runtime(kSentences[static_cast<size_t>(note.fate)]), note.path, note.kept_at);
+}
+
 std::string bisection_in_words(const Report& report) {
   const Bisection& bisection = *report.bisection;
   const int64_t count = std::ssize(report.minimal);

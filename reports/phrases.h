@@ -26,6 +26,7 @@ std::string number_in(DType dtype, double value);
 
 std::string errors_in_words(const SideErrors& errors);
 std::string row_in_words(const InputRow& row);
+std::string file_note_in_words(const FileNote& note);
 std::string bisection_in_words(const Report& report);
 std::string trials_in_words(const Bisection& bisection);
 std::string launch_in_words(const KernelLaunch& launch);

@@ -206,6 +206,7 @@ Section verdict_section(const Report& report) {
     if (run.fingerprint) add(section, "final", fmt::format("fingerprint {:016x}", *run.fingerprint));
   }
   add_lines(section, "unseen", {report.coverage.not_seen.begin(), report.coverage.not_seen.end()});
+  add_lines(section, "files", first_lines(report.files, file_note_in_words));
   if (report.verdict() != Verdict::Inconclusive) add(section, "also", report.inconclusive);
   if (!report.fixed_model.empty()) add(section, "fixed", run_command(report.fixed_model, report), Form::Code);
   const auto is_left = [](const Finding& finding) { return is_error(finding) && !finding.fix.verified; };

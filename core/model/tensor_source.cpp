@@ -75,6 +75,22 @@ Shape TensorSource::whole_shape() {
   }
 }
 
+UnreadRows TensorSource::unread_rows(int64_t steps) {
+  if (!spec_->batch || (spec_->source != Source::File && spec_->source != Source::Values)) return {};
+  const Shape shape = spec_->source == Source::File ? whole_shape() : spec_->values.shape();
+  if (shape.empty()) return {};
+  const int64_t rows = shape[0];
+  const __int128 workers = model_->workers.count;
+  const __int128 first_batch = model_->first_step * workers;
+  const __int128 batches = has_mark(*spec_, kWorkerMark) && has_mark(*spec_, kStepMark) ? 1
+                           : has_mark(*spec_, kStepMark)                                ? workers
+                                                                                        : steps * workers;
+  const __int128 read = std::min<__int128>(batches, rows) * *spec_->batch;
+  if (read >= rows) return {};
+  return {static_cast<int64_t>((first_batch % rows * *spec_->batch + read) % rows),
+          rows - static_cast<int64_t>(read), rows};
+}
+
 Tensor TensorSource::value(int64_t step, Backend& backend, int worker) {
   const DType expected = dtype();
   try {

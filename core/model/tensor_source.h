@@ -7,6 +7,13 @@
 
 namespace detcheck {
 
+// They wrap round from the last row to the first.
+struct UnreadRows {
+  int64_t first = 0;
+  int64_t count = 0;
+  int64_t of = 0;
+};
+
 // Gives a declared tensor's value in each step: its values, fill, draw or file, then its batch.
 // A file is read once for each source, or in each step if its name has "{step}" or "{worker}". Throws Error,
 // with the model file's line and the tensor's name, if the data is missing or damaged.
@@ -19,6 +26,9 @@ class TensorSource {
   DType dtype();
   // In the first step, before any batch is taken.
   Shape whole_shape();
+  // Those of its data that no batch takes in a run of this many steps. Of a file for each step or worker, the
+  // first one's.
+  UnreadRows unread_rows(int64_t steps);
   Tensor value(int64_t step, Backend& backend, int worker = 0);
 
   // The key of a draw in this step; 0 for a tensor that is not drawn.

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "core/hash.h"
+#include "core/interrupt.h"
 #include "core/runtime/backlog.h"
 #include "core/runtime/replay.h"
 #include "core/runtime/run_profile.h"
@@ -85,6 +86,7 @@ class Executor : public Run, public Inspector {
                     .isa = about.isa,
                     .threads = about.threads,
                     .entropy = entropy_,
+                    .failure = is_interrupted_ ? kInterrupted : "",
                     .launches = profile_.launches(),
                     .shaken = shaken_};
     if (!about.card.empty()) outcome.environment["gpu"] = about.card;
@@ -140,7 +142,7 @@ class Executor : public Run, public Inspector {
 
   // Runs up to the next event.
   bool advance() {
-    while (!has_failed_) {
+    while (!has_failed_ && !is_interrupted_) {
       commit();
       const Instruction* instruction = next_instruction();
       if (instruction == nullptr) return false;
@@ -161,7 +163,10 @@ class Executor : public Run, public Inspector {
   bool end_step() {
     begin_event(Event::Kind::StepEnd, Phase::Update);
     event_.began_with = snapshot_;
-    if (scheduler_.is_between_steps()) snapshot_ = snapshot(step_ + 1);
+    if (scheduler_.is_between_steps()) {
+      snapshot_ = snapshot(step_ + 1);
+      is_interrupted_ = interrupts() > 0 && step_ + 1 < end_;
+    }
     event_.skipped = updated_.erase(worker_) == 0 && updates_parameters_;
     event_.accumulates = event_.skipped && (step_ + 1) % lowered_->model.accumulate != 0;
     machine_.begin_step(worker_, step_ + 1);
@@ -279,7 +284,7 @@ class Executor : public Run, public Inspector {
         !shake.ops.contains({instruction.site->node, instruction.site->phase})) {
       return;
     }
-    if (std::optional<Tensor> moved = shaken(machine_, instruction, result_, step_, shake.direction)) {
+    if (std::optional<Tensor> moved = shaken(machine_, instruction, result_, step_, shake)) {
       result_ = std::move(*moved);
       ++shaken_;
     }
@@ -404,6 +409,7 @@ class Executor : public Run, public Inspector {
 
   bool initialized_ = false;
   bool has_failed_ = false;
+  bool is_interrupted_ = false;
   size_t initial_position_ = 0;
   int worker_ = 0;
   std::set<int> updated_;  // The workers that have written a parameter in their step.

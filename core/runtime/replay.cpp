@@ -80,19 +80,24 @@ void redraw_for_variation(Machine& machine, const Instruction& instruction, cons
 }
 
 std::optional<Tensor> shaken(Machine& machine, const Instruction& instruction, const Tensor& result,
-                             int64_t step, int direction) {
+                             int64_t step, const Shake& shake) {
   const Tensor own = machine.on_host(result);
   const size_t width = size_of(own.dtype());
   std::vector<double> values(own.size());
   for (int64_t at = 0; at < own.size(); ++at) values[at] = own.at(at);
   bool moved = false;
-  for (int i = 0; i < seeded_replays(machine, instruction, result); ++i) {
+  const int orders = seeded_replays(machine, instruction, result);
+  for (int i = 0; i < orders && (shake.to != Shake::To::OtherOrder || !moved); ++i) {
+    const uint64_t seed = order_seed(step, shake.order * orders + i);
     const Tensor other =
-        machine.on_host(machine.compute(instruction, {.order_seed = order_seed(step, i), .is_native = true}));
+        machine.on_host(machine.compute(instruction, {.order_seed = seed, .is_native = true}));
     for (int64_t at = 0; at < own.size(); ++at) {
       if (std::memcmp(own.bytes() + at * width, other.bytes() + at * width, width) == 0) continue;
       const double far = 2 * std::max({1.0, std::abs(own.at(at)), std::abs(other.at(at))});
-      values[at] = direction == 0 ? other.at(at) : direction * far;
+      // In the order of Shake::To.
+      const std::array choices = {far, -far, std::max(values[at], other.at(at)),
+                                  std::min(values[at], other.at(at)), other.at(at)};
+      values[at] = choices[static_cast<size_t>(shake.to)];
       moved = true;
     }
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/runtime/machine.h"
+#include "core/runtime/target.h"
 
 namespace detcheck {
 
@@ -16,6 +17,6 @@ void redraw_for_variation(Machine& machine, const Instruction& instruction, cons
 // The result, with the elements that another order would change moved as Shake says. Nothing
 // if there are none.
 std::optional<Tensor> shaken(Machine& machine, const Instruction& instruction, const Tensor& result,
-                             int64_t step, int direction);
+                             int64_t step, const Shake& shake);
 
 }  // namespace detcheck

@@ -34,11 +34,15 @@ using Pins = std::set<std::string>;
 
 struct Outcome;
 
-// Moves the elements of some ops' results that another order would change: far up for a direction of 1, far
-// down for -1, and for 0 to that order's values.
+// Moves the elements of some ops' results that another order would change.
 struct Shake {
+  // Each element is summed in an order of its own, so the highest of every element is a result that can
+  // happen.
+  enum class To : uint8_t { FarUp, FarDown, Highest, Lowest, OtherOrder };
+
   std::set<std::pair<std::string, Phase>> ops;  // By node.
-  int direction = 0;
+  To to = To::OtherOrder;
+  int order = 0;  // Each number gives other orders.
 };
 
 struct RunSettings {
@@ -63,6 +67,8 @@ struct RunSettings {
   bool snapshots = false;
   std::shared_ptr<const Snapshot> resume;  // Begin there, and end where the whole run would.
   bool list_launches = false;              // See Outcome::launches.
+  // With any file here, the run finds neither these nor any other of the user's that earlier runs made.
+  std::set<std::string> hidden_files;
 
   // A program runs to its end inside Target::start, and calls these meanwhile: as a step begins, and with
   // the events of each step that has ended. The run itself still gives every event.
@@ -135,6 +141,8 @@ class Target {
   virtual std::unique_ptr<Run> start(const RunSettings& settings) = 0;
   // Whether values can pass between ops unseen, and runs have effects of their own, as in a program.
   virtual bool is_live() const = 0;
+  // See RunSettings::hidden_files.
+  virtual bool can_hide(const std::string& /*file*/) const { return false; }
   virtual int64_t first_step() const { return 0; }
   // Nothing unless it has asynchronous workers whose turns can be chosen.
   virtual std::optional<Interleaving> interleaving() const { return std::nullopt; }
@@ -149,6 +157,10 @@ class Target {
   virtual Pins outside_pins() const { return {}; }
   // The dropouts that will do nothing, as far as that is known without a run.
   virtual std::vector<const Site*> idle_ops() const { return {}; }
+  // What a pass over this many steps says nothing of, as far as that is known without a run.
+  virtual std::vector<std::string> not_covered(int64_t /*steps*/) const { return {}; }
+  // Whether a NaN may vanish into an integer, which only per-op probes can see.
+  virtual bool casts_floats_to_integers() const { return true; }
   // Saves the target with these pins in `folder`, if it is a file that can be rewritten.
   virtual std::optional<std::filesystem::path> save_fixed(const Pins& /*pins*/,
                                                           const std::filesystem::path& /*folder*/) const {

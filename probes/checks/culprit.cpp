@@ -80,6 +80,9 @@ Finding finding_of(const Culprit& culprit) {
   if (culprit.kind == Kind::Elsewhere) {
     finding.severity = Severity::Warning;
     finding.evidence.reset();
+  } else if (culprit.reached.empty() && culprit.is_absorbed) {
+    finding.severity = Severity::Warning;
+    finding.cause += "; on this data the other orders changed no probed tensor, but on other data they may";
   } else if (culprit.reached.empty()) {
     finding.severity = Severity::Note;
     finding.cause += "; it reaches no loss, result, gradient, parameter or state";

@@ -29,6 +29,7 @@ struct Culprit {
   int replays = 0;
   std::vector<std::string> reached;  // Probed tensors; the first few.
   std::string reproducer;
+  bool is_absorbed = false;  // Other orders changed no probed tensor, though a larger difference would.
 
   void reach(const std::string& tensor);
   // Sites that one change mends are one culprit.

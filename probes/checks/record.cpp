@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/write_file.h"
 #include "probes/checks/checks.h"
 #include "probes/checks/diff.h"
 #include "probes/checks/nonfinite/origins.h"
@@ -43,25 +44,27 @@ Report record_run(Target& target, const CheckOptions& options, const Recording& 
   RunSettings settings = runner.settings(recording.probes);
   // Until a program has ended, its trace is a draft, so that an interrupt or a crash leaves the steps so far.
   std::optional<TraceWriter> draft;
-  bool has_begun = false;
   if (!recording.trace.empty() && target.is_live()) {
-    draft.emplace(recording.trace);
     settings.preview = [&](const Event& event, const Outcome& so_far) {
-      if (!std::exchange(has_begun, true)) draft->begin(with_settings(so_far, settings, true));
+      if (!draft) draft.emplace(recording.trace).begin(with_settings(so_far, settings, true));
       draft->write(event);
     };
   }
+
   NonfiniteWatcher nonfinite;
   LatestValues latest;
   std::optional<TraceWatcher> trace;
   WatchedRun run = runner.start(settings, "recording");
+  run.keep_if_interrupted();
+  // A program that fails before its first step ends with one long step, which is no whole one.
+  const bool has_no_step = target.is_live() && !draft && !run.outcome().failure.empty();
   draft.reset();
   Forecast forecast;
   run.add(nonfinite);
   runner.atlas().watch(run);
   forecast.watch(run);
   if (!recording.save.empty()) run.add(latest);
-  if (!recording.trace.empty()) {
+  if (!recording.trace.empty() && !(has_no_step && would_replace_content(recording.trace))) {
     run.add(trace.emplace(recording.trace));
     trace->writer.begin(with_settings(run.outcome(), settings, target.is_live()));
   }

@@ -6,7 +6,7 @@
 
 #include "core/text.h"
 #include "probes/checks/history.h"
-#include "probes/checks/round.h"
+#include "probes/checks/leftovers.h"
 
 namespace detcheck {
 namespace {
@@ -151,7 +151,7 @@ class ResumeCheck {
   Report run(const std::function<std::unique_ptr<Target>()>& open_resumed) {
     try {
       compare(open_resumed);
-    } catch (const OutOfRuns&) {
+    } catch (const NoMoreRuns&) {
       report_.inconclusive = "--max-runs is too low to compare the runs and to show that the first repeats";
     }
     runner_.complete(report_);
@@ -219,7 +219,7 @@ class ResumeCheck {
     HistoryWatcher again;
     const bool has_run = runner_.options().verify && record(nullptr, "the second uninterrupted run", again);
     report_.runs.resize(2);
-    if (!has_run || !handed_over(outcomes_[0], outcomes_[2]).empty()) {
+    if (!has_run || !leftovers_of(outcomes_[0], outcomes_[2]).empty()) {
       report_.inconclusive.clear();
       report_.last_output.clear();
       report_.coverage.not_seen.insert("whether the uninterrupted run repeats by itself");

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <deque>
 
+#include "core/interrupt.h"
 #include "core/text.h"
+#include "probes/checks/leftovers.h"
 #include "probes/checks/lockstep.h"
 #include "probes/checks/masking.h"
 #include "probes/checks/nonfinite/origins.h"
@@ -17,20 +19,17 @@
 namespace detcheck {
 namespace {
 
-// A cache is written once and then only read; a checkpoint is written again, or shortens the run.
-std::string leftover_flaw(const Round& round, bool is_as_long) {
-  const std::filesystem::path file = handed_over(round.plain, round.probed);
-  if (file.empty() || !round.divergence) return "";
-  const bool saves_again =
-      std::ranges::any_of(round.probed.files_written, [&](const std::filesystem::path& written) {
-        return written == file || (written.extension() == file.extension() &&
-                                   written.parent_path().parent_path() == file.parent_path().parent_path() &&
-                                   !round.plain.files_written.contains(written));
-      });
-  if (!saves_again && is_as_long) return "";
-  return fmt::format(
-      "the second run started from `{}`, which the first run wrote; remove it with --before-each",
-      file.string());
+// All that can be said of a program that was interrupted before its second run.
+Round round_of_one_run(Runner& runner, WatchedRun& run) {
+  NonfiniteWatcher nonfinite;
+  run.add(nonfinite);
+  runner.atlas().watch(run);
+  run.read_all();
+  runner.count(run);
+  return {.runs = {run.summary()},
+          .findings = nonfinite.finish(run),
+          .flaw = kInterrupted,
+          .last_output = run.outcome().last_output};
 }
 
 void append(std::vector<Finding>& findings, const std::vector<Finding>& more) {
@@ -50,12 +49,6 @@ RunSettings replaying(const Runner& runner, const Pins& pins) {
   settings.replay = true;
   settings.provoke = runner.options().provoke;
   return settings;
-}
-
-std::string handed_over(const Outcome& first, const Outcome& second) {
-  const auto file = std::ranges::find_if(
-      second.files_read, [&](const std::string& read) { return first.files_written.contains(read); });
-  return file != second.files_read.end() ? *file : "";
 }
 
 std::string flaw_of(const WatchedRun& run, const RunSettings& settings) {
@@ -80,8 +73,11 @@ Round play_round(Runner& runner, const Pins& pins) {
   plain_settings.snapshots = probed_settings.snapshots = is_first;
   std::deque<WatchedRun> runs;
   for (int i = 0; i < runner.options().runs; ++i) {
+    if (is_first && i > 0 && interrupts() > 0) break;
     runs.push_back(runner.start(i == 1 ? probed_settings : plain_settings, purpose));
+    if (is_first) runs.back().keep_if_interrupted();
   }
+  if (runs.size() == 1) return round_of_one_run(runner, runs[0]);
   WatchedRun& plain = runs[0];
   WatchedRun& probed = runs[1];
 
@@ -104,7 +100,11 @@ Round play_round(Runner& runner, const Pins& pins) {
   round.divergence = read_in_lockstep(all, is_first ? &runner.atlas() : nullptr);
   round.threads_share = sharing.has_shared();
   round.culprits = variations.culprits();
-  clear_masked(runner, pins, round.culprits);
+  try {
+    clear_masked(runner, pins, round.culprits);
+  } catch (const NoMoreRuns&) {
+    if (!is_first) throw;
+  }
   round.plain = plain.outcome();
   round.probed = probed.outcome();
   round.plain_history = plain.history();
@@ -113,7 +113,9 @@ Round play_round(Runner& runner, const Pins& pins) {
     runner.count(run);
     round.runs.push_back(run.summary());
   }
-  round.flaw = leftover_flaw(round, plain.steps_of_all_streams() == probed.steps_of_all_streams());
+  const bool suspects_files =
+      is_first && !runner.hides_files() && round.plain.failure.empty() &&
+      looks_resumed(round, plain.steps_of_all_streams() == probed.steps_of_all_streams());
   for (const WatchedRun* run : {&probed, &plain}) {
     if (round.flaw.empty()) round.flaw = flaw_of(*run, run == &probed ? probed_settings : plain_settings);
     if (round.last_output.empty() && !round.flaw.empty()) round.last_output = run->outcome().last_output;
@@ -133,6 +135,22 @@ Round play_round(Runner& runner, const Pins& pins) {
       round.divergence.reset();
   }
   if (!is_first) return round;
+
+  if (suspects_files) {
+    try {
+      const RunSettings control = runner.settings(ProbeLevel::Gradients);
+      if (runner.history_of(control, "running again with the first run's files") != round.plain_history) {
+        if (std::string flaw = test_leftovers(runner, round); !flaw.empty()) {
+          round.flaw = std::move(flaw);
+        } else {
+          return play_round(runner, pins);
+        }
+      }
+    } catch (const NoMoreRuns&) {
+      round.flaw =
+          "the second run read files that the first wrote, and no run was left to test whether they matter";
+    }
+  }
 
   runner.launches().compare(round.plain.launches, round.probed.launches,
                             plain.first_step() + std::min(round.runs[0].steps, round.runs[1].steps));

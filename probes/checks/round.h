@@ -37,7 +37,4 @@ Round play_round(Runner& runner, const Pins& pins);
 // Why nothing can be concluded from this run, or "".
 std::string flaw_of(const WatchedRun& run, const RunSettings& settings);
 
-// A file that the first run wrote and the second read, or "".
-std::string handed_over(const Outcome& first, const Outcome& second);
-
 }  // namespace detcheck

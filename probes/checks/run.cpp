@@ -19,6 +19,7 @@ Report check_run(Target& target, const CheckOptions& options, const Comparison& 
     std::optional<Baseline> baseline;
     if (!comparison.baseline.empty()) baseline.emplace(comparison.baseline);
     const Round first = play_round(runner, {});
+    runner.announce(first.findings);
     report = {.runs = first.runs,
               .findings = first.findings,
               .divergence = first.divergence,
@@ -38,7 +39,7 @@ Report check_run(Target& target, const CheckOptions& options, const Comparison& 
       // A run that does not repeat differs from any baseline, for the reasons already given.
       if (baseline && search.working_pins() == Pins()) baseline->compare(runner, report);
     }
-  } catch (const OutOfRuns&) {
+  } catch (const NoMoreRuns&) {
     report.inconclusive = "--max-runs is too low for this comparison";
   }
   runner.complete(report);
@@ -48,7 +49,8 @@ Report check_run(Target& target, const CheckOptions& options, const Comparison& 
 Report check_once(Target& target, const CheckOptions& options, bool replay) {
   Runner runner(target, options);
   // A model can be wound back to the step that went wrong, so only from there on need its ops be probed.
-  const bool winds_back = !replay && !target.is_live() && options.max_runs != 1;
+  const bool winds_back =
+      !replay && !target.is_live() && options.max_runs != 1 && !target.casts_floats_to_integers();
   RunSettings settings =
       replay ? replaying(runner, {}) : runner.settings(winds_back ? ProbeLevel::Gradients : ProbeLevel::Ops);
   settings.inspect = !winds_back;
@@ -57,6 +59,7 @@ Report check_once(Target& target, const CheckOptions& options, bool replay) {
   NonfiniteWatcher watcher;
   VariationWatcher variations;
   WatchedRun run = runner.start(settings, replay ? "replaying each op" : "watching for NaN and Inf");
+  run.keep_if_interrupted();
   run.add(watcher);
   runner.atlas().watch(run);
   RaceWatcher races(true);

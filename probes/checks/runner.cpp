@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "probes/checks/early_findings.h"
+
 namespace detcheck {
 
 RunSettings Runner::settings(ProbeLevel probes, const Pins& pins) const {
@@ -12,7 +14,8 @@ RunSettings Runner::settings(ProbeLevel probes, const Pins& pins) const {
 }
 
 WatchedRun Runner::start(const RunSettings& settings, std::string_view purpose, Target* other) {
-  if (options_->max_runs && coverage_.runs >= *options_->max_runs) throw OutOfRuns{};
+  stop_if_interrupted();
+  if (options_->max_runs && coverage_.runs >= *options_->max_runs) throw NoMoreRuns{"--max-runs"};
   const auto tell = [progress = options_->progress, number = ++coverage_.runs,
                      purpose](std::optional<int64_t> step) {
     if (progress) progress({number, purpose, step});
@@ -21,6 +24,15 @@ WatchedRun Runner::start(const RunSettings& settings, std::string_view purpose, 
   if (options_->before_each) options_->before_each();
   RunSettings told = settings;
   told.on_step = tell;
+  told.hidden_files = hidden_files_;
+  // Later runs only explain what the compared ones have shown.
+  if (options_->on_finding && coverage_.runs <= options_->runs) {
+    told.preview = [early = std::make_shared<EarlyFindings>(options_->on_finding), own = settings.preview](
+                       const Event& event, const Outcome& so_far) {
+      if (own) own(event, so_far);
+      early->on(event);
+    };
+  }
   return WatchedRun((other != nullptr ? other : target_)->start(told), tell);
 }
 
@@ -28,7 +40,17 @@ std::vector<uint64_t> Runner::history_of(const RunSettings& settings, std::strin
   WatchedRun run = start(settings, purpose);
   run.read_all();
   count(run);
-  return run.history();
+  return run.outcome().failure.empty() ? run.history() : std::vector<uint64_t>();
+}
+
+void Runner::announce(const std::vector<Finding>& findings) const {
+  if (options_->on_finding) std::ranges::for_each(findings, options_->on_finding);
+}
+
+void Runner::hide(const std::set<std::string>& files) {
+  hidden_files_ = files;
+  coverage_.not_seen.insert(
+      "what the program does with the files of an earlier run, which were hidden from it");
 }
 
 Pairing Runner::pair(const RunSettings& first, const RunSettings& second, Target* other) {
@@ -58,6 +80,15 @@ void Runner::complete(Report& report) const {
   if (const int64_t from = options_->settings.ops_from_step; from > 0) {
     report.coverage.not_seen.insert("ops before step " + std::to_string(from));
   }
+  if (std::ranges::none_of(report.findings, is_error)) {
+    for (const std::string& what : target_->not_covered(steps_)) report.coverage.not_seen.insert(what);
+    if (skipped_every_update_ && report.inconclusive.empty()) {
+      report.inconclusive =
+          "every update was skipped, so nothing was trained; check more steps, so that the loss scale can "
+          "fall far "
+          "enough, or start it lower";
+    }
+  }
   for (const Site* site : target_->idle_ops()) {
     report.findings.push_back(
         {.kind = FindingKind::IdleOp,
@@ -72,6 +103,11 @@ void Runner::complete(Report& report) const {
 }
 
 void Runner::count(const WatchedRun& run) {
+  // Later runs may stop early on purpose.
+  if (steps_ == 0) {
+    steps_ = run.summary().steps;
+    skipped_every_update_ = run.skipped_every_update();
+  }
   launches_.add(run.outcome().launches);
   const Coverage& seen = run.coverage();
   coverage_.streams = std::max(coverage_.streams, seen.streams);

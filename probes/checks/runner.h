@@ -27,11 +27,9 @@ struct CheckOptions {
   std::optional<int> max_runs;
   std::filesystem::path out;
   std::function<void(const Progress&)> progress;
+  std::function<void(const Finding&)> on_finding;  // As soon as each is known; it may be told twice.
   std::function<void()> before_each;
 };
-
-// Thrown by Runner::start once CheckOptions::max_runs are spent. It ends a search, not the check.
-struct OutOfRuns {};
 
 // Starts the runs of one check, and counts what they cover.
 class Runner {
@@ -46,11 +44,15 @@ class Runner {
   WatchedRun start(const RunSettings& settings, std::string_view purpose, Target* other = nullptr);
   // Adds a run that has been read.
   void count(const WatchedRun& run);
+  void announce(const std::vector<Finding>& findings) const;
+  // From every run that starts after this.
+  void hide(const std::set<std::string>& files);
+  bool hides_files() const { return !hidden_files_.empty(); }
   LaunchBook& launches() { return launches_; }
   Atlas& atlas() { return atlas_; }
   // Adds what all the runs covered, and what the target says of itself, and puts errors first.
   void complete(Report& report) const;
-  // The probes of each step of one more run, for comparing with another's.
+  // The probes of each step of one more run, for comparing with another's. Empty if it failed.
   std::vector<uint64_t> history_of(const RunSettings& settings, std::string_view purpose);
   // Compares two more runs op by op.
   Pairing pair(const RunSettings& first, const RunSettings& second, Target* other = nullptr);
@@ -58,6 +60,9 @@ class Runner {
  private:
   Target* target_;
   const CheckOptions* options_;
+  std::set<std::string> hidden_files_;
+  int64_t steps_ = 0;  // Of the first run.
+  bool skipped_every_update_ = false;
   Coverage coverage_;
   LaunchBook launches_;
   Atlas atlas_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "probes/checks/leftovers.h"
 #include "probes/checks/lockstep.h"
 #include "probes/checks/remedies.h"
 #include "probes/checks/reproducers.h"
@@ -52,8 +53,9 @@ void Search::run(Report& report) {
   try {
     pin_until_runs_agree();
     if (repeats_ && !pins_.empty()) verified_ = control_fails();
-  } catch (const OutOfRuns&) {
-    report.coverage.not_seen.insert("whatever more runs would have shown: --max-runs ended the search");
+  } catch (const NoMoreRuns& end) {
+    report.coverage.not_seen.insert(
+        fmt::format("whatever more runs would have shown: {} ended the search", end.cause));
     if (doubts_probes_) {
       report.inconclusive =
           "runs with per-op probes agree, but differ from one without; --max-runs is too low to tell why";
@@ -129,20 +131,16 @@ void Search::explain(const Round& round) {
 
 // Two runs with per-op probes agreed, so what set the round's runs apart may not be chance.
 void Search::explain_by_elimination(const Round& round) {
-  if (const std::string file = handed_over(first_.plain, first_.probed); !file.empty() && pins_.empty()) {
-    report_->inconclusive = fmt::format(
-        "the first run differs from the later ones, which read `{}` that it wrote; remove it with "
-        "--before-each",
-        file);
-    return;
-  }
   if (round.plain_history == round.probed_history) return;
   WatchedRun plain = runner_.start(runner_.settings(ProbeLevel::Gradients, pins_), "checking the probes");
   plain.read_all();
-  if (plain.history() != round.plain_history || !plain.outcome().failure.empty() ||
-      runner_.history_of(replaying(runner_, pins_), "checking the probes") != round.probed_history) {
+  if (plain.history() != round.plain_history || !plain.outcome().failure.empty()) {
+    // Only the first run differs from the others, and only it found none of its own files.
+    if (&round == &first_ && !runner_.hides_files() && !leftovers_of(round.plain, round.probed).empty())
+      report_->inconclusive = test_leftovers(runner_, round);
     return;
   }
+  if (runner_.history_of(replaying(runner_, pins_), "checking the probes") != round.probed_history) return;
   if (!std::exchange(probes_interfere_, true)) report_->findings.push_back(probe_effect(*round.divergence));
   if (&round == &first_) {
     report_->runs[1] = plain.summary();
@@ -214,9 +212,9 @@ bool Search::control_fails() {
   for (const Source& source : sources_) {
     if (live && source.culprit.variation) suspects.push_back(finding_of(source.culprit));
   }
-  if (suspects.empty() && first_.divergence && !probes_interfere_ &&
-      runner_.history_of(plain, "control, without the fix") != first_.plain_history) {
-    return true;
+  if (suspects.empty() && first_.divergence && !probes_interfere_) {
+    const std::vector<uint64_t> history = runner_.history_of(plain, "control, without the fix");
+    if (!history.empty() && history != first_.plain_history) return true;
   }
 
   RunSettings settings = replaying(runner_, {});
@@ -241,6 +239,7 @@ void Search::add(const Culprit& culprit, Pins pins) {
       std::ranges::find(sources_, culprit.key(), [](const Source& s) { return s.culprit.key(); });
   if (known == sources_.end()) {
     sources_.push_back({culprit, std::move(pins)});
+    runner_.announce({finding_of(culprit)});
     return;
   }
   for (const std::string& tensor : culprit.reached) known->culprit.reach(tensor);

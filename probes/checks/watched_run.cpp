@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/hash.h"
+#include "core/interrupt.h"
 
 namespace detcheck {
 
@@ -26,8 +27,13 @@ uint64_t content_of_probe(const Event& probe, uint64_t name) {
 
 uint64_t content_of_probe(const Event& probe) { return content_of_probe(probe, probe.arguments); }
 
+void stop_if_interrupted() {
+  if (interrupts() > 0) throw NoMoreRuns{"an interrupt"};
+}
+
 const Event* WatchedRun::peek() {
   if (std::exchange(ahead_is_taken_, false)) ahead_ = run_->next();
+  if (ahead_ == nullptr && !is_kept_if_interrupted_) stop_if_interrupted();
   return ahead_;
 }
 
@@ -70,6 +76,7 @@ void WatchedRun::take(const Event& event) {
       break;
     case Event::Kind::StepEnd:
       ++stream.steps;
+      has_updated_ = has_updated_ || !event.skipped;
       if (stream.kept != 0) stream.final_kept = std::exchange(stream.kept, 0);
       if (event.stream == streams_.begin()->first) {
         step_seconds_.push_back(event.seconds);
@@ -99,6 +106,7 @@ void WatchedRun::take(const Event& event) {
 
 void WatchedRun::take_probe(const Event& event) {
   ++coverage_.probes;
+  has_gate_ = has_gate_ || event.part == Part::Gradient || event.text == kLossScaleName;
   ProbedTensor probe{event.text, event.part, event.stream, content_of_probe(event)};
   // A sum, because threads may report in any order.
   history_.back() += probe.content;

@@ -10,6 +10,15 @@
 
 namespace detcheck {
 
+// Thrown once CheckOptions::max_runs are spent, or after an interrupt. It ends a search, and what has been
+// found stands.
+struct NoMoreRuns {
+  std::string_view cause;
+};
+
+// Throws NoMoreRuns after an interrupt.
+void stop_if_interrupted();
+
 // A check that follows one run's events.
 class Watcher {
  public:
@@ -41,6 +50,9 @@ class WatchedRun : public Run {
   // Holds on to each step's parameters until the next step is read.
   void keep_values() { keeps_values_ = true; }
 
+  // Otherwise a run that is interrupted throws NoMoreRuns at its end, lest it be taken for one that differs.
+  void keep_if_interrupted() { is_kept_if_interrupted_ = true; }
+
   const Event* next() override;
   // False once there is none left.
   bool read_step();
@@ -59,6 +71,8 @@ class WatchedRun : public Run {
   // Workers that take their work from one queue share these out by chance.
   int64_t steps_of_all_streams() const;
   Outcome outcome() const override { return run_->outcome(); }
+  // Whether updates were due, and a gate or a loss scaler skipped them all.
+  bool skipped_every_update() const { return has_gate_ && coverage_.skipped_steps > 0 && !has_updated_; }
   const Coverage& coverage() const { return coverage_; }
   const std::vector<Finding>& invalid() const { return invalid_; }
 
@@ -79,6 +93,10 @@ class WatchedRun : public Run {
   bool ahead_is_taken_ = false;
   std::vector<Watcher*> watchers_;
   bool keeps_values_ = false;
+  bool has_gate_ =
+      false;  // It has shown gradients or a loss scale, as the one long step of a program does not.
+  bool has_updated_ = false;
+  bool is_kept_if_interrupted_ = false;
 
   int64_t first_step_ = 0;
   int64_t step_ = 0;

@@ -14,18 +14,10 @@ namespace {
 
 constexpr size_t kTailSize = 4000;
 
-int receive_number(int socket) {
-  int number = 0;
-  if (TEMP_FAILURE_RETRY(recv(socket, &number, sizeof number, MSG_WAITALL)) != sizeof number) {
-    throw Error("the process that watches the command was killed");
-  }
-  return number;
-}
-
 }  // namespace
 
 Child::Child(const std::vector<std::string>& command,
-             const std::function<Variables(const std::filesystem::path&)>& prepare) {
+             const std::function<Launch(const std::filesystem::path&)>& prepare) {
   try {
     start(command, prepare(folder()));
   } catch (...) {
@@ -36,7 +28,7 @@ Child::Child(const std::vector<std::string>& command,
 
 Child::~Child() { end(); }
 
-void Child::start(const std::vector<std::string>& command, const Variables& variables) {
+void Child::start(const std::vector<std::string>& command, const Launch& launch) {
   std::array<int, 2> ends{};
   checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "make a socket");
   keeper_socket_ = Descriptor(ends[0]);
@@ -47,9 +39,9 @@ void Child::start(const std::vector<std::string>& command, const Variables& vari
     const Descriptor written_end(ends[1]);
     fcntl(output_.get(), F_SETFL, O_NONBLOCK);
     keeper_ = checked(fork(), "start a process");
-    if (keeper_ == 0) keep(command, variables, folder(), keepers_end.get(), written_end.get());
+    if (keeper_ == 0) keep(command, launch, folder(), keepers_end.get(), written_end.get());
   }
-  if (const int error = receive_number(keeper_socket_.get()); error != 0) {
+  if (const int error = receive_from_keeper(keeper_socket_.get(), &trapped_calls_); error != 0) {
     throw Error(fmt::format("cannot run `{}`: {}", command.front(), std::strerror(error)));
   }
 }
@@ -59,31 +51,34 @@ void Child::end() {
   if (keeper_ > 0) TEMP_FAILURE_RETRY(waitpid(keeper_, nullptr, 0));
 }
 
-bool Child::read_output() {
+std::string Child::read_output() {
   std::array<char, 1 << 16> bytes;
   const ssize_t size = read(output_.get(), bytes.data(), bytes.size());
   if (size == 0) output_ = Descriptor();
-  if (size <= 0) return false;
+  if (size <= 0) return "";
   tail_.append(bytes.data(), size);
   if (tail_.size() > kTailSize) tail_.erase(0, tail_.size() - kTailSize);
-  return true;
+  return {bytes.data(), static_cast<size_t>(size)};
 }
 
+// It begins with a whole line, or at least a whole word: part of a secret would not be masked.
 std::string Child::last_output() const {
-  const size_t first_break = tail_.find('\n');
-  const bool starts_mid_line = tail_.size() == kTailSize && first_break < kTailSize - 1;
-  return starts_mid_line ? tail_.substr(first_break + 1) : tail_;
+  if (tail_.size() < kTailSize) return tail_;
+  size_t cut = tail_.find('\n');
+  if (cut >= kTailSize - 1) cut = tail_.find_first_of(" \t\r\n");
+  return cut != std::string::npos ? tail_.substr(cut + 1) : "";
 }
 
-std::string Child::wait() {
-  const int status = receive_number(keeper_socket_.get());
-  while (read_output()) {
+void Child::read_status() {
+  const int status = receive_from_keeper(keeper_socket_.get());
+  if (failure_) {
+    is_gone_ = true;
+  } else if (WIFSIGNALED(status)) {
+    failure_ =
+        fmt::format("the command was ended by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
+  } else {
+    failure_ = status == 0 ? "" : fmt::format("the command exited with status {}", WEXITSTATUS(status));
   }
-  if (WIFSIGNALED(status)) {
-    return fmt::format("the command was ended by signal {} ({})", WTERMSIG(status),
-                       strsignal(WTERMSIG(status)));
-  }
-  return status == 0 ? "" : fmt::format("the command exited with status {}", WEXITSTATUS(status));
 }
 
 void Child::kill() { send(keeper_socket_.get(), "k", 1, MSG_NOSIGNAL); }

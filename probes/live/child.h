@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,14 @@
 
 namespace detcheck {
 
+using Variables = std::map<std::string, std::string>;
+
+// How a command is to be started.
+struct Launch {
+  Variables variables;  // Added to detcheck's own.
+  bool traps_file_calls = false;
+};
+
 // A command, every process that it starts, and a private folder for talking to them.
 //
 // A keeper process stands between detcheck and the command, and adopts its orphans. When this object or
@@ -20,38 +29,45 @@ namespace detcheck {
 // would not do: torchrun gives each rank a session of its own.
 class Child {
  public:
-  using Variables = std::map<std::string, std::string>;
-
-  // `prepare` fills the folder and returns the variables to add. Throws Error if the command cannot start.
+  // `prepare` fills the folder. Throws Error if the command cannot start.
   Child(const std::vector<std::string>& command,
-        const std::function<Variables(const std::filesystem::path&)>& prepare);
+        const std::function<Launch(const std::filesystem::path&)>& prepare);
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child();
 
   const std::filesystem::path& folder() const { return folder_.path(); }
+  // All the command's processes descend from it.
+  pid_t keeper() const { return keeper_; }
+  // See Launch::traps_file_calls.
+  Descriptor take_trapped_calls() { return std::move(trapped_calls_); }
 
   // Its standard output and error; readable when read_output() has work.
   int output() const { return output_.get(); }
-  // False if there was nothing to read.
-  bool read_output();
+  // Empty if there was nothing to read.
+  std::string read_output();
   std::string last_output() const;
 
-  // Readable once every process has ended.
-  int ending() const { return keeper_socket_.get(); }
-  // Why the command failed, or "". Waits for it to end, and may be called once.
-  std::string wait();
+  // Readable when read_status() has work: as the command exits, and again once its last process has gone.
+  int status_socket() const { return is_gone_ ? -1 : keeper_socket_.get(); }
+  void read_status();
+  // Why the command failed, or "" if it did not; nothing while it runs.
+  const std::optional<std::string>& failure() const { return failure_; }
+  bool is_gone() const { return is_gone_; }
   void kill();
 
  private:
-  void start(const std::vector<std::string>& command, const Variables& variables);
+  void start(const std::vector<std::string>& command, const Launch& launch);
   void end();
 
   ScratchFolder folder_;
   pid_t keeper_ = 0;
   Descriptor keeper_socket_;
   Descriptor output_;
+  Descriptor trapped_calls_;
   std::string tail_;
+  std::optional<std::string> failure_;
+  bool is_gone_ = false;
 };
 
 }  // namespace detcheck

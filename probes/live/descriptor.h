@@ -38,4 +38,7 @@ class Descriptor {
   int number_;
 };
 
+// A Unix socket of this type, such as SOCK_STREAM. Throws Error.
+Descriptor listen_at(const std::string& path, int type);
+
 }  // namespace detcheck

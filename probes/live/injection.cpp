@@ -22,9 +22,9 @@ std::filesystem::path probe_folder() {
 }
 
 // PyTorch's own kernels, oneDNN and MKL each choose for themselves.
-Child::Variables variables_for_isa(const std::string& isa) {
+Variables variables_for_isa(const std::string& isa) {
   const auto choice = [](const char* aten, const char* onednn, const char* mkl) {
-    return Child::Variables{
+    return Variables{
         {"ATEN_CPU_CAPABILITY", aten}, {"ONEDNN_MAX_CPU_ISA", onednn}, {"MKL_ENABLE_INSTRUCTIONS", mkl}};
   };
   if (isa.empty()) return {};
@@ -52,8 +52,7 @@ std::string python_path() {
                                         : probe_folder().string();
 }
 
-Child::Variables inject_probe(const RunSettings& settings, uint64_t entropy,
-                              const std::filesystem::path& folder) {
+Variables inject_probe(const RunSettings& settings, uint64_t entropy, const std::filesystem::path& folder) {
   require_possible(settings);
   ByteWriter out;
   put_settings(out, settings, entropy);
@@ -61,7 +60,7 @@ Child::Variables inject_probe(const RunSettings& settings, uint64_t entropy,
     throw Error(fmt::format("cannot write in {}: {}", folder.string(), std::strerror(errno)));
   }
 
-  Child::Variables variables = variables_for_isa(settings.side.isa);
+  Variables variables = variables_for_isa(settings.side.isa);
   variables["DETCHECK_PROBE"] = folder;
   variables["PYTHONPATH"] = python_path();
   // A crash would otherwise take the last output with it.

@@ -10,7 +10,6 @@ std::string python_path();
 
 // Leaves the settings in `folder`, and returns the variables that make each Python process load the
 // probe and read them. Throws Error for settings that a program cannot be given.
-Child::Variables inject_probe(const RunSettings& settings, uint64_t entropy,
-                              const std::filesystem::path& folder);
+Variables inject_probe(const RunSettings& settings, uint64_t entropy, const std::filesystem::path& folder);
 
 }  // namespace detcheck

@@ -12,15 +12,19 @@ namespace {
 
 class LiveTarget : public Target {
  public:
-  explicit LiveTarget(std::vector<std::string> command) : command_(std::move(command)) {}
+  LiveTarget(std::vector<std::string> command, ProgramOptions options)
+      : command_(std::move(command)), options_(std::move(options)) {}
 
   std::unique_ptr<Run> start(const RunSettings& settings) override {
-    auto program = std::make_unique<ProgramRun>(command_, settings);
+    auto program = std::make_unique<ProgramRun>(command_, settings, options_);
     if (settings.inspect) return std::make_unique<InspectedRun>(std::move(program), numbers_);
     return spool(std::move(program), *numbers_, settings);
   }
 
   bool is_live() const override { return true; }
+  bool can_hide(const std::string& file) const override {
+    return options_.guard != nullptr && options_.guard->can_hide(file);
+  }
 
   std::string advice(const std::string& pin) const override {
     if (pin == "seed:torch")
@@ -53,14 +57,15 @@ class LiveTarget : public Target {
 
  private:
   std::vector<std::string> command_;
+  ProgramOptions options_;
   std::shared_ptr<StreamNumbers> numbers_ = std::make_shared<StreamNumbers>();
 };
 
 }  // namespace
 
-std::unique_ptr<Target> make_live_target(std::vector<std::string> command) {
+std::unique_ptr<Target> make_live_target(std::vector<std::string> command, ProgramOptions options) {
   if (command.empty()) throw Error("there is no command after `--`");
-  return std::make_unique<LiveTarget>(std::move(command));
+  return std::make_unique<LiveTarget>(std::move(command), std::move(options));
 }
 
 }  // namespace detcheck

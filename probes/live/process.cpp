@@ -54,13 +54,14 @@ std::optional<ByteReader> Process::take_message() {
 }
 
 Event* Process::next() {
-  if (std::exchange(paused_, false)) {
-    ByteWriter request;
-    request.put(Request::Resume);
-    send(request);
-  }
+  if (std::exchange(paused_, false)) send(Request::Resume);
   while (std::optional<ByteReader> in = take_message()) {
     const Message message = in->take_enum(Message::Finished);
+    if (is_dismissed_) {
+      if (message == Message::PausedEvent) send(Request::Resume);
+      if (message == Message::Stopped) send(Request::Exit);
+      continue;
+    }
     if (message == Message::Event || message == Message::PausedEvent) {
       take_own_event(*in);
       paused_ = message == Message::PausedEvent;
@@ -69,6 +70,18 @@ Event* Process::next() {
     take_note(message, *in);
   }
   return nullptr;
+}
+
+pid_t Process::id() const {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer.pid;
+}
+
+void Process::dismiss() {
+  if (std::exchange(is_dismissed_, true)) return;
+  if (std::exchange(paused_, false) || state_.stopped) send(Request::Exit);
 }
 
 void Process::take_own_event(ByteReader& in) {
@@ -98,6 +111,12 @@ void Process::take_note(Message message, ByteReader& in) {
     state_.stopped = message == Message::Stopped;
     state_.finished = true;
   }
+}
+
+void Process::send(Request request) {
+  ByteWriter out;
+  out.put(request);
+  send(out);
 }
 
 // A process that has died is noticed by the next receive().
@@ -138,14 +157,20 @@ std::vector<Tensor> Process::replay(const std::vector<Tensor>& substitutes, Mode
   return results;
 }
 
+// The process writes in the run's folder: what it wrote in the user's would be undone with its other writes.
 std::optional<std::filesystem::path> Process::write_reproducer(const std::filesystem::path& folder) {
+  const std::filesystem::path draft = folder_ / "reproducer";
   ByteWriter out;
   out.put(Request::Reproduce);
-  out.put_text(std::filesystem::absolute(folder).string());
+  out.put_text(draft.string());
   ByteReader reply = ask(out);
   const std::string_view name = reply.take_text();
   if (const std::string_view error = reply.take_text(); !error.empty()) throw Error(std::string(error));
-  return name.empty() ? std::nullopt : std::optional(folder / name);
+  if (name.empty()) return std::nullopt;
+  using enum std::filesystem::copy_options;
+  copy(draft, folder, overwrite_existing | recursive);
+  remove_all(draft);
+  return folder / name;
 }
 
 }  // namespace detcheck

@@ -22,10 +22,13 @@ class Process : public Inspector {
     bool finished = false;
   };
 
-  Process(Descriptor socket, int number) : socket_(std::move(socket)), number_(number) {}
+  // `folder` is the run's own.
+  Process(Descriptor socket, int number, std::filesystem::path folder)
+      : socket_(std::move(socket)), number_(number), folder_(std::move(folder)) {}
 
   // In the order that processes connected.
   int number() const { return number_; }
+  pid_t id() const;
   const State& state() const { return state_; }
 
   // Readable when receive() has work; negative once the process has gone.
@@ -34,6 +37,8 @@ class Process : public Inspector {
   // The next event that has been received in full, or null. Resumes the process if it was paused.
   Event* next();
   bool is_paused() const { return paused_; }
+  // Tells it to exit if it is waiting for detcheck. What it sends from now on is no part of the run.
+  void dismiss();
 
   Tensor operand(size_t read) override;
   Tensor result(size_t write) override;
@@ -44,12 +49,14 @@ class Process : public Inspector {
   std::optional<ByteReader> take_message();
   void take_own_event(ByteReader& in);
   void take_note(Message message, ByteReader& in);
+  void send(Request request);
   void send(const ByteWriter& request);
   ByteReader ask(const ByteWriter& request);
   Tensor ask_for_tensor(Request request, size_t position);
 
   Descriptor socket_;
   int number_;
+  std::filesystem::path folder_;
   std::string received_;
   size_t taken_ = 0;
 
@@ -58,6 +65,7 @@ class Process : public Inspector {
   std::optional<Variation> variation_;
   Event event_;
   bool paused_ = false;
+  bool is_dismissed_ = false;
 };
 
 }  // namespace detcheck

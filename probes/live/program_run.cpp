@@ -3,35 +3,28 @@
 #include <fmt/format.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <algorithm>
 #include <fstream>
 #include <random>
 
+#include "core/interrupt.h"
 #include "probes/live/injection.h"
 
 namespace detcheck {
 namespace {
 
+using namespace std::chrono_literals;
+
 // A process may wait for ever on one that has stopped, as a later stage of a pipeline does.
-constexpr int kSilenceAfterStopMs = 60'000;
+constexpr auto kSilenceAfterStop = 60s;
+// A real job may have a checkpoint to write that someone needs.
+constexpr auto kGrace = 10s;
+constexpr auto kGraceOfRealJob = 60s;
 
 uint64_t fresh_entropy() {
   std::random_device device;
   return std::uniform_int_distribution<uint64_t>()(device);
-}
-
-Descriptor listen_at(const std::string& path) {
-  sockaddr_un address{AF_UNIX};
-  if (path.size() >= sizeof address.sun_path) {
-    throw Error(fmt::format("{} is too long a path for a socket; set TMPDIR to a shorter one", path));
-  }
-  path.copy(address.sun_path, path.size());
-  Descriptor listener(checked(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "make a socket"));
-  checked(bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), "name a socket");
-  checked(listen(listener.get(), SOMAXCONN), "listen on a socket");
-  return listener;
 }
 
 // Whose word counts for the device and environment: the first rank that trains.
@@ -52,16 +45,38 @@ std::string last_ops_in(const std::filesystem::path& folder) {
 
 }  // namespace
 
-ProgramRun::ProgramRun(const std::vector<std::string>& command, const RunSettings& settings)
-    : entropy_(settings.entropy ? *settings.entropy : fresh_entropy()),
-      child_(command, [&](const std::filesystem::path& folder) {
-        listener_ = listen_at(folder / "socket");
-        return inject_probe(settings, entropy_, folder);
-      }) {}
+ProgramRun::ProgramRun(const std::vector<std::string>& command, const RunSettings& settings,
+                       ProgramOptions options)
+    : options_(std::move(options)), entropy_(settings.entropy ? *settings.entropy : fresh_entropy()) {
+  child_.emplace(command, [&](const std::filesystem::path& folder) {
+    listener_ = listen_at(folder / "socket", SOCK_STREAM);
+    Launch launch{inject_probe(settings, entropy_, folder)};
+    if (FileGuard* guard = options_.guard) {
+      interception_.emplace(*guard).prepare(folder, launch);
+      guard->begin_run();
+      if (!settings.hidden_files.empty()) guard->hide(settings.hidden_files);
+    }
+    return launch;
+  });
+  if (interception_) interception_->start(child_->take_trapped_calls());
+}
+
+ProgramRun::~ProgramRun() {
+  try {
+    if (!is_over_) end_early("");
+    while (next()) {
+    }
+  } catch (const Error&) {
+    // No file may be put back while a process could still write to it.
+    child_.reset();
+    settle_files();
+  }
+}
 
 std::optional<ProgramRun::Arrival> ProgramRun::next() {
   do {
     for (; turn_ < processes_.size(); ++turn_) {
+      if (processes_[turn_].is_paused()) last_progress_ = Clock::now();  // It was waiting for detcheck.
       if (Event* event = processes_[turn_].next()) return Arrival{&processes_[turn_], event};
     }
     turn_ = 0;
@@ -70,36 +85,95 @@ std::optional<ProgramRun::Arrival> ProgramRun::next() {
 }
 
 bool ProgramRun::wait_for_news() {
-  const bool any_stopped =
-      std::ranges::any_of(processes_, [](const Process& one) { return one.state().stopped; });
-  if (any_stopped && have_all_stopped() && !std::exchange(killed_, true)) child_.kill();
+  if (is_over_) return false;
+  if (!child_->is_gone()) {
+    end_if_due();
+    take_news(shutdown_ ? 20ms : 200ms);
+    silence_ = Clock::now() - last_progress_;
+    if (options_.on_wait) options_.on_wait();
+  } else if (!take_news(0ms)) {
+    if (!early_end_) last_ops_ = last_ops_in(folder());
+    is_over_ = true;
+    settle_files();
+  }
+  return !is_over_;
+}
 
+bool ProgramRun::take_news(std::chrono::milliseconds patience) {
   std::vector<pollfd> watched;
   for (const Process& process : processes_) watched.push_back({process.socket(), POLLIN});
   const size_t count = watched.size();
-  for (const int other : {listener_.get(), child_.output(), failure_ ? -1 : child_.ending()}) {
+  for (const int other : {listener_.get(), child_->output(), child_->status_socket()})
     watched.push_back({other, POLLIN});
-  }
-  const int patience = failure_ ? 0 : any_stopped ? kSilenceAfterStopMs : -1;
-  if (checked(TEMP_FAILURE_RETRY(poll(watched.data(), watched.size(), patience)), "wait for the command") ==
-      0) {
-    if (!failure_) child_.kill();
-    return !failure_;
-  }
+  const int ready =
+      TEMP_FAILURE_RETRY(poll(watched.data(), watched.size(), static_cast<int>(patience.count())));
+  if (checked(ready, "wait for the command") == 0) return false;
 
   for (size_t i = 0; i < count; ++i) {
-    if (watched[i].revents != 0) processes_[i].receive();
+    if (watched[i].revents == 0) continue;
+    processes_[i].receive();
+    last_progress_ = Clock::now();
   }
   if (watched[count].revents != 0) {
     const int socket = checked(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept a process");
-    processes_.emplace_back(Descriptor(socket), static_cast<int>(count));
+    Process& process = processes_.emplace_back(Descriptor(socket), static_cast<int>(count), folder());
+    if (early_end_) process.dismiss();
   }
-  if (watched[count + 1].revents != 0) child_.read_output();
-  if (watched[count + 2].revents != 0) {
-    failure_ = child_.wait();
-    if (!killed_) last_ops_ = last_ops_in(folder());
+  if (watched[count + 1].revents != 0) {
+    const std::string output = child_->read_output();
+    if (options_.on_output) options_.on_output(output);
   }
+  if (watched[count + 2].revents != 0) child_->read_status();
   return true;
+}
+
+void ProgramRun::end_if_due() {
+  const bool any_stopped =
+      std::ranges::any_of(processes_, [](const Process& one) { return one.state().stopped; });
+  if (shutdown_) {
+    if (!shutdown_->advance() || interrupts() > 1) child_->kill();
+  } else if (child_->failure()) {
+    // The command has exited, and may have left processes behind.
+    shutdown_.emplace(child_->keeper(), std::set<pid_t>(), std::set<pid_t>(), kGrace);
+  } else if (any_stopped && have_all_stopped()) {
+    end_early("");
+  } else if (interrupts() > 0) {
+    end_early(kInterrupted);
+  } else if (options_.timeout && silence_.count() > *options_.timeout) {
+    last_ops_ = last_ops_in(folder());
+    end_early(
+        fmt::format("the program made no progress for {:g} s, so --timeout ended it", *options_.timeout));
+  } else if (any_stopped && silence_ > kSilenceAfterStop) {
+    end_early("some processes never came to the step at which the others stopped");
+  }
+}
+
+void ProgramRun::end_early(std::string failure) {
+  early_end_ = std::move(failure);
+  output_before_end_ = child_->last_output();
+  if (options_.guard != nullptr) options_.guard->begin_ending();
+  std::set<pid_t> trainers;
+  std::set<pid_t> waiting;
+  for (const Process& process : processes_) {
+    const bool is_waiting = process.is_paused() || process.state().stopped;
+    if (process.socket() < 0 || !(is_waiting || process.state().has_probes)) continue;
+    trainers.insert(process.id());
+    if (is_waiting || process.state().finished) waiting.insert(process.id());
+  }
+  shutdown_.emplace(child_->keeper(), trainers, waiting,
+                    options_.guard != nullptr ? kGrace : kGraceOfRealJob);
+  for (Process& process : processes_) process.dismiss();
+}
+
+void ProgramRun::settle_files() {
+  interception_.reset();
+  if (options_.guard == nullptr) return;
+  std::set<std::string> written;
+  for (const Process& process : processes_)
+    written.insert(process.state().outcome.files_written.begin(),
+                   process.state().outcome.files_written.end());
+  undone_writes_ = options_.guard->end_run(written);
+  if (options_.puts_files_back) options_.guard->put_back();
 }
 
 bool ProgramRun::have_all_stopped() const {
@@ -123,8 +197,8 @@ Outcome ProgramRun::outcome() const {
   Outcome outcome;
   if (!processes_.empty()) outcome = std::ranges::min_element(processes_, {}, precedence)->state().outcome;
   outcome.entropy = entropy_;
-  outcome.last_output = child_.last_output();
-  if (failure_ && !killed_) outcome.failure = *failure_;
+  outcome.last_output = early_end_ ? output_before_end_ : child_->last_output();
+  if (is_over_) outcome.failure = early_end_.value_or(*child_->failure());
   for (const Process& process : processes_) {
     const Process::State& state = process.state();
     const Outcome& own = state.outcome;
@@ -133,10 +207,11 @@ Outcome ProgramRun::outcome() const {
     outcome.files_written.insert(own.files_written.begin(), own.files_written.end());
     // A launcher may exit with 0 whatever became of its workers.
     if (!own.failure.empty() && outcome.failure.empty()) outcome.failure = own.failure;
-    if (failure_ && outcome.failure.empty() && state.has_probes && !state.finished) {
+    if (is_over_ && !early_end_ && outcome.failure.empty() && state.has_probes && !state.finished) {
       outcome.failure = "a training process was killed before it had finished";
     }
   }
+  for (const std::string& path : undone_writes_) outcome.files_written.erase(path);
   if (!outcome.failure.empty()) outcome.failure += last_ops_;
   return outcome;
 }

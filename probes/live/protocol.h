@@ -15,12 +15,12 @@ enum class Message : uint8_t {
   Identity,     // Its rank, the number of ranks, and a name that is the same in each run.
   Outcome,      // What it knows so far.
   Stepless,     // It took no step, so the probes that follow make one long one.
-  Stopped,      // It has taken RunSettings::steps, and waits to be killed.
+  Stopped,      // It has taken RunSettings::steps, and waits to be told to exit.
   Finished,
   Reply,
 };
 
-enum class Request : uint8_t { Resume, Operand, Result, Replay, Reproduce };
+enum class Request : uint8_t { Resume, Operand, Result, Replay, Reproduce, Exit };
 
 // The content of the file `settings`, which each process reads as it starts.
 void put_settings(ByteWriter& out, const RunSettings& settings, uint64_t entropy);

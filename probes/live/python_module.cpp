@@ -13,14 +13,15 @@ std::string run_python_module(const std::string& python, const std::string& modu
                               const std::vector<std::string>& arguments) {
   std::vector<std::string> command = {python, "-m", "detcheck." + module};
   command.insert(command.end(), arguments.begin(), arguments.end());
-  Child child(command, [](const std::filesystem::path&) {
-    return Child::Variables{{"PYTHONPATH", python_path()}};
-  });
+  Child child(command, [](const std::filesystem::path&) { return Launch{{{"PYTHONPATH", python_path()}}}; });
   for (std::array<pollfd, 2> ready{}; ready[0].revents == 0; child.read_output()) {
-    ready = {{{child.ending(), POLLIN}, {child.output(), POLLIN}}};
+    ready = {{{child.status_socket(), POLLIN}, {child.output(), POLLIN}}};
     poll(ready.data(), ready.size(), -1);
   }
-  std::string failure = child.wait();
+  child.read_status();
+  while (!child.read_output().empty()) {
+  }
+  std::string failure = *child.failure();
   std::string output = child.last_output();
   output.erase(output.find_last_not_of('\n') + 1);
   if (failure.empty() || output.empty()) return failure;

@@ -37,21 +37,23 @@ Report fewest_pins(const ModelDocument& document, const OpenModel& open, const C
   Bisection bisection{.mode = Bisection::Mode::Pin, .pin = key + "=" + value};
   search.tell({}, has_error(report) ? TrialResult::Fails : TrialResult::Passes);
   std::vector<Subset> sets;
-  if (has_error(report)) {
-    sound = check(all_of(names.size()));
-    faults = errors_beyond(report, sound);
-    // An error that is new with every node pinned may be the old one, moved.
-    std::erase_if(sound.findings, [&](const Finding& finding) { return !shows(report, finding); });
-    const bool helps =
-        !faults.empty() && result_of(check(all_of(names.size())), faults, sound) == TrialResult::Passes;
-    for (int made = 0; made < 2; ++made)
-      search.tell(all_of(names.size()), helps ? TrialResult::Passes : TrialResult::Fails);
-    if (helps) {
-      sets = search.minimal_sets(kMostSets);
-    } else {
-      report.inconclusive = fmt::format("it still fails with {} on every node", bisection.pin);
+  if (has_error(report)) try {
+      sound = check(all_of(names.size()));
+      faults = errors_beyond(report, sound);
+      // An error that is new with every node pinned may be the old one, moved.
+      std::erase_if(sound.findings, [&](const Finding& finding) { return !shows(report, finding); });
+      const bool helps =
+          !faults.empty() && result_of(check(all_of(names.size())), faults, sound) == TrialResult::Passes;
+      for (int made = 0; made < 2; ++made)
+        search.tell(all_of(names.size()), helps ? TrialResult::Passes : TrialResult::Fails);
+      if (helps) {
+        sets = search.minimal_sets(kMostSets);
+      } else {
+        report.inconclusive = fmt::format("it still fails with {} on every node", bisection.pin);
+      }
+    } catch (const NoMoreRuns&) {
+      return report;
     }
-  }
   bisection.trials = search.trials();
   bisection.unknown_trials = search.unknown_trials();
   bisection.repeats = search.repeats();

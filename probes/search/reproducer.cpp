@@ -112,6 +112,7 @@ Reproducer::Recording Reproducer::record(const ModelDocument& document, RunSetti
       if (!values[position].has_storage()) values[position] = run->inspector()->result(0);
     }
   }
+  stop_if_interrupted();
   // A run that ends at an invalid value leaves some workers without theirs. Any will do for those.
   for (auto& [name, values] : recording.values) {
     const Tensor any = values.back();
@@ -178,6 +179,7 @@ TrialResult Reproducer::attempt(const std::function<Excerpt()>& make, const Find
     const Report report = finding.kind == FindingKind::Mismatch ? check_run(*target, options, {other_side_})
                           : takes_one_run                       ? check_once(*target, options, false)
                                                                 : check_briefly(*target, options);
+    stop_if_interrupted();
     if (shows(report, finding)) return TrialResult::Fails;
     return report.inconclusive.empty() ? TrialResult::Passes : TrialResult::Unknown;
   } catch (const Error&) {
@@ -286,7 +288,7 @@ std::filesystem::path Reproducer::save(const Excerpt& excerpt, const Finding& fi
   return saved;
 }
 
-void add_reproducers(Reproducer& reproducer, Report& report) {
+void add_reproducers(Reproducer& reproducer, Report& report) try {
   for (Finding& finding : report.findings) {
     const std::optional<Excerpt> excerpt =
         is_error(finding) ? reproducer.fewest_steps(finding, report) : std::nullopt;
@@ -294,6 +296,8 @@ void add_reproducers(Reproducer& reproducer, Report& report) {
     finding.row = reproducer.row_behind(*excerpt, finding);
     finding.reproducer = reproducer.save(*excerpt, finding).string();
   }
+} catch (const NoMoreRuns&) {
+  // The findings stand without their reproducers.
 }
 
 }  // namespace detcheck

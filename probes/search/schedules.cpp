@@ -202,8 +202,9 @@ void explore_schedules(Target& target, const CheckOptions& options, bool explain
       if (explains) exploration.shrink(finding);
     }
     if (explains) exploration.prove_fixes(report);
-  } catch (const OutOfRuns&) {
-    report.coverage.not_seen.insert("whatever more schedules would have shown: --max-runs ended the search");
+  } catch (const NoMoreRuns& end) {
+    report.coverage.not_seen.insert(
+        fmt::format("whatever more schedules would have shown: {} ended the search", end.cause));
   }
   exploration.add_to(report);
   report.coverage.not_seen.insert(choices->fixed ? "any schedule but the model's own"

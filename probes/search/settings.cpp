@@ -43,6 +43,15 @@ class SettingSearch {
       : keys_(keys), configure_(configure), trials_(configuration_of({}).options) {}
 
   Report run() {
+    try {
+      return search();
+    } catch (const NoMoreRuns&) {
+      return failures_.empty() ? sound_ : failures_.front().report;
+    }
+  }
+
+ private:
+  Report search() {
     sound_ = check({}, false);
     if (has_crashed(sound_) || sound_.runs.empty()) {
       sound_.inconclusive = "with every good value, " + sound_.inconclusive;
@@ -60,7 +69,6 @@ class SettingSearch {
     return explained();
   }
 
- private:
   // One way to fail: some errors, or else a crash.
   struct Failure {
     Subset bad;

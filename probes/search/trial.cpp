@@ -29,6 +29,7 @@ Report check_briefly(Target& target, const CheckOptions& options) {
 
 CheckOptions for_trials(CheckOptions options) {
   options.progress = nullptr;
+  options.on_finding = nullptr;
   options.max_runs.reset();
   options.settings.list_launches = false;
   options.writes_reproducers = false;
@@ -67,7 +68,9 @@ Report Trials::make(const std::function<Report()>& check) {
   ++count_;
   if (progress_) progress_({count_, "bisecting", std::nullopt, true});
   try {
-    return check();
+    Report report = check();
+    stop_if_interrupted();
+    return report;
   } catch (const Error& error) {
     return {.inconclusive = error.what()};
   }

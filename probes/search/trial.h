@@ -26,7 +26,8 @@ std::vector<Finding> errors_beyond(const Report& report, const Report& other);
 // A change may move a fault to another op, so any error of its kind counts, unless `sound` has it too.
 TrialResult result_of(const Report& trial, const std::vector<Finding>& faults, const Report& sound);
 
-// Counts trials for the progress line, and makes an invalid one inconclusive.
+// Counts trials for the progress line, and makes an invalid one inconclusive. Throws NoMoreRuns after an
+// interrupt.
 class Trials {
  public:
   explicit Trials(const CheckOptions& options) : progress_(options.progress) {}

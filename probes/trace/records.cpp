@@ -4,6 +4,7 @@ namespace detcheck {
 namespace {
 
 constexpr uint8_t kNoDType = 255;
+constexpr uint8_t kOtherInteger = 254;
 
 // The first is the lowest bit.
 uint8_t bits_of(std::initializer_list<bool> flags) {
@@ -29,7 +30,9 @@ int64_t take_tally(ByteReader& in) {
 
 void put_use(ByteWriter& out, const TensorUse& use) {
   out.put(use.storage, bits_of({use.whole, use.literal}), use.offset,
-          use.dtype ? static_cast<uint8_t>(*use.dtype) : kNoDType);
+          use.dtype              ? static_cast<uint8_t>(*use.dtype)
+          : use.is_other_integer ? kOtherInteger
+                                 : kNoDType);
   out.put_numbers(use.shape);
   out.put_numbers(use.strides);
   out.put(use.digest.fingerprint, use.digest.nans, use.digest.infs);
@@ -41,6 +44,7 @@ void take_use(ByteReader& in, TensorUse& use) {
   use.offset = in.take<int64_t>();
   const auto dtype = in.take<uint8_t>();
   use.dtype = dtype < kDTypeNames.size() ? std::optional(static_cast<DType>(dtype)) : std::nullopt;
+  use.is_other_integer = dtype == kOtherInteger;
   in.take_numbers(use.shape);
   in.take_numbers(use.strides);
   if (!use.strides.empty() && use.strides.size() != use.shape.size()) {
@@ -118,12 +122,13 @@ const Site* take_site(ByteReader& in) {
 }
 
 void put_event(ByteWriter& out, const Event& event, uint32_t site) {
-  out.put(event.kind, event.phase, event.part,
-          bits_of({event.nonfinite_argument, event.varies_elsewhere, event.other_side_differs,
-                   event.replicated, event.skipped, event.same_bits_promised, event.variation.has_value()}),
-          event.stream, event.thread, event.step, site, event.arguments, event.generator, event.replays,
-          event.value, event.seconds, static_cast<uint32_t>(event.reads.size()),
-          static_cast<uint32_t>(event.writes.size()));
+  out.put(
+      event.kind, event.phase, event.part,
+      bits_of({event.nonfinite_argument, event.varies_elsewhere, event.other_side_differs, event.replicated,
+               event.skipped, event.same_bits_promised, event.variation.has_value(), event.accumulates}),
+      event.stream, event.thread, event.step, site, event.arguments, event.generator, event.replays,
+      event.value, event.seconds, static_cast<uint32_t>(event.reads.size()),
+      static_cast<uint32_t>(event.writes.size()));
   out.put_text(event.text);
   for (const TensorUse& use : event.reads) put_use(out, use);
   for (const TensorUse& use : event.writes) put_use(out, use);
@@ -136,7 +141,7 @@ void take_event(ByteReader& in, const std::vector<const Site*>& sites, Event& ev
   event.part = in.take_enum(Part::State);
   bool varied = false;
   take_bits(in, event.nonfinite_argument, event.varies_elsewhere, event.other_side_differs, event.replicated,
-            event.skipped, event.same_bits_promised, varied);
+            event.skipped, event.same_bits_promised, varied, event.accumulates);
   event.stream = in.take<int>();
   event.thread = in.take<int>();
   event.step = in.take<int64_t>();

@@ -7,8 +7,8 @@
 
 namespace detcheck {
 
-// Streams a run's events to a versioned, compressed file. Each step is on disk once it has ended.
-// Throws Error if the file cannot be written.
+// Streams a run's events to a versioned, compressed file. Each step is on disk once it has ended, and an
+// older file at the path stays until then. Throws Error if the file cannot be written.
 class TraceWriter {
  public:
   explicit TraceWriter(const std::filesystem::path& path);

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <unordered_map>
 
+#include "core/write_file.h"
 #include "probes/trace/records.h"
 #include "probes/trace/trace_file.h"
 #include "probes/trace/trace_format.h"
@@ -17,6 +18,8 @@ using trace_format::Tag;
 
 struct TraceWriter::State {
   static constexpr size_t kChunkSize = 1 << 20;
+
+  explicit State(const std::filesystem::path& target) : path(target), draft(target) {}
 
   void write_chunk(Extent extent) {
     const std::string& bytes = records.bytes();
@@ -31,6 +34,7 @@ struct TraceWriter::State {
     flush();
     records.clear();
     step_is_open = extent == Extent::PartOfStep;
+    if (!draft.replaces() || (has_ended_step && !step_is_open)) draft.commit();
   }
 
   void flush() {
@@ -54,6 +58,7 @@ struct TraceWriter::State {
   }
 
   std::filesystem::path path;
+  Draft draft;
   std::ofstream file;
   std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context{ZSTD_createCCtx(), ZSTD_freeCCtx};
   ByteWriter records;
@@ -61,16 +66,14 @@ struct TraceWriter::State {
   std::unordered_map<const Site*, uint32_t> sites;
   int64_t step = 0;
   bool step_is_open = false;
+  bool has_ended_step = false;
   int last_stream = 0;
 };
 
-TraceWriter::TraceWriter(const std::filesystem::path& path) : state_(std::make_unique<State>()) {
+TraceWriter::TraceWriter(const std::filesystem::path& path) : state_(std::make_unique<State>(path)) {
   ZSTD_CCtx_setParameter(state_->context.get(), ZSTD_c_compressionLevel, 1);
   ZSTD_CCtx_setParameter(state_->context.get(), ZSTD_c_checksumFlag, 1);
-  state_->path = path;
-  std::error_code ignored;
-  create_directories(path.parent_path(), ignored);
-  state_->file.open(path, std::ios::binary);
+  state_->file.open(state_->draft.path(), std::ios::binary | std::ios::app);
   state_->file << trace_format::kMagic;
   state_->file.write(reinterpret_cast<const char*>(&trace_format::kVersion), sizeof trace_format::kVersion);
   state_->flush();
@@ -86,6 +89,7 @@ void TraceWriter::write(const Event& event) {
   if (event.step > state.step && state.step_is_open) state.write_chunk(Extent::WholeSteps);
   state.step = std::max(state.step, event.step);
   state.step_is_open = true;
+  state.has_ended_step = state.has_ended_step || event.kind == Event::Kind::StepEnd;
   state.last_stream = std::max(state.last_stream, event.stream);
 
   const uint32_t site = state.number_of(event.site);

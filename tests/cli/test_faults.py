@@ -29,7 +29,9 @@ def files_in(folder):
 def test_a_full_disk_leaves_the_old_file(detcheck, option):
     detcheck.model(HEALTHY)
     old = detcheck.folder / "old.safetensors"
-    old.write_text("old")
+    detcheck("record", "model.json", "--steps", 1, option, old)
+    (detcheck.folder / "report.json").unlink()
+    before = old.read_bytes()
 
     def little_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
@@ -37,7 +39,7 @@ def test_a_full_disk_leaves_the_old_file(detcheck, option):
     process = start(detcheck, "record", "model.json", option, old.name, preexec_fn=little_room)
     assert "old.safetensors: cannot write it: File too large" in "".join(process.communicate())
     assert process.returncode == 2
-    assert (old.read_text(), files_in(detcheck.folder)) == ("old", ["model.json", old.name])
+    assert (old.read_bytes(), files_in(detcheck.folder)) == (before, ["model.json", old.name])
 
 
 @pytest.mark.parametrize("option", ["--html", "--trace"])
@@ -78,16 +80,33 @@ def test_a_program_still_dies_of_a_closed_pipe(detcheck):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_says_so_and_writes_nothing(detcheck, ending):
-    detcheck.model(HEALTHY | {"steps": 10**9})
-    words = ["record", "model.json", "--json", "r.json", "--save", "s.safetensors"]
+def test_an_interrupt_writes_the_report_with_what_was_found_and_no_checkpoint(detcheck, ending):
+    forward = [node("root", "Sqrt", "x"), node("y", "Mul", "root", "w")]
+    detcheck.model(trained(forward, inputs={"x": [-1.0]}, parameters={"w": 1}, steps=10**9))
+    words = ["record", "model.json", "--probe=ops", "--json", "r.json", "--save", "s.safetensors"]
     with start(
         detcheck, *words, "--trace", "/dev/stdout", preexec_fn=lambda: signal.signal(ending, signal.SIG_DFL)
     ) as process:
         process.stdout.buffer.read(1)
         process.send_signal(ending)
+        process.stdout.buffer.read()
         assert "detcheck: interrupted" in process.stderr.read()
-    assert (process.returncode, files_in(detcheck.folder)) == (-ending, ["model.json"])
+    assert (process.returncode, files_in(detcheck.folder)) == (-ending, ["model.json", "r.json"])
+    report = json.loads((detcheck.folder / "r.json").read_text())
+    assert [(finding["kind"], finding["node"]) for finding in report["findings"]] == [("nonfinite", "root")]
+    assert report["inconclusive"] == "the check was interrupted"
+
+
+@pytest.mark.parametrize("command", ["run", "bisect", "resume"])
+@pytest.mark.parametrize("run", [1, 2])
+def test_an_interrupted_check_of_a_healthy_model_neither_passes_nor_blames(detcheck, command, run):
+    interrupt = f"echo >> runs; test $(wc -l < runs) != {run} || kill -TERM $PPID"
+    result = detcheck(command, HEALTHY | {"steps": 6}, "--before-each", interrupt)
+    assert (result.status, result.report["verdict"], result.report["findings"]) == (
+        -signal.SIGTERM,
+        "inconclusive",
+        [],
+    )
 
 
 def test_an_interrupt_leaves_no_temporary_folder(detcheck):
@@ -115,8 +134,10 @@ def test_no_data_file_is_replaced(detcheck, output):
     start = {"step": 0, "checkpoint": "start.safetensors"}
     model = HEALTHY | {"inputs": {"x": {"file": "data/{step}.npy"}}, "start": start, "steps": 2}
     before = (detcheck.folder / output).read_bytes()
-    result = detcheck("record", model, "--trace", output)
-    assert result.status == 2 and "uses it for something else" in result.stderr
+    is_checkpoint = output == "start.safetensors"
+    result = detcheck("record", model, "--save" if is_checkpoint else "--trace", output)
+    assert result.status == 2
+    assert ("uses it for something else" if is_checkpoint else "--trace would replace it") in result.stderr
     assert (detcheck.folder / output).read_bytes() == before
 
 

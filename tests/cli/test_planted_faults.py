@@ -114,7 +114,9 @@ class Graph:
         total = self.pool[0]
         for result in self.pool[1:]:
             total = self.add("Add", total, result)
-        self.add("Mul", total, self.input(normal(self.rows, self.width)))
+        # Its gradient shows every element of the total, whose rounding the mean could absorb.
+        self.parameters["gain"] = {"shape": [self.rows, self.width], "fill": 1}
+        self.add("Mul", self.add("Mul", total, "gain"), self.input(normal(self.rows, self.width)))
         return planted
 
     def model(self):

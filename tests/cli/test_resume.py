@@ -81,7 +81,9 @@ def test_stopping_anywhere_under_any_settings_ends_on_the_same_bits(detcheck):
             workers={"count": pick([1, 1, 2, 3]), "mode": pick(["sync", "async"])},
         )
         result = detcheck("resume", model, "--at", pick(range(1, 10)))
-        assert (result.status, result.report["findings"]) == (0, []), seed
+        updates = result.report["runs"][0]["steps"] // model["accumulate"]
+        never_trains = result.report["coverage"]["skipped_updates"] == updates
+        assert (result.status, result.report["findings"]) == (2 * never_trains, []), seed
         whole, resumed = result.report["runs"]
         assert whole["fingerprint"] == resumed["fingerprint"], seed
         assert whole["losses"][-resumed["steps"] :] == resumed["losses"], seed

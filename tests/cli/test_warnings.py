@@ -35,7 +35,9 @@ def test_gradients_that_underflow(detcheck, scale, expected):
 def test_a_scale_that_keeps_falling(detcheck):
     forward = [node("zero", "Mul", "w", 0), node("root", "Sqrt", "zero")]
     model = trained(forward, parameters={"w": normal(3)}, loss_scale="dynamic", steps=30)
-    assert "falling_scale" in [kind for kind, *_ in warnings_of(detcheck, model)]
+    result = detcheck("run", model)
+    assert [warning["kind"] for warning in result.findings("warning")] == ["falling_scale"]
+    assert result.blamed("node", "phase") == [("root", "backward")]
 
 
 def test_weights_that_do_not_change(detcheck):

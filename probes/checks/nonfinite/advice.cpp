@@ -91,6 +91,8 @@ std::string advice_for(const Link& link) {
       }
       return look_up(kForBirth, link,
                      "keep its operands within its domain and its result within the type's range");
+    case Kind::NanToInteger:
+      return "replace the NaN before the cast, as `nan_to_num` does";
     case Kind::Carry:
       break;
   }

@@ -7,6 +7,7 @@
 
 #include "core/text.h"
 #include "probes/checks/nonfinite/advice.h"
+#include "probes/checks/nonfinite/operands.h"
 
 namespace detcheck {
 namespace {
@@ -14,9 +15,9 @@ namespace {
 using Kind = Link::Kind;
 using Chain = std::span<const Link* const>;
 
-bool was_skipped(const Link& link) { return link.step_skipped && *link.step_skipped; }
+bool was_skipped(const Link& link) { return link.step_fate && link.step_fate->is_skipped; }
 
-bool is_excused(const Link& link, Chain later, Part part) {
+bool is_excused(const Link& link, Chain later, const Arrival& arrival) {
   if (link.is_mask() || link.kind == Kind::Carry) return true;
   if (link.site == nullptr) return false;
   if (link.site->allow_nonfinite) return true;
@@ -24,9 +25,11 @@ bool is_excused(const Link& link, Chain later, Part part) {
   if (link.kind == Kind::Unknown && !link.nan) {
     return std::ranges::any_of(later, [](const Link* next) { return next->kind != Kind::Carry; });
   }
-  if (link.site->phase != Phase::Backward || !was_skipped(link)) return false;
-  // A step that only accumulates is skipped too, and excuses nothing that then simply reaches a parameter.
-  return part != Part::Parameter || std::ranges::any_of(later, [](const Link* next) {
+  if (link.site->phase != Phase::Backward || !was_skipped(link) || arrival.is_beyond_scaler) return false;
+  if (link.step_fate->only_accumulates) return false;
+  // A step that accumulates by hand looks skipped too, and excuses nothing that then simply reaches a
+  // parameter.
+  return arrival.part != Part::Parameter || std::ranges::any_of(later, [](const Link* next) {
            return next->kind != Kind::Carry && next->site->phase != Phase::Backward && was_skipped(*next);
          });
 }
@@ -51,6 +54,9 @@ std::string in_general(const Link& link) {
       return fmt::format("finite values become {} in {}", value, elements);
     case Kind::InfToNan:
       return fmt::format("Inf becomes NaN in {}", elements);
+    case Kind::NanToInteger:
+      return fmt::format("NaN is cast to an integer in {}, which gives a number that depends on the machine",
+                         elements);
     case Kind::Carry:
       break;
   }
@@ -76,7 +82,7 @@ std::string_view name_of_sink(Part part) {
 const Link& blamed_link(const Arrival& arrival) {
   const std::vector<const Link*> chain = chain_of(*arrival.link);
   for (size_t i = 0; i < chain.size(); ++i) {
-    if (!is_excused(*chain[i], Chain(chain).subspan(i + 1), arrival.part)) return *chain[i];
+    if (!is_excused(*chain[i], Chain(chain).subspan(i + 1), arrival)) return *chain[i];
   }
   // Nothing is wrong with how it was made, so the fault is that it was kept, or let through.
   const auto carry = std::ranges::find(chain, Kind::Carry, &Link::kind);
@@ -84,7 +90,22 @@ const Link& blamed_link(const Arrival& arrival) {
   return arrival.writer.site != nullptr ? arrival.writer : *chain.back();
 }
 
+std::optional<bool> is_cured_by_smaller_scale(const Link& last) {
+  const std::vector<const Link*> chain = chain_of(last);
+  const Link& origin = *chain.front();
+  if (origin.site == nullptr || origin.kind == Kind::Unknown || origin.kind == Kind::Received)
+    return std::nullopt;
+  if (origin.kind != Kind::Born || origin.site->phase < Phase::Backward) return false;
+  if (origin.is_overflow) return origin.is_overflow;
+  // Sums, products and casts have no pole, so only overflow can take them out of range.
+  constexpr std::array kWithoutPoles = {
+      "cast", "tocopy", "add", "sub", "mul", "sum", "mm", "bmm", "addmm", "matmul", "convolutionbackward"};
+  return std::ranges::count(kWithoutPoles, plain_name(origin.site->kernel)) > 0 ? std::optional(true)
+                                                                                : std::nullopt;
+}
+
 bool is_allowed(const Arrival& arrival) {
+  if (arrival.link->kind == Kind::NanToInteger) return arrival.link->site->allow_nonfinite;
   if (arrival.part != Part::Result && arrival.part != Part::State) return false;
   const Link& blamed = blamed_link(arrival);
   const auto allows = [](const Link* link) { return link->site != nullptr && link->site->allow_nonfinite; };
@@ -102,7 +123,19 @@ Finding finding_of(const Arrival& arrival) {
                   .tensors = {arrival.tensor}};
   finding.seen = fmt::format("{} in {} `{}` at step {}", name_of_value(*arrival.link),
                              name_of_sink(arrival.part), arrival.tensor, arrival.step);
-  if (arrival.severity != Severity::Error) finding.seen += ", which did not reach a parameter";
+  if (arrival.link->kind == Kind::NanToInteger) {
+    finding.seen =
+        fmt::format("NaN cast to an integer at step {}, which ", arrival.link->step) +
+        (arrival.tensor.empty() ? "reached no probed tensor"
+                                : fmt::format("reached {} `{}`", name_of_sink(arrival.part), arrival.tensor));
+  } else if (arrival.is_beyond_scaler) {
+    finding.seen +=
+        arrival.severity == Severity::Error
+            ? "; no smaller loss scale would cure it, and no update followed"
+            : "; no smaller loss scale would cure it, though the update was skipped and training went on";
+  } else if (arrival.severity != Severity::Error) {
+    finding.seen += ", which did not reach a parameter";
+  }
   if (blamed.site == nullptr) {
     finding.site = {.node = arrival.tensor,
                     .phase = arrival.part == Part::Loss ? Phase::Forward : Phase::Update};

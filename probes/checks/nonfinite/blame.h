@@ -16,10 +16,14 @@ struct Arrival {
   std::string tensor;
   int64_t step = 0;
   Severity severity = Severity::Error;
+  bool is_beyond_scaler = false;  // A loss scaler skipped its step, and no smaller scale would cure it.
 };
 
 // The first link that nothing excuses, or the next best.
 const Link& blamed_link(const Arrival& arrival);
+
+// Nothing if only an experiment on the op that made it can tell.
+std::optional<bool> is_cured_by_smaller_scale(const Link& last);
 
 // Whether the user has said that this may happen.
 bool is_allowed(const Arrival& arrival);

@@ -8,6 +8,12 @@
 
 namespace detcheck {
 
+// How a step ended. It is filled in then.
+struct StepFate {
+  bool is_skipped = false;
+  bool only_accumulates = false;  // No gate has judged its gradients yet.
+};
+
 struct Link;
 using LinkPtr = std::shared_ptr<const Link>;
 
@@ -21,6 +27,7 @@ struct Link {
     Unknown,  // It was there before any probe saw it made.
     Born,     // An op made it from finite values.
     InfToNan,
+    NanToInteger,
     Carry,  // A write that a later step read.
   };
 
@@ -29,15 +36,17 @@ struct Link {
   const Site* site = nullptr;
   int64_t step = 0;
   int stream = 0;
-  int64_t order = 0;                         // Of its event in the run.
-  int64_t count = 0;                         // The elements that it made.
-  bool tested = true;                        // By experiment, where counts alone leave doubt.
-  std::shared_ptr<const bool> step_skipped;  // Settled when its step ends.
-  Taint::Causes upstream;                    // The units whose NaN or Inf had touched its operands.
+  int64_t order = 0;   // Of its event in the run.
+  int64_t count = 0;   // The elements that it made.
+  bool tested = true;  // By experiment, where counts alone leave doubt.
+  std::shared_ptr<const StepFate> step_fate;
+  Taint::Causes upstream;  // The units whose NaN or Inf had touched its operands.
   LinkPtr previous;
   std::optional<Shape> element;     // The first that it made, if its op was inspected.
   std::string values;               // What the op computed there.
   std::optional<DType> overflowed;  // The type that a finite result did not fit.
+  // Whether smaller operands would have kept its result finite, where that is known.
+  std::optional<bool> is_overflow;
 
   bool is_mask() const { return kind == Kind::Constant && !nan; }
 };

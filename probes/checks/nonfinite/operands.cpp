@@ -64,13 +64,14 @@ void describe_element(const Event& event, Inspector& inspector, size_t write, in
   } else if (name == "cast" || name == "tocopy") {
     wide = operand(0);
   }
-  if (link.nan || !result.dtype) return;
+  if ((link.nan && event.site->phase < Phase::Backward) || !result.dtype) return;
 
   if (!wide) {
     const std::vector<Tensor> results = inspector.replay({}, Inspector::Mode::Float64);
     if (write < results.size() && results[write].has_storage()) wide = results[write].at(at);
   }
-  if (!wide || !std::isfinite(*wide)) return;
+  if (wide) link.is_overflow = std::isfinite(*wide);
+  if (link.nan || !wide || !std::isfinite(*wide)) return;
   link.overflowed = result.dtype;
   // A sum may overflow on the way to a result that would fit.
   const bool fits = std::isfinite(Tensor::from_doubles(*result.dtype, {}, std::array{*wide}).at(0));

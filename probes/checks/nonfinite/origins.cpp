@@ -53,7 +53,7 @@ std::vector<Finding> find_origins(Runner& runner, NonfiniteWatcher& watcher, con
              !suspected.contains(id_of(finding));
     };
     return wants_reproducer && std::ranges::any_of(first, is_new) ? trace(first) : first;
-  } catch (const OutOfRuns&) {
+  } catch (const NoMoreRuns&) {
     return first;
   }
 }

@@ -3,18 +3,35 @@
 #include <algorithm>
 
 #include "probes/checks/nonfinite/attribution.h"
+#include "probes/checks/nonfinite/operands.h"
 
 namespace detcheck {
 
+namespace {
+
 using Kind = Link::Kind;
+
+// The operand, if the op is such a cast. An Inf is often cast on purpose, and then not selected.
+const TensorUse* nan_cast_to_integer(const Event& event) {
+  if (event.reads.empty() || event.reads[0].digest.nans == 0 || event.writes.empty() ||
+      !event.writes[0].holds_integers())
+    return nullptr;
+  const std::string name = plain_name(event.site->kernel);
+  return name == "cast" || name == "tocopy" || name == "copy" ? event.reads.data() : nullptr;
+}
+
+}  // namespace
 
 void Tracer::on_op(const Event& event, Inspector* inspector) {
   const auto is_bad = [](const TensorUse& use) { return !use.digest.finite(); };
   const bool wrote_bad = std::ranges::any_of(event.writes, is_bad);
-  if (!wrote_bad && held_.empty() && touched_.empty()) return;
+  const TensorUse* cast_nan = nan_cast_to_integer(event);
+  if (!wrote_bad && cast_nan == nullptr && held_.empty() && touched_.empty()) return;
 
   Taint::Causes touched;
   for (const TensorUse& read : event.reads) touched = Taint::joined(touched, touched_.of(read.storage));
+  if (cast_nan != nullptr)
+    touched = Taint::joined(touched, Taint::only(note_cast(event, *cast_nan, link_at(event))));
   std::vector<Marks> written(event.writes.size());
   Link here;
   if (wrote_bad) {
@@ -50,8 +67,37 @@ void Tracer::release(uint64_t storage) {
   touched_.release(storage);
 }
 
-void Tracer::end_step(const Event& event) {
-  if (const auto flag = step_skipped_.extract(event.stream)) *flag.mapped() = event.skipped;
+void Tracer::end_step(int stream, StepFate fate) {
+  if (const auto open = step_fates_.extract(stream)) *open.mapped() = fate;
+}
+
+int Tracer::note_cast(const Event& event, const TensorUse& read, Link here) {
+  const int number = unit_of({.unit = "the cast of " + event.site->unit});
+  if (casts_.contains(number)) return number;
+  const Marks marks = marks_of(read, here);
+  here.kind = Kind::NanToInteger;
+  here.nan = true;
+  here.count = read.digest.nans;
+  here.previous = *std::ranges::find_if(marks.links(), &Link::nan);
+  casts_[number] = std::make_shared<const Link>(std::move(here));
+  return number;
+}
+
+std::vector<Arrival> Tracer::casts() const {
+  std::vector<Arrival> arrivals;
+  for (const auto& [number, link] : casts_)
+    arrivals.push_back({link, *link, Part::Result, "", link->step, Severity::Warning});
+  return arrivals;
+}
+
+std::vector<Arrival> Tracer::casts_behind(const Event& probe) const {
+  std::vector<Arrival> arrivals;
+  const Taint::Causes causes = casts_.empty() ? nullptr : touched_.of(probe.reads[0].storage);
+  for (const auto& [number, link] : casts_) {
+    if (causes && std::ranges::binary_search(*causes, number))
+      arrivals.push_back({link, *link, probe.part, probe.text, probe.step});
+  }
+  return arrivals;
 }
 
 std::vector<Arrival> Tracer::arrivals(const Event& probe) {
@@ -70,14 +116,14 @@ std::vector<Arrival> Tracer::arrivals(const Event& probe) {
 int Tracer::unit_of(const Site& site) { return units_.emplace(site.unit, units_.size()).first->second; }
 
 Link Tracer::link_at(const Event& event) {
-  std::shared_ptr<bool>& skipped = step_skipped_[event.stream];
-  if (!skipped) skipped = std::make_shared<bool>(false);
+  std::shared_ptr<StepFate>& fate = step_fates_[event.stream];
+  if (!fate) fate = std::make_shared<StepFate>();
   return {.kind = Kind::Carry,
           .site = event.site,
           .step = event.step,
           .stream = event.stream,
           .order = ++events_,
-          .step_skipped = skipped};
+          .step_fate = fate};
 }
 
 Marks Tracer::marks_of(const TensorUse& read, const Link& here) {

@@ -14,10 +14,14 @@ class Tracer {
  public:
   void on_op(const Event& event, Inspector* inspector);
   void release(uint64_t storage);
-  void end_step(const Event& event);
+  void end_step(int stream, StepFate fate);
 
   // One for each chain behind the bad elements of a probed tensor.
   std::vector<Arrival> arrivals(const Event& probe);
+  // One for each op that has cast a NaN to an integer, with no tensor.
+  std::vector<Arrival> casts() const;
+  // Those whose integers have gone into a probed tensor.
+  std::vector<Arrival> casts_behind(const Event& probe) const;
   // The number by which Link::upstream knows the site's unit.
   int unit_of(const Site& site);
 
@@ -30,10 +34,12 @@ class Tracer {
   Link link_at(const Event& event);
   Marks marks_of(const TensorUse& read, const Link& here);
   static void carry(Held& held);
+  int note_cast(const Event& event, const TensorUse& read, Link here);
 
   std::unordered_map<uint64_t, Held> held_;
-  std::map<int, std::shared_ptr<bool>> step_skipped_;  // By stream.
+  std::map<int, std::shared_ptr<StepFate>> step_fates_;  // By stream.
   std::map<std::string, int> units_;
+  std::map<int, LinkPtr> casts_;  // By the number under which `touched_` follows their integers.
   Taint touched_;
   int64_t events_ = 0;
 };

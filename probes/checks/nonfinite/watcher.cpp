@@ -1,7 +1,9 @@
 #include "probes/checks/nonfinite/watcher.h"
 
 #include <algorithm>
+
 #include <utility>
+#include "core/interrupt.h"
 
 namespace detcheck {
 namespace {
@@ -59,10 +61,11 @@ void NonfiniteWatcher::on(const Event& event, Inspector* inspector) {
   } else if (event.kind == Event::Kind::Probe) {
     on_probe(event, stream);
   } else if (event.kind == Event::Kind::StepEnd) {
-    tracer_.end_step(event);
+    tracer_.end_step(event.stream, {event.skipped, event.accumulates && !stream.has_scaler});
+    if (stream.has_scaler) judge_under_scaler(stream, event);
     judge_step(stream, event.skipped);
   }
-  const bool is_amiss = has_doubt_ || !causes_.empty() || !stream.state.empty() || !stream.step.empty();
+  const bool is_amiss = has_doubt() || !causes_.empty() || !stream.state.empty() || !stream.step.empty();
   if (event.began_with && is_amiss && !last_sound_state_) last_sound_state_ = event.began_with;
 }
 
@@ -74,6 +77,11 @@ void NonfiniteWatcher::on_probe(const Event& probe, Stream& stream) {
   const FirstSight first =
       lasts ? stream.first_sight.try_emplace(probe.text, FirstSight{digest, initial}).first->second
             : FirstSight{};
+  stream.has_scaler = stream.has_scaler || probe.text == kLossScaleName;
+  if (probe.part == Part::Gradient) stream.gradients.insert(probe.text);
+  for (const Arrival& cast : tracer_.casts_behind(probe)) {
+    if (probe.part != Part::Gradient && !is_allowed(cast)) keep(cast);
+  }
   if (bad == 0 || initial) return;
   const bool no_worse =
       lasts && digest.nans <= first.digest.nans && bad <= first.digest.nans + first.digest.infs;
@@ -95,6 +103,32 @@ void NonfiniteWatcher::on_probe(const Event& probe, Stream& stream) {
   }
 }
 
+// A loss scaler excuses overflow alone. Anything else that it skips is an error, unless the same parameters
+// are updated later: another optimizer's updates are no recovery.
+void NonfiniteWatcher::judge_under_scaler(Stream& stream, const Event& end) {
+  if (!end.skipped) {
+    const size_t recovered = std::erase_if(stream.unrecovered, [&](const auto& entry) {
+      const std::set<std::string>& gradients = entry.second.gradients;
+      return gradients.empty() || std::ranges::any_of(stream.gradients, [&](const auto& name) {
+               return gradients.contains(name);
+             });
+    });
+    if (recovered > 0 && steps_needed_) steps_needed_ = std::max(*steps_needed_, end.step + 1);
+    return;
+  }
+  for (Arrival& arrival : stream.step) {
+    if (arrival.part != Part::Loss && arrival.part != Part::Gradient) continue;
+    const std::optional<bool> is_cured =
+        arrival.part == Part::Loss ? false : is_cured_by_smaller_scale(*arrival.link);
+    if (is_cured.value_or(false)) continue;
+    arrival.is_beyond_scaler = is_cured.has_value();
+    has_untested_skip_ = has_untested_skip_ || !is_cured;
+    const Site* site = site_of_cause(arrival);
+    const std::pair key{arrival.is_beyond_scaler, site != nullptr ? site->unit : ""};
+    stream.unrecovered.try_emplace(key, Skipped{arrival, stream.gradients});
+  }
+}
+
 void NonfiniteWatcher::judge_step(Stream& stream, bool skipped) {
   const bool began_bad = stream.has_bad_parameter;
   const std::vector<Arrival> before = std::exchange(stream.state, {});
@@ -103,8 +137,8 @@ void NonfiniteWatcher::judge_step(Stream& stream, bool skipped) {
       stream.state.push_back(as_first_seen(arrival, before));
       continue;
     }
-    // A skipped overflow is a loss scaler at work.
-    if (arrival.part == Part::Gradient && skipped) continue;
+    // A gate has done its job.
+    if (arrival.part == Part::Gradient && skipped && !arrival.is_beyond_scaler) continue;
     if (arrival.part == Part::Gradient || (arrival.part == Part::Loss && skipped)) {
       arrival.severity = Severity::Warning;
     }
@@ -116,6 +150,7 @@ void NonfiniteWatcher::judge_step(Stream& stream, bool skipped) {
         stream.settled || (began_bad && arrival.part != Part::Parameter && origin.step < arrival.step);
   }
   stream.step.clear();
+  stream.gradients.clear();
   settled_ += stream.settled ? 1 : 0;
 }
 
@@ -129,7 +164,8 @@ void NonfiniteWatcher::keep(const Arrival& arrival) {
   if (site == nullptr) steps_needed_.reset();
   if (is_new && steps_needed_) steps_needed_ = std::max(*steps_needed_, arrival.step + 1);
   constexpr size_t kMostNamed = 32;
-  if (cause.tensors.size() < kMostNamed && std::ranges::count(cause.tensors, arrival.tensor) == 0) {
+  if (!arrival.tensor.empty() && cause.tensors.size() < kMostNamed &&
+      std::ranges::count(cause.tensors, arrival.tensor) == 0) {
     cause.tensors.push_back(arrival.tensor);
   }
 }
@@ -144,9 +180,17 @@ std::vector<Finding> NonfiniteWatcher::finish(const Run& run) {
       if (run.outcome().failure.empty()) arrival.severity = Severity::Warning;
       keep(arrival);
     }
-    const bool needs_end = !stream.state.empty() || !stream.abandoned.empty();
+    for (const auto& [key, skipped] : stream.unrecovered) {
+      // Had the run gone on, an update might have followed.
+      if (skipped.arrival.is_beyond_scaler && run.outcome().failure != kInterrupted) keep(skipped.arrival);
+    }
+    const bool needs_end = !stream.unrecovered.empty() || !stream.state.empty() || !stream.abandoned.empty();
     if (needs_end && !stream.has_bad_parameter) steps_needed_.reset();
   }
+  for (const Arrival& cast : tracer_.casts()) {
+    if (!is_allowed(cast)) keep(cast);
+  }
+
   std::vector<const Cause*> ranked;
   for (const auto& [key, cause] : causes_) ranked.push_back(&cause);
   std::ranges::sort(ranked, {}, [](const Cause* cause) { return rank_of(cause->arrival); });

@@ -22,7 +22,7 @@ class NonfiniteWatcher : public Watcher {
   // The start of the first step in which anything was amiss, if the run gave it.
   const std::shared_ptr<const Snapshot>& last_sound_state() const { return last_sound_state_; }
   // Whether it has passed something that only per-op probes can clear.
-  bool has_doubt() const { return has_doubt_; }
+  bool has_doubt() const { return has_doubt_ || has_untested_skip_; }
 
  private:
   struct FirstSight {
@@ -30,7 +30,15 @@ class NonfiniteWatcher : public Watcher {
     bool initial = false;
   };
 
+  // What a loss scaler has skipped and may not cure, with the gradients of its step.
+  struct Skipped {
+    Arrival arrival;
+    std::set<std::string> gradients;
+  };
   struct Stream {
+    std::set<std::string> gradients;                              // Of the step so far.
+    std::map<std::pair<bool, std::string>, Skipped> unrecovered;  // Since their last update.
+    bool has_scaler = false;
     std::vector<Arrival> step;   // Whether these matter depends on how the step ends.
     std::vector<Arrival> state;  // In the last step that ended.
     std::vector<Arrival> abandoned;
@@ -45,6 +53,7 @@ class NonfiniteWatcher : public Watcher {
   };
 
   void on_probe(const Event& probe, Stream& stream);
+  void judge_under_scaler(Stream& stream, const Event& end);
   void judge_step(Stream& stream, bool skipped);
   void keep(const Arrival& arrival);
 
@@ -52,6 +61,7 @@ class NonfiniteWatcher : public Watcher {
   std::map<int, Stream> streams_;
   int64_t settled_ = 0;
   bool has_doubt_ = false;
+  bool has_untested_skip_ = false;
   std::shared_ptr<const Snapshot> last_sound_state_;
   std::map<std::pair<Severity, std::string>, Cause> causes_;  // By the blamed unit.
   std::optional<int64_t> steps_needed_ = 0;

@@ -27,6 +27,8 @@ class Files:
         hooks.wrap(os, "replace", self._move)
         hooks.wrap(os, "rename", self._move)
         hooks.when_imported("safetensors.torch", partial(self._watch_safetensors, hooks))
+        if "DETCHECK_FILE_SOCKET" in os.environ:
+            hooks.when_imported("safetensors", lambda own: hooks.wrap(own, "serialize_file", _save_in_sight))
 
     def note(self, file: object, *, reads: bool = False, writes: bool = False) -> None:
         if not isinstance(file, (str, bytes, os.PathLike)):
@@ -64,3 +66,15 @@ class Files:
 
         hooks.wrap(module, "save_file", save)
         hooks.wrap(module, "load_file", load)
+
+
+def _save_in_sight(original: Function, tensors: Any, filename: Any, *args: Any, **kwargs: Any) -> None:
+    """safetensors renames by a raw system call, which the preloaded library that guards files cannot see."""
+    draft = f"{os.fsdecode(filename)}.{os.getpid()}.part"
+    os.close(os.open(draft, os.O_WRONLY | os.O_CREAT))
+    try:
+        original(tensors, draft, *args, **kwargs)
+    except BaseException:
+        os.unlink(draft)
+        raise
+    os.replace(draft, filename)

@@ -33,7 +33,17 @@ class Judge:
         listener.listen()
         stand_in = [sys.executable, "-I", "-S", "-c", _STAND_IN, listener.getsockname()]
         self._process = subprocess.Popen(
-            [executable(), "run", "--only", "replay", "--json", self._report, *options, "--", *stand_in],
+            [
+                executable(),
+                "run",
+                "--only=replay",
+                "--in-place",
+                "--json",
+                self._report,
+                *options,
+                "--",
+                *stand_in,
+            ],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -108,5 +108,9 @@ class Lanes:
             is_last = all(lane.has_stopped or lane.number == lane.step == 0 for lane in lanes)
             self._stopping.wait(_LATECOMER_SECONDS if is_last else _PATIENCE_SECONDS)
 
+    def release_waiting(self) -> None:
+        with self._stopping:
+            self._stopping.notify_all()
+
     def _steps(self) -> list[int]:
         return [lane.step for lane in list(self._lanes.values())]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import signal
 import struct
 import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 from detcheck import _wire
 from detcheck._channel import Channel
@@ -175,13 +176,13 @@ class Recorder:
                 self._unseen.add(what)
                 self._event(Kind.UNSEEN, text=what)
 
-    def end_step(self, skipped: bool, generator: int) -> None:
+    def end_step(self, skipped: bool, generator: int, accumulates: bool = False) -> None:
         with self.lock:
             if not self.is_on:
                 return
             if self.step == 0:
                 self._send_outcome("")
-            self._send_step_end(skipped, generator)
+            self._send_step_end(skipped, generator, accumulates)
             self._channel.flush()
             if self.step == self.settings.steps:
                 self.lanes.wait_for_others()
@@ -189,11 +190,23 @@ class Recorder:
                     self._end_run()
                 self.stop()
 
-    def stop(self) -> None:
-        """Waits to be killed. Raising would run the program's own handlers, which may save or carry on."""
-        self._send_outcome("")
-        self._channel.send(pack_message(Message.STOPPED))
-        self._channel.receive()
+    def stop(self) -> NoReturn:
+        """Waits until detcheck has all that it wants of every process, and then ends the program."""
+        if self.is_on:
+            self._send_outcome("")
+            self._channel.send(pack_message(Message.STOPPED))
+            self._channel.receive()
+        self._exit()
+
+    def _exit(self) -> NoReturn:
+        """By an exception, so that `finally` and `with` blocks run. Nothing that they do is probed."""
+        if self.is_on:
+            self.is_on = False
+            self.lanes.release_waiting()
+            main = threading.main_thread()
+            if main is not threading.current_thread() and main.ident:
+                signal.pthread_kill(main.ident, signal.SIGINT)
+        sys.exit(128 + signal.SIGINT)
 
     def finish(self, failure: str = "") -> None:
         with self.lock:
@@ -227,13 +240,13 @@ class Recorder:
             if self._has_probes:
                 self._send_step_end(skipped=any(withheld), generator=0)
 
-    def _send_step_end(self, skipped: bool, generator: int) -> None:
+    def _send_step_end(self, skipped: bool, generator: int, accumulates: bool = False) -> None:
         self._send_releases()
         lane = self.lanes.actor.lane
         began, lane.began = lane.began, time.perf_counter()
         self._event(
             Kind.STEP_END,
-            flags=_wire.SKIPPED * skipped,
+            flags=_wire.SKIPPED * skipped | _wire.ACCUMULATES * accumulates,
             seconds=lane.began - began,
             generator=generator,
         )
@@ -276,6 +289,8 @@ class Recorder:
             request = Request(fields.take("B")[0])
             if request is Request.RESUME:
                 break
+            if request is Request.EXIT:
+                self._exit()
             self._channel.send(pack_message(Message.REPLY, inspector(request, fields)))
 
     def _setup(self) -> Setup:

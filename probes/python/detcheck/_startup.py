@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import signal
 import sys
 
 from detcheck._files import Files
@@ -69,4 +70,7 @@ def start(folder: str) -> None:
             original(status)
 
     atexit.register(finish)
+    # detcheck ends a program by SIGINT, which a shell's background jobs start out ignoring.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     hooks.wrap(os, "_exit", exit_at_once)

@@ -12,7 +12,7 @@ Message = IntEnum(
     "SITE EVENT PAUSED_EVENT VARIATION IDENTITY OUTCOME STEPLESS STOPPED FINISHED REPLY",
     start=0,
 )
-Request = IntEnum("Request", "RESUME OPERAND RESULT REPLAY REPRODUCE", start=0)
+Request = IntEnum("Request", "RESUME OPERAND RESULT REPLAY REPRODUCE EXIT", start=0)
 ReplayMode = IntEnum("ReplayMode", "SAME OTHER_SIDE FLOAT64", start=0)
 Level = IntEnum("Level", "NONE GRADIENTS OPS", start=0)
 Kind = IntEnum("Kind", "OP PROBE STEP_END RELEASE INVALID UNSEEN", start=0)
@@ -22,9 +22,11 @@ Part = IntEnum("Part", "LOSS RESULT GRADIENT PARAMETER STATE", start=0)
 Evidence = IntEnum("Evidence", "OBSERVED PROVOKED", start=0)
 DType = IntEnum("DType", "FLOAT32 FLOAT64 FLOAT16 BFLOAT16 INT32 INT64 BOOL", start=0)
 NO_DTYPE = 255
+OTHER_INTEGER = 254
 
 # An event's flags.
 NONFINITE_ARGUMENT, VARIES_ELSEWHERE, OTHER_SIDE_DIFFERS, REPLICATED, SKIPPED = 1, 2, 4, 8, 16
+ACCUMULATES = 128
 
 SIZE = struct.Struct("<Q")
 # Size and message; kind, phase, part, flags; stream, thread, step, site; arguments, generator, replays;

@@ -75,3 +75,11 @@ def test_pin_covers_its_own_ops_in_both_passes_and_no_others(package):
     pinned = {name for name, is_pinned in seen if is_pinned}
     assert pinned - {"detach.default"} == {"tanh.default", "tanh_backward.default"}
     assert not torch.are_deterministic_algorithms_enabled()
+
+
+def test_what_a_block_writes_stands(package, tmp_path):
+    (tmp_path / "best.pt").write_text("old")
+    with package.check():
+        train(torch.nn.Linear(2, 1), torch.ones(1, 2))
+        (tmp_path / "best.pt").write_text("new")
+    assert (tmp_path / "best.pt").read_text() == "new"

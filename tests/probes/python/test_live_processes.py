@@ -1,9 +1,11 @@
 """How a command is started, watched and ended."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
@@ -77,17 +79,74 @@ def test_steps_stops_an_endless_program_in_a_child_process(detcheck, program):
     assert "ops before step 1" in result.report["coverage"]["not_seen"]
 
 
-def test_a_run_that_starts_from_the_last_ones_checkpoint_is_inconclusive(detcheck, program):
-    train = program(
+def test_steps_lets_finally_run_and_saves_no_checkpoint(detcheck, program, tmp_path):
+    program(
         STEPS
         + """
+    try:
+        with open("log", "w") as log:
+            log.write("buffered")
+            train(10**9)
+    finally:
+        torch.save(model.state_dict(), "best.pt")
+        torch.save(model.state_dict(), "last.pt")
+    """
+    )
+    (tmp_path / "best.pt").write_text("good")
+    launcher = "import subprocess, sys; subprocess.run([sys.executable, 'train.py']); open('evaluated', 'w')"
+    result = detcheck("record", "--steps", 2, "--", sys.executable, "-c", launcher)
+    assert (result.status, result.report["runs"][0]["steps"]) == (0, 2)
+    assert [(tmp_path / name).read_text() for name in ("log", "best.pt")] == ["buffered", "good"]
+    assert sorted(os.listdir(tmp_path)) == ["best.pt", "detcheck-out", "log", "report.json", "train.py"]
+    assert zipfile.is_zipfile(tmp_path / "detcheck-out/saved-while-ending/last.pt")
+
+
+def test_an_error_is_shown_while_the_program_runs_and_an_interrupt_reports_it(detcheck, program, tmp_path):
+    train = program(STEPS + "    train(1)\n    model.weight.data.sub_(torch.inf)\n    train(10**9)")
+    command = [detcheck.executable, "run", "--json", "r.json", *train.command]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        assert "NaN or Inf in `Linear.weight`" in next(line for line in process.stderr if "found an error" in line)
+        process.terminate()
+        process.communicate()
+    report = json.loads((tmp_path / "r.json").read_text())
+    assert (report["verdict"], [finding["kind"] for finding in report["findings"]]) == ("fail", ["nonfinite"])
+
+
+RESUMES = (
+    STEPS
+    + """
     if os.path.exists("last.pt"):
         model.load_state_dict(torch.load("last.pt"))
     train(2)
     torch.save(model.state_dict(), "last.pt")
     """
-    )
+)
+
+
+def test_a_run_that_starts_from_the_last_ones_checkpoint_is_inconclusive(detcheck, program, tmp_path):
+    train = program(RESUMES)
     result = detcheck("run", *train.command)
     assert (result.status, result.errors) == (2, [])
     assert "last.pt" in result.report["inconclusive"]
+    # Now it is there before the check, so each run finds it as it was.
+    saved = (tmp_path / "last.pt").read_bytes()
+    assert detcheck("run", *train.command).status == 0
+    assert (tmp_path / "last.pt").read_bytes() == saved
     assert detcheck("run", "--before-each", "rm -f last.pt", *train.command).status == 0
+
+
+@pytest.mark.parametrize("rewrites", [False, True])
+def test_a_leftover_file_is_not_blamed_for_what_the_probes_change(detcheck, program, rewrites):
+    train = program(
+        STEPS
+        + f"""
+    is_there = os.path.exists("settings.json") and open("settings.json").read()
+    if {rewrites} or not is_there:
+        open("settings.json", "w").write("same")
+    if torch._C._len_torch_dispatch_stack():
+        model.weight.data.mul_(1.001)
+    train(2)
+    """
+    )
+    result = detcheck("run", *train.command)
+    assert (result.status, [finding["kind"] for finding in result.report["findings"]]) == (0, ["probe_effect"])

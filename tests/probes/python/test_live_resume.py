@@ -118,3 +118,9 @@ def test_two_optimizers_a_clamp_and_an_averaged_copy(detcheck, program, forgotte
         len(counts),
         counts,
     )
+
+
+def test_an_old_checkpoint_is_put_back_only_after_the_resumed_run(detcheck, program, tmp_path):
+    (tmp_path / "saved.pt").write_text("old")
+    result = resume(detcheck, program, f"{TRAIN} resume")
+    assert (result.status, (tmp_path / "saved.pt").read_text()) == (0, "old")

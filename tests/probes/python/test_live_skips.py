@@ -1,5 +1,7 @@
 """Programs that skip updates, or make them, by hand."""
 
+import pytest
+
 ACCUMULATOR = """
     torch.manual_seed(0)
     model = nn.Linear(4, 1, bias=False)
@@ -77,3 +79,59 @@ def test_bare_tensors_that_are_trained_by_hand(detcheck, program):
     for way in ([], ["--grad"]):
         result = detcheck("run", "--only", "nonfinite", *train.command, *way)
         assert result.blamed("source", "phase") == [(train.at("root"), "backward")]
+
+
+SCALED = """
+    torch.manual_seed(0)
+    models = [nn.Linear(4, 1), nn.Linear(4, 1)]
+    optimizers = [torch.optim.SGD(model.parameters(), lr=0.01) for model in models]
+    scaler = torch.amp.GradScaler("cpu", init_scale=float(sys.argv[1]))
+    for step in range(4):
+        for model, optimizer in zip(models, optimizers):
+            weight = 0.0 if model is models[1] and str(step) in sys.argv[2] else 1e4
+            loss = (model(torch.ones(4)).square() * weight).sqrt().sum()  # root
+            optimizer.zero_grad()
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+        scaler.update()
+"""
+
+
+@pytest.mark.parametrize(
+    ("scale", "bad_steps", "verdict", "severities"),
+    [(2, "1", "pass", ["warning"]), (2, "23", "fail", ["error"]), (3e38, "", "inconclusive", [])],
+)
+def test_a_loss_scaler_excuses_only_overflow(detcheck, program, scale, bad_steps, verdict, severities):
+    train = program(SCALED)
+    report = detcheck("run", "--only", "nonfinite", *train.command, scale, bad_steps).report
+    found = [(one["severity"], one["source"]) for one in report["findings"] if one["kind"] == "nonfinite"]
+    assert (report["verdict"], found) == (verdict, [(severity, train.at("root")) for severity in severities])
+
+
+@pytest.mark.parametrize("window", [4, 16])
+def test_a_nan_that_waits_in_an_unfinished_accumulation(detcheck, program, window):
+    train = program(f"""
+        torch.manual_seed(0)
+        model = nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        for step in range(6):
+            (model(torch.ones(4)).square() * (step != 4)).sqrt().sum().backward()  # root
+            if step % {window} == {window} - 1:
+                optimizer.step()
+                optimizer.zero_grad()
+    """)
+    result = detcheck("run", "--only", "nonfinite", *train.command)
+    assert result.blamed("source", "op", "phase") == [(train.at("root"), "sqrt", "backward")]
+
+
+def test_a_nan_that_is_cast_to_a_small_integer(detcheck, program):
+    train = program("""
+        torch.manual_seed(0)
+        model = nn.Linear(2, 1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        buckets = torch.tensor([0.0, 9.0]).log().long().clamp(min=0)
+        pixels = torch.tensor([-1.0, 4.0]).sqrt()  # root
+        update(optimizer, model(pixels.to(torch.uint8).float() + buckets).sum())
+    """)
+    result = detcheck("run", "--only", "nonfinite", *train.command)
+    assert [(one["severity"], one["source"]) for one in result.report["findings"]] == [("error", train.at("root"))]

@@ -58,7 +58,7 @@ def test_a_trace_keeps_its_whole_steps_when_detcheck_is_killed(detcheck, program
     os.mkfifo(tmp_path / "pipe")
     command = [detcheck.executable, "record", "--trace", "cut", *train.command, "--wait"]
     with subprocess.Popen(command, cwd=tmp_path) as process, (tmp_path / "pipe").open("w"):
-        while detcheck("diff", "cut", "cut").report["runs"][0]["steps"] < 2:
+        while not (report := detcheck("diff", "cut", "cut").report) or report["runs"][0]["steps"] < 2:
             assert process.poll() is None
         process.send_signal(signal.SIGKILL)
     result = detcheck("diff", "cut", "cut")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,6 +23,8 @@ from detcheck._onnx.writer import Writer, weights_path
 Summary = list[tuple[str, str]]  # A topic, and what was done about it.
 
 _MOST_NAMES_SHOWN = 5
+
+_LARGEST_MODEL = 256 << 20
 
 
 def _listed(names: list[str]) -> str:
@@ -57,6 +61,17 @@ def _refuse_to_replace(path: str, inputs: Iterable[str]) -> None:
                 raise CannotImport(f"writing {target} would replace an input")
     if os.path.lexists(path) and not os.path.isfile(path):
         raise CannotImport(f"{path} is not a file that can be replaced")
+    if os.path.exists(path) and os.path.getsize(path):
+        with open(path, "rb") as file:
+            old = file.read(_LARGEST_MODEL)
+        if not re.search(rb'"forward"\s*:\s*\[', old):
+            raise CannotImport(f"{path} is no model file, so it is not replaced; name another, or remove it")
+    else:
+        old = b""
+    weights = weights_path(path)
+    is_models_own = json.dumps(os.path.basename(weights), ensure_ascii=False).encode(errors="replace") in old
+    if os.path.exists(weights) and os.path.getsize(weights) and not is_models_own:
+        raise CannotImport(f"{weights} belongs to no model at {path}, so it is not replaced")
 
 
 def import_model(model: onnx.ModelProto, path: str, options: Options, sources: Iterable[str] = ()) -> Summary:

@@ -6,6 +6,7 @@ import json
 import math
 import os
 import re
+import shutil
 from collections import Counter
 from functools import partial
 from typing import Any
@@ -143,6 +144,8 @@ class Writer:
             with open(drafts[-1], "w", encoding="utf-8") as file:
                 file.write("{\n  " + ",\n  ".join(parts) + "\n}\n")
             for draft, path in zip(drafts, paths):
+                if os.path.exists(path):
+                    shutil.copymode(path, draft)
                 os.replace(draft, path)
         finally:
             for draft in filter(os.path.exists, drafts):

@@ -160,7 +160,8 @@ class Boundary:
             self._recorder.unseen("the backward passes that no update followed, at the end of the run")
         if has_workers or self._state.has_changed_in_nonfinite():
             self._state.probe_variables(self._state.everything(), Phase.UPDATE)
-            self._recorder.end_step(not has_workers, 0)
+            is_unfinished = not has_workers and 0 < self._lane.step.passes < self._lane.usual_passes
+            self._recorder.end_step(not has_workers, 0, accumulates=is_unfinished)
 
     def _take_lane(self) -> None:
         """A thread that makes updates counts steps of its own."""
@@ -253,7 +254,9 @@ class Boundary:
         was_withheld = not step.has_finite_gradients if step.has_gradients else step.passes or step.updates
         lane.step = _Step()
         self._results.stop()
-        self._recorder.end_step(is_unchanged and bool(was_withheld), self._state.generator_state())
+        is_skipped = is_unchanged and bool(was_withheld)
+        accumulates = is_skipped and any(update.accumulates for update in step.updates)
+        self._recorder.end_step(is_skipped, self._state.generator_state(), accumulates)
 
 
 def _flaw_of_rows(gradient: Gradient, indices: Tensor, values: Tensor) -> str:

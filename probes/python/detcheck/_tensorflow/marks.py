@@ -25,6 +25,7 @@ class Update:
     optimizer: object
     parameters: list[Variable]
     slots: list[Variable] = field(default_factory=list)
+    accumulates: bool = False  # The optimizer adds up the gradients of several calls, with no gate.
 
 
 class Backward(NamedTuple):

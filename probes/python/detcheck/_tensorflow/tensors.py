@@ -55,7 +55,8 @@ def content_made_from(contents: list[Content], arguments: int) -> Content:
 def _layout_of(dtype: int, shape: tuple[int, ...], width: int) -> tuple[bytes, bytes]:
     """A type that detcheck lacks is read as its two real parts, or as its bytes."""
     code = _CODES.get(dtype)
-    view = _wire.pack_view(_wire.NO_DTYPE if code is None else code, shape, (), 0, True)
+    other = _wire.OTHER_INTEGER if tf.as_dtype(dtype).is_integer else _wire.NO_DTYPE
+    view = _wire.pack_view(other if code is None else code, shape, (), 0, True)
     pieces = 1 if code is not None else 2 if dtype in _COMPLEX else width
     walked = _COMPLEX.get(dtype, DType.BOOL) if code is None else code
     return view, pack_walk(walked, (prod(shape) * pieces,), (1,))

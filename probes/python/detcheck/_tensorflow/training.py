@@ -135,6 +135,7 @@ class Training:
             return apply()
         _count_as_parameters(parameters)
         update = Update(self._optimizers.setdefault(optimizer, object()), parameters, _slots_of(optimizer))
+        update.accumulates = bool(getattr(optimizer, "gradient_accumulation_steps", None))
         if tf.executing_eagerly():
             self._boundary.before_update(update)
         replica = tf.distribute.get_replica_context()

@@ -47,6 +47,9 @@ class Boundary:
         self._started: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._program_ends_steps = False
         self._updates = 0
+        self._has_gate = False  # A loss scaler, or a gate of the program's own that has been seen to shut.
+        self._usual_passes = 0  # The fewest backward passes that an update has followed.
+        self._first_versions: list[int] = []  # Of the parameters, at the first backward pass.
         # Of the step so far.
         self._optimizers: list[Optimizer] = []
         self._scaler: Any = None
@@ -87,6 +90,8 @@ class Boundary:
             self._send_bad_losses()
             for name, tensor, part in self._learned:
                 self._prober.probe(name, tensor, part, Phase.UPDATE)
+            if self._first_versions == self._versions() and self._backward_passes > 1:
+                self._probe_waiting_gradients(self._learned)
 
     def probe_last_state(self) -> None:
         """For the end of a run that took steps. What follows its last update counts as a skipped step."""
@@ -94,8 +99,27 @@ class Boundary:
             self._send_bad_losses(flags=SKIPPED)
             if self._backward_passes > 1:
                 self._recorder.unseen("the backward passes that no update followed, at the end of the run")
-            if self._state.probe_if_spoilt():
-                self._recorder.end_step(True, self._prober.generator_state())
+            is_unfinished = 0 < self._backward_passes < self._usual_passes
+            is_waiting = is_unfinished and self._probe_waiting_gradients(self._state.trained([]))
+            if self._state.probe_if_spoilt() or is_waiting:
+                self._recorder.end_step(True, self._prober.generator_state(), accumulates=is_waiting)
+
+    def _probe_waiting_gradients(self, trained: list[Held]) -> bool:
+        """Without a gate, a NaN or Inf in an unfinished accumulation is state that the next update would use."""
+        gradients = {
+            name: tensor.grad for name, tensor, _ in trained if tensor.is_leaf and not self._has_gate
+        }
+        bad = {
+            name: one
+            for name, one in gradients.items()
+            if one is not None and not is_finite(self._prober.digest_of(one))
+        }
+        for name, gradient in bad.items():
+            self._prober.probe(f"grad:{name}", gradient, Part.STATE, Phase.UPDATE)
+        return bool(bad)
+
+    def _versions(self) -> list[int]:
+        return [held.tensor._version for held in self._learned if held.part is Part.PARAMETER]
 
     def _backward(self, original: Function, tensors: Any, *args: Any, **kwargs: Any) -> Any:
         # Checkpointing calls backward from inside backward.
@@ -124,6 +148,7 @@ class Boundary:
         with self._prober.probing():
             # The gradients that they spoilt are gone, and no update has used them.
             if self._bad_losses and self._state.has_finite_gradients():
+                self._has_gate = True
                 self._send_bad_losses(flags=SKIPPED)
             for output in outputs:
                 if output.numel() == 1 and output.is_floating_point():
@@ -143,6 +168,7 @@ class Boundary:
             self._learned = self._state.trained([])
             if not self._learned:
                 self._learn(leaves_of(outputs))
+            self._first_versions = self._first_versions or self._versions()
 
     def _send_bad_losses(self, flags: int = 0) -> None:
         losses, self._bad_losses = self._bad_losses, []
@@ -153,6 +179,7 @@ class Boundary:
         scaled = original(scaler, outputs)
         if isinstance(scaled, Tensor) and scaled is not outputs:
             self._unscaled[scaled] = outputs
+            self._has_gate = True
         return scaled
 
     def _step_scaled(self, original: Function, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -244,6 +271,9 @@ class Boundary:
             was_withheld = not self._has_finite_gradients if optimizers else self._backward_passes > 0
             is_skipped = (bool(optimizers) and not self._has_updated) or (is_unchanged and was_withheld)
             self._recorder.end_step(is_skipped, self._prober.generator_state())
+            self._has_gate = self._has_gate or (is_skipped and bool(optimizers))
+            if optimizers and self._backward_passes:
+                self._usual_passes = min(self._usual_passes or self._backward_passes, self._backward_passes)
             self._scaler, self._has_updated, self._learned = None, False, []
             self._has_finite_gradients, self._backward_passes = True, 0
             self._sites.is_after_backward = False

@@ -63,8 +63,11 @@ class Layout:
 
         code = DTYPES.get(self.dtype)
         strides = () if tensor.is_contiguous() else self.strides
+        other = (
+            _wire.NO_DTYPE if self.dtype.is_floating_point or self.dtype.is_complex else _wire.OTHER_INTEGER
+        )
         self.packed = _wire.pack_view(
-            _wire.NO_DTYPE if code is None else code, self.shape, strides, self.offset, self.whole
+            other if code is None else code, self.shape, strides, self.offset, self.whole
         )
         # Another type is read as its two real parts, or as its bytes.
         pieces = 1 if code is not None else 2 if self.dtype in _COMPLEX else width

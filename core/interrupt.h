@@ -1,0 +1,16 @@
+#pragma once
+
+#include <atomic>
+
+// An interrupt only asks a check to end, so that it can put files back and report what it has found.
+namespace detcheck {
+
+// The failure of a run that it cut short.
+constexpr const char* kInterrupted = "the check was interrupted";
+
+// A signal handler adds to it.
+inline std::atomic<int> interrupt_count = 0;
+
+inline int interrupts() { return interrupt_count.load(std::memory_order_relaxed); }
+
+}  // namespace detcheck

@@ -1,0 +1,21 @@
+#include "probes/live/descriptor.h"
+
+#include <fmt/format.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+namespace detcheck {
+
+Descriptor listen_at(const std::string& path, int type) {
+  sockaddr_un address{AF_UNIX};
+  if (path.size() >= sizeof address.sun_path) {
+    throw Error(fmt::format("{} is too long a path for a socket; set TMPDIR to a shorter one", path));
+  }
+  path.copy(address.sun_path, path.size());
+  Descriptor listener(checked(socket(AF_UNIX, type | SOCK_CLOEXEC, 0), "make a socket"));
+  checked(bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), "name a socket");
+  checked(listen(listener.get(), SOMAXCONN), "listen on a socket");
+  return listener;
+}
+
+}  // namespace detcheck
