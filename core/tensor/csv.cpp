@@ -116,19 +116,31 @@ bool holds_a_number(const std::string& cell) {
   return cell.find_first_of(kDigits) != std::string::npos && number_in(cell);
 }
 
-// If no row names all the columns, the likeliest, for the error to speak of.
+// The cells that are spelt as `column` is, or if there are none, those in another letter case.
+std::vector<size_t> cells_that_fit(const std::string& column, const Row& row) {
+  const bool has_exact = std::ranges::count(row, column) > 0;
+  std::vector<size_t> positions;
+  for (size_t at = 0; at < row.size(); ++at) {
+    if (has_exact ? row[at] == column : equal_but_for_case(row[at], column)) positions.push_back(at);
+  }
+  return positions;
+}
+
+// The first row that names all the columns exactly, or else in any letter case. If there is none, the
+// likeliest, for the error to speak of.
 Header find_header(std::string_view text, char usual, const std::vector<std::string>& columns) {
   Header best{text, 0, usual};
   std::pair<int64_t, size_t> best_score;
   for (int64_t above = 0; !text.empty() && above <= kMostLinesAboveHeader; ++above, take_line(text)) {
     for (const char delimiter : {usual, ',', ';', '\t'}) {
       const Row row = first_row(text, delimiter);
-      const int64_t named =
-          std::ranges::count_if(columns, [&](const auto& name) { return std::ranges::count(row, name) > 0; });
-      if (named == std::ssize(columns)) return {text, above, delimiter};
-      const std::pair score{named, row.size() - std::ranges::count_if(row, [](const std::string& cell) {
-                                     return cell.empty() || holds_a_number(cell);
-                                   })};
+      if (std::ranges::all_of(columns, [&](const auto& name) { return std::ranges::count(row, name) > 0; }))
+        return {text, above, delimiter};
+      const int64_t named = std::ranges::count_if(
+          columns, [&](const auto& name) { return !cells_that_fit(name, row).empty(); });
+      const size_t words = std::ranges::count_if(
+          row, [](const std::string& cell) { return !cell.empty() && !holds_a_number(cell); });
+      const std::pair score{named, words};
       if (score > best_score) best = {text, above, delimiter};
       best_score = std::max(best_score, score);
     }
@@ -136,13 +148,28 @@ Header find_header(std::string_view text, char usual, const std::vector<std::str
   return best;
 }
 
+size_t find_column(const std::string& column, const std::vector<std::string>& columns, const Row& header) {
+  const std::vector<size_t> fitting = cells_that_fit(column, header);
+  if (fitting.empty() || header[fitting[0]] == column) return position_of(column, header, "column");
+  if (fitting.size() > 1) {
+    throw Error(fmt::format("`{}` could be the column `{}` or `{}`; spell it as the header does", column,
+                            header[fitting[0]], header[fitting[1]]));
+  }
+  for (const std::string& other : columns) {
+    if (other != column && equal_but_for_case(other, column)) {
+      throw Error(
+          fmt::format("`{}` and `{}` would both be the column `{}`", column, other, header[fitting[0]]));
+    }
+  }
+  return fitting[0];
+}
+
 // Reads the header, and gives the position of each wanted column.
 std::vector<size_t> find_columns(RowReader& reader, const std::vector<std::string>& columns) {
   if (!reader.advance()) throw Error("the file is empty; its first row must name the columns");
   std::vector<size_t> positions(columns.size());
   try {
-    for (size_t i = 0; i < columns.size(); ++i)
-      positions[i] = position_of(columns[i], reader.row(), "column");
+    for (size_t i = 0; i < columns.size(); ++i) positions[i] = find_column(columns[i], columns, reader.row());
   } catch (const Error& error) {
     throw Error(fmt::format("row {}, the header: {}", reader.line(), error.what()));
   }

@@ -34,6 +34,18 @@ TEST_CASE_FIXTURE(Table, "a table reads the same however it was saved") {
   CHECK(outcome("a\tnote\tb\n1\t\t2.5\n-3\tx,y\t4\n", {"b", "a"}, {}, "t.tsv") == expected);
 }
 
+TEST_CASE_FIXTURE(Table, "a header may be in another letter case where only one column fits") {
+  CHECK(outcome("Title\nA;B\n1;2\n") == "float32 [1,2] 2 1");
+  CHECK(outcome("Area,area,AREA\n1,2,3\n", {"area"}) == "float32 [1,1] 2");
+  CHECK(outcome("Price\nid,price\n1,2\n", {"price"}) == "float32 [1,1] 2");
+  CHECK(outcome("PRICE\nid,Price\n1,2\n", {"price"}) == "float32 [1,1] 2");
+  CHECK(outcome("Area,AREA\n1,2\n", {"area"}) ==
+        "t.csv: row 1, the header: `area` could be the column `Area` or `AREA`; spell it as the header does");
+  CHECK(outcome("x,y\n1,2\n", {"x", "X"}) ==
+        "t.csv: row 1, the header: `X` and `x` would both be the column `x`");
+  CHECK(outcome("Area\n1\n", {"areas"}).starts_with("t.csv: row 1, the header: there is no column `areas`"));
+}
+
 TEST_CASE_FIXTURE(Table, "cells keep special values and every digit") {
   CHECK(outcome("a\nNaN\n-inf\nInfinity\n-0\n\n", {"a"}) == "float32 [4,1] nan -inf inf -0");
   CHECK(outcome("a\n9007199254740993\n2.0\n", {"a"}, DType::Int64) == "int64 [2,1] 9007199254740993 2");
@@ -74,7 +86,6 @@ TEST_CASE_FIXTURE(Table, "a bad table is refused with its row and cause") {
   const std::vector<std::array<std::string, 2>> rows = {
       {"", "the file is empty; its first row must name the columns"},
       {"a,b\n", "the table has no rows below its header"},
-      {"a,B\n1,2\n", "row 1, the header: there is no column `b`; did you mean `B`?"},
       {"Title;\nfirst;second\n1,5;2\n",
        "row 2, the header: there is no column `b`; the file has `first`, `second`"},
       {"5,6\na,b\n1,2\n", "row 1 holds numbers, but is above the header; remove or move it"},
