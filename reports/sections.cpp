@@ -141,7 +141,8 @@ Section finding_section(const Finding& finding, const Report& report) {
   if (finding.row) add(section, "data", row_in_words(*finding.row));
   add_lines(section, "order", access_lines(finding));
   add_lines(section, "switch", first_lines(finding.schedule.value_or(Schedule()), switch_in_words));
-  add_lines(section, "tensors", first_lines(finding.changes, change_in_words));
+  add_lines(section, finding.tensors.empty() ? "differs" : "tensors",
+            first_lines(finding.changes, change_in_words));
   if (!finding.tensors.empty() && finding.changes.empty() && finding.accesses.empty())
     add(section, "reaches", names_in_words(finding.tensors));
   add(section, "note", site.note);

@@ -1,6 +1,6 @@
 // The tensors that differ between two checkpoints, or that a resume lost.
 
-addFindingView(6, ({ changes }) => {
+addFindingView(6, ({ changes, tensors }) => {
   const MOST_ROWS = 500;
   if (changes.length === 0) return null;
   const words = {
@@ -29,10 +29,10 @@ addFindingView(6, ({ changes }) => {
     [words[change], detail].filter(Boolean).join(": "),
     ...(hasSizes ? measures(size) : []),
   ];
-  const headings = ["Tensor", "What", ...(hasSizes ? ["Differing", "Widest gap at", "First", "Second", "ulps"] : [])];
+  const headings = ["Name", "What", ...(hasSizes ? ["Differing", "Widest gap at", "First", "Second", "ulps"] : [])];
   return figure(
     "tensors wide",
-    counted(changes.length, "tensor"),
+    counted(changes.length, tensors.length > 0 ? "tensor" : "difference"),
     table(headings, changes.slice(0, MOST_ROWS).map(row)),
     changes.length > MOST_ROWS && aside(`Folded: the first ${MOST_ROWS} are shown. The JSON report has them all.`),
   );
