@@ -1,11 +1,12 @@
 #include <fmt/format.h>
 
+#include <list>
+
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "core/error.h"
 #include "core/scratch_folder.h"
-#include "core/tensor/tensor_file.h"
-#include "probes/checks/checkpoints.h"
+#include "probes/checks/checkpoint_folders.h"
 #include "probes/checks/checks.h"
 #include "probes/live/foreign_checkpoint.h"
 #include "probes/trace/trace_file.h"
@@ -15,45 +16,43 @@ namespace {
 
 namespace fs = std::filesystem;
 
-enum class Form : uint8_t { Trace, Checkpoint, Foreign };
+// A file of no known form counts as a trace, whose reader says what is wrong with it.
+bool counts_as_trace(const fs::path& path) { return is_trace(path) || !is_checkpoint(path); }
 
-// A file of no known name counts as a trace, whose reader says what is wrong with it.
-Form form_of(const fs::path& path) {
-  if (fs::is_directory(path)) return fs::exists(path / "checkpoint") ? Form::Foreign : Form::Checkpoint;
-  if (is_trace(path)) return Form::Trace;
-  const std::optional<FileFormat> format = format_of(path);
-  if ((format && has_keys(*format)) || path.extension() == ".json") return Form::Checkpoint;
-  const std::set<fs::path> foreign = {".pt", ".pth", ".bin", ".ckpt", ".tar", ".index"};
-  return foreign.contains(path.extension()) || fs::exists(path.string() + ".index") ? Form::Foreign
-                                                                                    : Form::Trace;
-}
-
-Report diff_checkpoint_files(const Arguments& arguments) {
-  std::optional<ScratchFolder> scratch;
-  std::array<Checkpoint, 2> checkpoints;
-  for (size_t side = 0; side < checkpoints.size(); ++side) {
+Report diff_saved_checkpoints(const Arguments& arguments) {
+  std::list<ScratchFolder> scratch;
+  const ForeignReader read_foreign = [&](const std::vector<fs::path>& files) {
+    return read_foreign_files(arguments.python, files, scratch.emplace_back().path());
+  };
+  std::array<CheckpointFiles, 2> sides;
+  std::set<std::string> not_seen;
+  for (size_t side = 0; side < sides.size(); ++side) {
     fs::path path = arguments.files[side];
-    if (form_of(path) == Form::Trace) {
+    if (counts_as_trace(path)) {
       throw Error(fmt::format(
           "{}: {}", path.string(),
           fs::exists(path) ? "it is no checkpoint, and the other file is one" : "there is no such file"));
     }
-    if (form_of(path) == Form::Foreign) {
-      if (!scratch) scratch.emplace();
-      path = scratch->path() / fmt::format("{}.safetensors", side);
-      convert_checkpoint(arguments.python, arguments.files[side], path);
+    // Against one checkpoint, TensorFlow's folder stands for its latest, as it does in TensorFlow.
+    const std::optional<fs::path> latest = latest_tensorflow_checkpoint(path);
+    if (latest && !fs::is_directory(arguments.files[1 - side])) {
+      not_seen.insert(
+          fmt::format("all of {} but its latest checkpoint, `{}`", path.string(), latest->stem().string()));
+      path = *latest;
     }
-    checkpoints[side] = open_checkpoint(path);
+    sides[side] = open_checkpoint_files(path, read_foreign);
   }
-  return diff_checkpoints(std::move(checkpoints[0]), std::move(checkpoints[1]));
+  Report report = diff_checkpoint_files(std::move(sides[0]), std::move(sides[1]));
+  report.coverage.not_seen.merge(not_seen);
+  return report;
 }
 
 }  // namespace
 
 int diff_command(const Arguments& arguments) {
   const Output output(arguments);
-  if (form_of(arguments.files[0]) != Form::Trace || form_of(arguments.files[1]) != Form::Trace) {
-    return output.deliver(diff_checkpoint_files(arguments));
+  if (!counts_as_trace(arguments.files[0]) || !counts_as_trace(arguments.files[1])) {
+    return output.deliver(diff_saved_checkpoints(arguments));
   }
   Report report = diff_traces(arguments.files[0], arguments.files[1]);
   for (Finding& finding : report.findings) {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <set>
 #include <utility>
 
 #include "core/json_tree.h"
@@ -81,37 +80,13 @@ StoredTensor joined(const std::map<int64_t, StoredTensor>& shards) {
   return whole;
 }
 
-Checkpoint merged(const std::set<fs::path>& files) {
-  Checkpoint all;
-  for (const fs::path& file : files) {
-    if (format_of(file) != FileFormat::Safetensors) throw Error(file.string() + " is no .safetensors file");
-    Checkpoint one = open_checkpoint(file);
-    all.tensors.merge(one.tensors);
-    if (!one.tensors.empty())
-      throw Error(fmt::format("more than one file holds `{}`", one.tensors.begin()->first));
-  }
-  return all;
+Error error_in(const fs::path& path, std::string_view cause) {
+  return Error{fmt::format("{}: {}", path.string(), cause)};
 }
 
-Checkpoint open_index(const fs::path& path) {
-  FileSource file(path);
-  const JsonTree index = parse_json(file.read_text(file.remaining(), "the index"));
-  const JsonTree* found = index.find("weight_map");
-  const auto* weights = found != nullptr ? found->as<JsonTree::Object>() : nullptr;
-  if (weights == nullptr) throw Error("it has no `weight_map`, so it is no index of a checkpoint");
-  std::set<fs::path> files;
-  for (const auto& [name, place] : *weights) {
-    const auto* text = place.as<std::string>();
-    if (text == nullptr) throw Error(fmt::format("`weight_map` gives no file for `{}`", name));
-    files.insert(path.parent_path() / *text);
-  }
-  Checkpoint checkpoint = merged(files);
-  for (const JsonTree::Member& weight : *weights) {
-    if (!checkpoint.tensors.contains(weight.key)) {
-      throw Error(fmt::format("it lists `{}`, which none of its files holds", weight.key));
-    }
-  }
-  return checkpoint;
+Checkpoint open_safetensors(const fs::path& file) {
+  if (format_of(file) != FileFormat::Safetensors) throw Error(file.string() + " is no .safetensors file");
+  return open_checkpoint(file);
 }
 
 Checkpoint open_folder(const fs::path& path) {
@@ -122,20 +97,32 @@ Checkpoint open_folder(const fs::path& path) {
     if (entry.path().string().ends_with(".safetensors.index.json")) indices.insert(entry);
   }
   if (files.empty()) throw Error("the folder holds no .safetensors file");
-  return indices.size() == 1 ? open_checkpoint(*indices.begin()) : merged(files);
+  if (indices.size() == 1) return open_checkpoint(*indices.begin());
+  Checkpoint all;
+  for (const fs::path& file : files) all.merge(open_checkpoint(file));
+  return all;
 }
 
 }  // namespace
 
 Tensor StoredTensor::read() const {
   if (!flaw.empty()) throw Error(flaw);
-  if (!type) throw Error(fmt::format("its type {} is not supported", type_name));
+  if (!type || !type->fits_a_model()) throw Error(fmt::format("its type {} is not supported", type_name));
   JoinedSource source(parts);
   return read_elements(source, *type, shape);
 }
 
+StoredTensor::Part part_of_file(const fs::path& path, uint64_t start, uint64_t bytes) {
+  const auto open = [file = path.string(), start] {
+    auto source = std::make_unique<FileSource>(file);
+    source->skip(start);
+    return source;
+  };
+  return {open, bytes};
+}
+
 ElementReader::ElementReader(const StoredTensor& tensor)
-    : type_(tensor.type.value_or(StoredType{"", "", 1, DType::Int32, true})),
+    : type_(tensor.type.value_or(StoredType{"", "", "", 1, DType::Int32, true})),
       source_(std::make_unique<JoinedSource>(tensor.parts)),
       remaining_(static_cast<int64_t>(source_->remaining() / type_.size)) {
   // A generator's state may use all 64 bits.
@@ -146,6 +133,18 @@ Tensor ElementReader::next(int64_t count) {
   count = std::min(count, remaining_);
   remaining_ -= count;
   return read_elements(*source_, type_, {count});
+}
+
+void Checkpoint::add(const std::string& name, StoredTensor tensor) {
+  if (!tensors.emplace(name, std::move(tensor)).second)
+    throw Error(fmt::format("more than one tensor is named `{}`", name));
+}
+
+void Checkpoint::merge(Checkpoint other) {
+  tensors.merge(other.tensors);
+  if (!other.tensors.empty())
+    throw Error(fmt::format("more than one file holds `{}`", other.tensors.begin()->first));
+  for (auto& [key, values] : other.metadata) metadata[key].merge(values);
 }
 
 void Checkpoint::join_shards(const std::function<bool(const std::string&)>& is_whole) {
@@ -162,13 +161,53 @@ void Checkpoint::join_shards(const std::function<bool(const std::string&)>& is_w
   for (const auto& [name, parts] : shards) tensors[name] = joined(parts);
 }
 
+Checkpoint ShardIndex::open(const std::function<Checkpoint(const fs::path&)>& open_file) const {
+  try {
+    Checkpoint all;
+    for (const fs::path& file : files) all.merge(open_file(file));
+    for (const std::string& name : tensors) {
+      if (!all.tensors.contains(name))
+        throw Error(fmt::format("it lists `{}`, which none of its files holds", name));
+    }
+    return all;
+  } catch (const Error& error) {
+    throw error_in(path, error.what());
+  }
+}
+
+ShardIndex read_shard_index(const fs::path& path) {
+  try {
+    FileSource file(path);
+    const JsonTree tree = parse_json(file.read_text(file.remaining(), "the index"));
+    const JsonTree* found = tree.find("weight_map");
+    const auto* weights = found != nullptr ? found->as<JsonTree::Object>() : nullptr;
+    if (weights == nullptr) throw Error("it has no `weight_map`, so it is no index of a checkpoint");
+    ShardIndex index{path};
+    for (const auto& [name, place] : *weights) {
+      const auto* text = place.as<std::string>();
+      if (text == nullptr) throw Error(fmt::format("`weight_map` gives no file for `{}`", name));
+      index.files.insert(path.parent_path() / *text);
+      index.tensors.push_back(name);
+    }
+    for (const fs::path& shard : index.files) {
+      if (!fs::is_regular_file(shard)) throw error_in(shard, "there is no such file");
+    }
+    return index;
+  } catch (const Error& error) {
+    throw error_in(path, error.what());
+  }
+}
+
 Checkpoint open_checkpoint(const fs::path& path) {
+  if (path.extension() == ".json" && !fs::is_directory(path))
+    return read_shard_index(path).open(open_safetensors);
   try {
     if (fs::is_directory(path)) return open_folder(path);
-    if (path.extension() == ".json") return open_index(path);
+    if (format_of(path) == FileFormat::Npy)
+      return {{{"", list_npy([path] { return std::make_unique<FileSource>(path); })}}};
     return format_of(path) == FileFormat::Npz ? list_npz(path) : list_safetensors(path);
   } catch (const Error& error) {
-    throw Error(fmt::format("{}: {}", path.string(), error.what()));
+    throw error_in(path, error.what());
   }
 }
 

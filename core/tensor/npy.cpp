@@ -109,15 +109,16 @@ class ReorderedSource : public ByteSource {
  public:
   // A tensor's pages stay untouched until they are filled, so a size that an archive only claims costs
   // nothing.
-  ReorderedSource(ByteSource& source, const Description& array, size_t width)
+  ReorderedSource(ByteSource& source, const Description& array, const StoredType& type)
       : bytes_(Tensor::uninitialized(DType::Bool, {static_cast<int64_t>(source.remaining())})) {
     std::byte* bytes = bytes_.bytes();
     source.read(bytes, bytes_.size());
+    const size_t width = type.is_complex ? type.size / 2 : type.size;
     for (int64_t at = 0; array.is_big_endian() && at < bytes_.size(); at += width) {
       std::reverse(bytes + at, bytes + at + width);
     }
     if (array.fortran_order)
-      to_row_major(std::vector(bytes, bytes + bytes_.size()).data(), bytes, array.shape, width);
+      to_row_major(std::vector(bytes, bytes + bytes_.size()).data(), bytes, array.shape, type.size);
   }
 
   uint64_t remaining() const override { return bytes_.size() - position_; }
@@ -135,13 +136,13 @@ class ReorderedSource : public ByteSource {
 
 Tensor read_npy(ByteSource& source) {
   const Description array = describe(source);
-  if (!array.type) {
+  if (!array.type || !array.type->fits_a_model()) {
     throw Error(fmt::format("the type `{:.20}` is not supported; save an array of floats, integers or bools",
                             array.descr));
   }
   require_size(source, *array.type, array.shape);
   if (!array.fortran_order && !array.is_big_endian()) return read_elements(source, *array.type, array.shape);
-  ReorderedSource reordered(source, array, array.type->size);
+  ReorderedSource reordered(source, array, *array.type);
   return read_elements(reordered, *array.type, array.shape);
 }
 
@@ -153,9 +154,10 @@ StoredTensor list_npy(const std::function<std::unique_ptr<ByteSource>()>& open) 
     std::unique_ptr<ByteSource> elements = open();
     describe(*elements);
     if (!array.type || (!array.fortran_order && !array.is_big_endian())) return elements;
-    return std::make_unique<ReorderedSource>(*elements, array, array.type->size);
+    return std::make_unique<ReorderedSource>(*elements, array, *array.type);
   };
-  return {array.type ? name_of(*array.type) : array.descr,
+  const std::string unknown_type = array.descr + (array.fortran_order ? " in Fortran order" : "");
+  return {array.type ? std::string(array.type->name) : unknown_type,
           array.type,
           array.shape,
           {{open_elements, source->remaining()}}};

@@ -17,7 +17,6 @@ namespace detcheck {
 namespace {
 
 constexpr uint64_t kLongestHeader = 100'000'000;  // The format's own limit.
-constexpr std::string_view kStepKey = "detcheck.step";
 
 struct Entry {
   std::string key;
@@ -101,7 +100,8 @@ void require_size(const Entry& entry, const StoredType& type) {
 // The file must stand at the entry's first byte.
 Tensor read_entry(FileSource& file, const Entry& entry) {
   const std::optional<StoredType> type = safetensors_type(entry.dtype);
-  if (!type) throw Error(fmt::format("`{}` has the type {}, which is not supported", entry.key, entry.dtype));
+  if (!type || !type->fits_a_model())
+    throw Error(fmt::format("`{}` has the type {}, which is not supported", entry.key, entry.dtype));
   require_size(entry, *type);
   return read_elements(file, *type, entry.shape);
 }
@@ -113,6 +113,16 @@ std::optional<int64_t> step_of(const JsonTree& header) {
   int64_t step = -1;
   if (text != nullptr) std::from_chars(text->data(), text->data() + text->size(), step);
   return step >= 0 ? std::optional(step) : std::nullopt;
+}
+
+Checkpoint::Metadata metadata_of(const JsonTree& header) {
+  const JsonTree* found = header.find("__metadata__");
+  const auto* members = found != nullptr ? found->as<JsonTree::Object>() : nullptr;
+  if (members == nullptr) return {};
+  Checkpoint::Metadata metadata;
+  for (const auto& [key, value] : *members)
+    metadata[key].insert(value.as<std::string>() != nullptr ? *value.as<std::string>() : to_json(value));
+  return metadata;
 }
 
 }  // namespace
@@ -135,20 +145,13 @@ Checkpoint list_safetensors(const std::filesystem::path& path) {
   const JsonTree header = read_header(file);
   const std::vector<Entry> entries = entries_of(header);
   require_full_cover(entries, file);
-  Checkpoint checkpoint{.step = step_of(header)};
+  Checkpoint checkpoint{.step = step_of(header), .metadata = metadata_of(header)};
   for (const Entry& entry : entries) {
     const std::optional<StoredType> type = safetensors_type(entry.dtype);
     if (type) require_size(entry, *type);
-    const auto open = [path, start = size - file.remaining() + entry.begin] {
-      auto source = std::make_unique<FileSource>(path);
-      source->skip(start);
-      return source;
-    };
-    StoredTensor tensor{
-        type ? name_of(*type) : entry.dtype, type, entry.shape, {{open, entry.end - entry.begin}}};
-    if (!checkpoint.tensors.emplace(entry.key, std::move(tensor)).second) {
-      throw Error(fmt::format("more than one tensor is named `{}`", entry.key));
-    }
+    const StoredTensor::Part part =
+        part_of_file(path, size - file.remaining() + entry.begin, entry.end - entry.begin);
+    checkpoint.add(entry.key, {type ? std::string(type->name) : entry.dtype, type, entry.shape, {part}});
   }
   return checkpoint;
 }

@@ -11,20 +11,37 @@
 namespace detcheck {
 namespace {
 
+using Specials = Float8Format::Specials;
+
+constexpr StoredType float8(std::string_view name, std::string_view safetensors_name, Float8Format format,
+                            std::string_view numpy_name = "") {
+  return {name, safetensors_name, numpy_name, 1, DType::Float32, false, false, format};
+}
+
 constexpr auto kStoredTypes = std::to_array<StoredType>({
-    {"F32", "f4", 4, DType::Float32},
-    {"F64", "f8", 8, DType::Float64},
-    {"F16", "f2", 2, DType::Float16},
-    {"BF16", "", 2, DType::BFloat16},
-    {"BOOL", "b1", 1, DType::Bool},
-    {"I8", "i1", 1, DType::Int32},
-    {"I16", "i2", 2, DType::Int32},
-    {"I32", "i4", 4, DType::Int32},
-    {"I64", "i8", 8, DType::Int64},
-    {"U8", "u1", 1, DType::Int32, true},
-    {"U16", "u2", 2, DType::Int32, true},
-    {"U32", "u4", 4, DType::Int64, true},
-    {"U64", "u8", 8, DType::Int64, true},
+    {"float32", "F32", "f4", 4, DType::Float32},
+    {"float64", "F64", "f8", 8, DType::Float64},
+    {"float16", "F16", "f2", 2, DType::Float16},
+    {"bfloat16", "BF16", "", 2, DType::BFloat16},
+    {"bool", "BOOL", "b1", 1, DType::Bool},
+    {"int8", "I8", "i1", 1, DType::Int32},
+    {"int16", "I16", "i2", 2, DType::Int32},
+    {"int32", "I32", "i4", 4, DType::Int32},
+    {"int64", "I64", "i8", 8, DType::Int64},
+    {"uint8", "U8", "u1", 1, DType::Int32, true},
+    {"uint16", "U16", "u2", 2, DType::Int32, true},
+    {"uint32", "U32", "u4", 4, DType::Int64, true},
+    {"uint64", "U64", "u8", 8, DType::Int64, true},
+    {"complex32", "", "", 4, DType::Float16, false, true},
+    {"complex64", "C64", "c8", 8, DType::Float32, false, true},
+    {"complex128", "", "c16", 16, DType::Float64, false, true},
+    // NumPy saves the other types of ml_dtypes as plain bytes, without a name.
+    float8("float8_e5m2", "F8_E5M2", {5, 15, Specials::Ieee}, "f1"),
+    float8("float8_e5m2fnuz", "F8_E5M2FNUZ", {5, 16, Specials::NegativeZeroIsNan}),
+    float8("float8_e4m3fn", "F8_E4M3", {4, 7, Specials::AllOnesIsNan}),
+    float8("float8_e4m3fnuz", "F8_E4M3FNUZ", {4, 8, Specials::NegativeZeroIsNan}),
+    float8("float8_e4m3b11fnuz", "", {4, 11, Specials::NegativeZeroIsNan}),
+    float8("float8_e8m0fnu", "F8_E8M0", {8, 127, Specials::AllOnesIsNan}),
 });
 
 std::optional<StoredType> find_type(std::string_view name, std::string_view StoredType::*spelling) {
@@ -41,6 +58,12 @@ void widen_in_place(const Tensor& tensor) {
     std::memcpy(&narrow, tensor.bytes() + i * sizeof(Narrow), sizeof(Narrow));
     tensor.data<Wide>()[i] = Wide{narrow};
   }
+}
+
+void widen_float8(const Tensor& tensor, const Float8Format& format) {
+  const std::array<float, 256> values = format.values();
+  for (int64_t i = tensor.size(); i-- > 0;)
+    tensor.data<float>()[i] = values[std::to_integer<size_t>(tensor.bytes()[i])];
 }
 
 void require_within_int64(const Tensor& tensor) {
@@ -64,9 +87,8 @@ void widen_integers(const Tensor& tensor, const StoredType& type) {
 
 }  // namespace
 
-std::string name_of(const StoredType& type) {
-  if (!is_integer(type.dtype)) return std::string(name_of(type.dtype));
-  return fmt::format("{}int{}", type.is_unsigned ? "u" : "", 8 * type.size);
+std::optional<StoredType> stored_type_named(std::string_view name) {
+  return find_type(name, &StoredType::name);
 }
 
 std::optional<StoredType> safetensors_type(std::string_view name) {
@@ -88,11 +110,14 @@ uint64_t stored_bytes(const StoredType& type, const Shape& shape) {
 Tensor read_elements(ByteSource& source, const StoredType& type, const Shape& shape) {
   const uint64_t bytes = stored_bytes(type, shape);
   source.require(bytes, fmt::format("a tensor of shape {}", to_string(shape)));
-  Tensor tensor = Tensor::uninitialized(type.dtype, shape);
+  Shape with_parts = shape;
+  if (type.is_complex) with_parts.push_back(2);
+  Tensor tensor = Tensor::uninitialized(type.dtype, with_parts);
   std::byte* const data = tensor.bytes();
   source.read(data, bytes);
 
   if (is_integer(type.dtype)) widen_integers(tensor, type);
+  if (type.float8) widen_float8(tensor, *type.float8);
   if (type.dtype == DType::Bool) {
     std::replace_if(
         data, data + bytes, [](std::byte flag) { return flag != std::byte{0}; }, std::byte{1});

@@ -22,13 +22,17 @@ struct Contents {
   int64_t infs = 0;
   int64_t nonzero = 0;
 
+  // A complex element counts once, if either of its parts does.
   void add(const Tensor& stretch) {
+    const int64_t parts = stretch.rank() > 1 ? 2 : 1;
     visit_dtype(stretch.dtype(), [&]<class T>(std::type_identity<T>) {
-      for (const T element : std::span(stretch.data<T>(), stretch.size())) {
-        const auto value = convert<double>(element);
-        nans += std::isnan(value) ? 1 : 0;
-        infs += std::isinf(value) ? 1 : 0;
-        nonzero += value != 0 ? 1 : 0;
+      const std::span values(stretch.data<T>(), stretch.size());
+      for (size_t at = 0; at < values.size(); at += parts) {
+        const auto real = convert<double>(values[at]);
+        const double imaginary = parts > 1 ? convert<double>(values[at + 1]) : 0;
+        nans += std::isnan(real) || std::isnan(imaginary) ? 1 : 0;
+        infs += std::isinf(real) || std::isinf(imaginary) ? 1 : 0;
+        nonzero += real != 0 || imaginary != 0 ? 1 : 0;
       }
     });
   }
@@ -50,11 +54,13 @@ double gap_of(const Difference& difference) {
   return std::isnan(gap) ? INFINITY : gap;
 }
 
-// Of tensors with the same type and shape. For a type that is read as bytes, it counts those.
+// Of tensors with the same type and shape. For a type that is read as bytes, it counts those, and for a
+// complex one, the parts.
 Difference compare(const StoredTensor& first, const StoredTensor& second, std::array<Contents, 2>& contents) {
   ElementReader left(first);
   ElementReader right(second);
-  Difference whole{.total = left.remaining()};
+  const bool is_complex = first.type && first.type->is_complex;
+  Difference whole{.total = left.remaining() * (is_complex ? 2 : 1)};
   if (left.remaining() != right.remaining())
     return {.differing = std::max(left.remaining(), right.remaining()), .total = whole.total};
   int64_t differing = 0;
@@ -67,8 +73,11 @@ Difference compare(const StoredTensor& first, const StoredTensor& second, std::a
     Difference part = difference_of(a, b);
     differing += part.differing;
     if (part.differing == 0 || (whole.differing > 0 && gap_of(part) <= gap_of(whole))) continue;
-    part.worst =
-        first.type ? coordinates_of(start + part.worst[0], first.shape) : Shape{start + part.worst[0]};
+    const Shape within = part.worst;
+    part.worst = first.type ? coordinates_of(start + within[0], first.shape) : Shape{start + within[0]};
+    if (is_complex) part.worst.push_back(within[1]);
+    if (first.type && first.type->float8)
+      part.ulps = first.type->float8->ulps_between(part.first, part.second);
     part.total = whole.total;
     // These two describe only the stretch.
     part.histogram.clear();
@@ -87,6 +96,11 @@ std::string zero_shard(const StoredTensor& tensor, std::string_view side) {
       return fmt::format("part_{} is all zero in the {}", number, side);
   }
   return "";
+}
+
+std::string unit_of(const StoredTensor& tensor) {
+  if (!tensor.type) return "counted in bytes";
+  return tensor.type->is_complex ? "counted in real and imaginary parts" : "";
 }
 
 std::string form_of(const StoredTensor& tensor) { return tensor.type_name + " " + to_string(tensor.shape); }
@@ -121,7 +135,7 @@ class Comparison {
     } else {
       if (size && differs) {
         std::vector<std::string> details = {zero_shard(first, "first"), zero_shard(second, "second"),
-                                            first.type ? "" : "counted in bytes"};
+                                            unit_of(first)};
         std::erase(details, "");
         add({name, Change::Different, fmt::format("{}", fmt::join(details, "; ")), size});
       }
@@ -198,9 +212,7 @@ class Comparison {
 
 }  // namespace
 
-Report diff_checkpoints(Checkpoint first, Checkpoint second) {
-  first.join_shards();
-  second.join_shards();
+Report diff_checkpoints(const Checkpoint& first, const Checkpoint& second) {
   Comparison comparison;
   Report report;
   std::string current;
@@ -212,6 +224,10 @@ Report diff_checkpoints(Checkpoint first, Checkpoint second) {
       } else {
         comparison.add_pair(name, tensor, other->second);
         ++report.coverage.probes;
+        if (!tensor.type && tensor.type_name != "text") {
+          report.coverage.not_seen.insert(fmt::format(
+              "NaN and Inf in tensors of the type `{}`, which are compared as bytes", tensor.type_name));
+        }
       }
     }
     for (const auto& [name, tensor] : second.tensors) {
@@ -221,7 +237,6 @@ Report diff_checkpoints(Checkpoint first, Checkpoint second) {
     throw Error(fmt::format("`{}`: {}", current, error.what()));
   }
   report.findings = comparison.findings();
-  if (first.tensors.empty() && second.tensors.empty()) report.inconclusive = "the checkpoints hold no tensor";
   return report;
 }
 

@@ -5,8 +5,7 @@
 
 namespace detcheck {
 
-// One finding for each way in which the tensors differ, once their shards are joined. It holds only a stretch
-// of each tensor in memory at a time.
-Report diff_checkpoints(Checkpoint first, Checkpoint second);
+// One finding for each way in which the tensors differ. It holds only a stretch of each in memory at a time.
+Report diff_checkpoints(const Checkpoint& first, const Checkpoint& second);
 
 }  // namespace detcheck

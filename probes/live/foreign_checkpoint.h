@@ -2,12 +2,16 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
+
+#include "core/tensor/checkpoint_files.h"
 
 namespace detcheck {
 
-// Writes the tensors of a PyTorch or TensorFlow checkpoint as a safetensors file, through an interpreter that
-// has that framework. Throws Error, with the end of what it printed, if that fails.
-void convert_checkpoint(const std::string& python, const std::filesystem::path& source,
-                        const std::filesystem::path& target);
+// Lists the tensors of PyTorch and TensorFlow checkpoints, in one run of an interpreter. They can be read for
+// as long as `scratch`, an empty folder, is kept. If the interpreter fails, that is each file's failure.
+std::vector<ForeignFile> read_foreign_files(const std::string& python,
+                                            const std::vector<std::filesystem::path>& files,
+                                            const std::filesystem::path& scratch);
 
 }  // namespace detcheck

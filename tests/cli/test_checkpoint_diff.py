@@ -1,7 +1,6 @@
 import json
 import resource
 import struct
-import sys
 
 import numpy as np
 import pytest
@@ -70,13 +69,85 @@ def test_files_without_tensors_do_not_pass(detcheck):
     assert diff(detcheck, {}, {}).status == 2
 
 
-def test_types_without_arithmetic_are_compared_by_their_bytes(detcheck):
-    for name, last in (("a", 2), ("b", 4)):
-        save_torch(
-            {"w": torch.tensor([1, last]).to(torch.float8_e4m3fn)}, detcheck.folder / f"{name}.safetensors"
+def test_unknown_types_are_compared_by_their_bytes(detcheck):
+    for name, last in (("a", "x"), ("b", "y")):
+        np.savez(detcheck.folder / f"{name}.npz", words=np.array(["w", last]))
+    same = detcheck("diff", "a.npz", "a.npz")
+    assert same.status == 0
+    assert "`<U1`" in same.report["coverage"]["not_seen"][0]
+    assert changes_of(detcheck("diff", "a.npz", "b.npz"))["words"]["size"]["differing"] == 1
+
+
+def save_both_ways(tensors, path):
+    torch.save(tensors, path.with_suffix(".pt"))
+    save_torch(tensors, path.with_suffix(".safetensors"))
+
+
+@pytest.mark.parametrize("kind", ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"])
+def test_every_float8_has_the_value_that_pytorch_gives_it(detcheck, kind):
+    dtype = getattr(torch, f"float8_{kind}")
+    every = torch.arange(256, dtype=torch.uint8).view(dtype)
+    values = every.float()
+    finite = values.isfinite().nonzero().flatten().tolist()
+    save_both_ways({"all": every} | {str(at): every[at].clone() for at in finite}, detcheck.folder / "a")
+    save_both_ways({"all": every} | {str(at): every[1].clone() for at in finite}, detcheck.folder / "b")
+    for files in (("a.pt", "b.safetensors"), ("a.safetensors", "b.pt")):
+        result = detcheck("diff", *files)
+        [held] = result.findings("warning")[0]["changes"]
+        assert held["detail"] == f"{values.isnan().sum()} NaN and {values.isinf().sum()} Inf in each"
+        sizes = {int(name): change["size"] for name, change in changes_of(result).items()}
+        assert {at: size["first"] for at, size in sizes.items()} == {
+            at: values[at] for at in finite if at != 1
+        }
+        assert sizes[100]["ulps"] == 99
+
+
+def test_a_complex_element_counts_once_if_either_part_is_nan_or_inf(detcheck):
+    healthy = np.ones((2, 3), np.complex64)
+    broken = healthy.copy()
+    broken[0] = complex(np.nan, np.nan), complex(1, np.nan), complex(1, np.inf)
+    np.savez(detcheck.folder / "healthy.npz", w=healthy)
+    np.savez(detcheck.folder / "broken.npz", w=np.asfortranarray(broken.astype(">c8")))
+    save_both_ways({"w": torch.from_numpy(broken)}, detcheck.folder / "broken")
+    for file in ("broken.npz", "broken.pt", "broken.safetensors"):
+        change = changes_of(detcheck("diff", "healthy.npz", file))["w"]
+        assert (change["change"], change["detail"]) == (
+            "nonfinite",
+            "0 NaN and 0 Inf against 2 NaN and 1 Inf",
         )
-    assert detcheck("diff", "a.safetensors", "a.safetensors").status == 0
-    assert changes_of(detcheck("diff", "a.safetensors", "b.safetensors"))["w"]["size"]["differing"] == 1
+    assert detcheck("diff", "broken.npz", "broken.pt").status == 0
+
+
+def test_npy_files(detcheck):
+    nudged = TABLE.astype(np.complex128)
+    np.save(detcheck.folder / "a.npy", nudged)
+    torch.save(torch.from_numpy(nudged), detcheck.folder / "a.pt")
+    nudged[4, 1] += 2j
+    np.save(detcheck.folder / "b.npy", nudged)
+    assert detcheck("diff", "a.npy", "a.pt").status == 0
+    size = changes_of(detcheck("diff", "a.npy", "b.npy"))["tensor"]["size"]
+    assert (size["differing"], size["total"], size["worst"], size["second"]) == (1, 48, [4, 1, 1], 2)
+
+
+@pytest.mark.parametrize(
+    ("metadata", "status", "expected"),
+    [
+        ({"detcheck.step": "3"}, 0, []),
+        ({"detcheck.step": "4"}, 1, [("error", "detcheck.step", "3 against 4")]),
+        (None, 0, [("warning", "detcheck.step", "3 against none")]),
+        ({"detcheck.step": "3", "by": "you"}, 0, [("note", "by", "me against you")]),
+    ],
+)
+def test_metadata(detcheck, metadata, status, expected):
+    save_file({"w": TABLE}, detcheck.folder / "a.safetensors", {"detcheck.step": "3", "by": "me"})
+    save_file({"w": TABLE}, detcheck.folder / "b.safetensors", metadata)
+    result = detcheck("diff", "a.safetensors", "b.safetensors")
+    found = [
+        (finding["severity"], change["name"], change["detail"])
+        for finding in result.report["findings"]
+        for change in finding["changes"]
+    ]
+    assert (result.status, found) == (status, expected)
 
 
 @pytest.mark.parametrize("path", ["model", "model/model.safetensors.index.json"])
@@ -115,36 +186,6 @@ def test_it_streams(detcheck):
 
     result = detcheck("diff", "a.safetensors", "b.safetensors", preexec_fn=limit_heap)
     assert changes_of(result)["big"]["size"]["worst"] == [elements - 1]
-
-
-def test_pytorch_checkpoints(detcheck):
-    model = torch.nn.Linear(3, 2, dtype=torch.bfloat16)
-    optimizer = torch.optim.Adam(model.parameters())
-    model(torch.ones(3, dtype=torch.bfloat16)).sum().backward()
-    optimizer.step()
-    saved = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "epoch": 1, "tag": "first"}
-    torch.save(saved, detcheck.folder / "a.pt")
-    optimizer.state[model.bias]["exp_avg"].zero_()
-    torch.save(saved | {"epoch": 2, "tag": "other"}, detcheck.folder / "b.pt")
-    changes = changes_of(detcheck("diff", "a.pt", "b.pt", "--python", sys.executable))
-    assert {name: change["change"] for name, change in changes.items()} == {
-        "optimizer.state.1.exp_avg": "zero",
-        "epoch": "different",
-        "tag": "different",
-    }
-
-
-class Touches:
-    def __reduce__(self):
-        return open, ("touched", "w")
-
-
-def test_a_pickle_runs_no_code(detcheck):
-    torch.save({"w": Touches()}, detcheck.folder / "a.pt")
-    result = detcheck("diff", "a.pt", "a.pt", "--python", sys.executable)
-    assert result.status == 2
-    assert "weights_only" in result.stderr
-    assert not (detcheck.folder / "touched").exists()
 
 
 def test_a_trace_is_not_compared_with_a_checkpoint(detcheck):

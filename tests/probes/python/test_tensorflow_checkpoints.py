@@ -70,3 +70,32 @@ def test_diff_joins_shards_and_names_what_differs(detcheck, tf_program, tmp_path
     subprocess.run(save.command[1:], cwd=tmp_path, check=True, capture_output=True)
     result = detcheck("diff", "--python", sys.executable, "first", "second/ckpt-1")
     assert (result.status, result.blamed("tensors")) == (1, [(["moment"],), (["name"],)])
+
+
+def test_diff_reads_all_of_a_folder_and_counts_nan_in_every_type(detcheck, tf_program, tmp_path):
+    save = tf_program("""
+    types = {"complex": tf.complex64, "e4m3": tf.dtypes.experimental.float8_e4m3fn}
+
+    def save(folder, *values):
+        for number, value in enumerate(values):
+            saved = [tf.constant(np.array([1, value]).astype(t.as_numpy_dtype)) for t in types.values()]
+            prefix = f"{folder}/ckpt-{number}"
+            tf.raw_ops.SaveV2(prefix=prefix, tensor_names=[*types], shape_and_slices=["", ""], tensors=saved)
+        tf.compat.v1.train.update_checkpoint_state(folder, prefix)
+
+    import os
+    save(os.path.abspath("first"), 2.0, 3.0)
+    save(os.path.abspath("second"), np.nan, 3.0)
+    """)
+    subprocess.run(save.command[1:], cwd=tmp_path, check=True, capture_output=True)
+    # Its `checkpoint` file still names the old place.
+    (tmp_path / "second").rename(tmp_path / "moved")
+    result = detcheck("diff", "--python", sys.executable, "first", "moved")
+    assert {change["name"]: change["detail"] for error in result.errors for change in error["changes"]} == {
+        f"ckpt-0.index:{name}": "0 NaN and 0 Inf against 1 NaN and 0 Inf" for name in ("complex", "e4m3")
+    }
+    result = detcheck("diff", "--python", sys.executable, "moved", "first/ckpt-1")
+    assert (result.status, result.report["coverage"]["not_seen"]) == (
+        0,
+        ["all of moved but its latest checkpoint, `ckpt-1`"],
+    )
