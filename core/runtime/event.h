@@ -13,16 +13,16 @@ namespace detcheck {
 
 // A tensor as one op read it or left it.
 struct TensorUse {
-  uint64_t storage = 0;           // Unique among the run's live storages, in all of its processes.
-  std::optional<DType> dtype;     // Nothing for a type that detcheck only fingerprints.
-  bool is_other_integer = false;  // Such a type, that holds whole numbers.
+  uint64_t storage = 0;        // Unique among the run's live storages, in all of its processes.
+  std::optional<DType> dtype;  // Nothing for a type that detcheck only fingerprints.
   Shape shape;
   // The view's place in the storage, in elements. No strides means row-major.
   int64_t offset = 0;
   Shape strides;
-  bool whole = true;     // The view covers its storage.
-  bool literal = false;  // Written out among the op's inputs.
-  Digest digest;         // Of the view's elements, in row-major order.
+  bool whole = true;              // The view covers its storage.
+  bool literal = false;           // Written out among the op's inputs.
+  Digest digest;                  // Of the view's elements, in row-major order.
+  bool is_other_integer = false;  // It has no dtype, and holds whole numbers.
 
   bool holds_integers() const { return is_other_integer || dtype == DType::Int32 || dtype == DType::Int64; }
 };

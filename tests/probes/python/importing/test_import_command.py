@@ -276,3 +276,15 @@ def test_a_keras_model_trains(detcheck, import_command, check_training, tmp_path
     assert {error["op"] for error in check_training()} == {"Conv", "Gather"}
     first = detcheck("record", "model.json").report["runs"][0]["losses"][0]
     assert first == pytest.approx(np.load(tmp_path / "loss.npy"), rel=1e-4)
+
+
+def test_it_replaces_only_a_model_and_that_ones_weights(tmp_path, imported, import_command):
+    imported(tagger())
+    (tmp_path / "net.json").chmod(0o640)
+    imported(tagger())
+    assert (tmp_path / "net.json").stat().st_mode & 0o777 == 0o640
+    for name, output in (("config.json", "config.json"), ("mine.weights.safetensors", "mine.json")):
+        (tmp_path / name).write_text('{"hidden": 3}')
+        done = import_command("net.onnx", "-o", output)
+        assert done.returncode == 2 and "is not replaced" in done.stderr
+        assert (tmp_path / name).read_text() == '{"hidden": 3}'
