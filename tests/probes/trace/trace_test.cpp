@@ -208,7 +208,7 @@ TEST_CASE("files that cannot be used are named") {
         "twice.trace is damaged: there are bytes after its end");
   CHECK(error_of([] { open_trace("none"); }) == "cannot read none: No such file or directory");
   CHECK(error_of([] { const TraceWriter writer("/dev/null/a.trace"); }) ==
-        "cannot write /dev/null/a.trace: Not a directory");
+        "/dev/null/a.trace: cannot write it: Not a directory");
 }
 
 }  // namespace
