@@ -1,4 +1,4 @@
-#include "probes/search/bisect.h"
+#include "probes/bisect/bisect.h"
 
 #include <fmt/format.h>
 
@@ -7,7 +7,7 @@
 #include "cli/check.h"
 #include "cli/commands.h"
 #include "cli/setup.h"
-#include "core/error.h"
+#include "core/base/error.h"
 
 namespace detcheck {
 namespace {

@@ -8,8 +8,8 @@
 #include "cli/job.h"
 #include "cli/setup.h"
 #include "cli/signals.h"
-#include "core/error.h"
-#include "core/interrupt.h"
+#include "core/base/error.h"
+#include "core/base/interrupt.h"
 #include "probes/live/live_target.h"
 #include "reports/phrases.h"
 

@@ -5,10 +5,10 @@
 #include <charconv>
 #include <optional>
 
-#include "core/error.h"
-#include "core/installed_part.h"
+#include "core/base/error.h"
+#include "core/base/installed_part.h"
+#include "kernels/common/module.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "kernels/module.h"
 
 namespace detcheck {
 namespace {

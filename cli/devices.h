@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "core/runtime/target.h"
+#include "core/events/target.h"
 
 // The devices that the command line names: cpu, cuda, cuda:N and, in builds with tests, emulated-cuda.
 namespace detcheck {

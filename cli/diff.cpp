@@ -4,10 +4,10 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "core/error.h"
-#include "core/scratch_folder.h"
-#include "probes/checks/checkpoint_folders.h"
+#include "core/base/error.h"
+#include "core/base/scratch_folder.h"
 #include "probes/checks/checks.h"
+#include "probes/checks/resume/checkpoint_folders.h"
 #include "probes/live/foreign_checkpoint.h"
 #include "probes/trace/trace_file.h"
 

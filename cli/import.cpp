@@ -4,9 +4,9 @@
 
 #include "cli/commands.h"
 #include "cli/standard_streams.h"
+#include "core/base/scratch_folder.h"
 #include "core/model/document.h"
 #include "core/program/program.h"
-#include "core/scratch_folder.h"
 #include "probes/live/python_module.h"
 #include "reports/printable.h"
 
@@ -22,7 +22,7 @@ int import_command(const Arguments& arguments) {
   const std::filesystem::path message = scratch.path() / "message";
   std::vector<std::string> words = {message, source, target};
   words.insert(words.end(), arguments.import_options.begin(), arguments.import_options.end());
-  const std::string failure = run_python_module(arguments.python, "_onnx.command", words);
+  const std::string failure = run_python_module(arguments.python, "_import.command", words);
 
   std::vector<std::string> lines;
   std::ifstream file(message);

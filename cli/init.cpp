@@ -2,8 +2,8 @@
 
 #include "cli/commands.h"
 #include "cli/standard_streams.h"
-#include "core/error.h"
-#include "core/write_file.h"
+#include "core/base/error.h"
+#include "core/base/write_file.h"
 #include "reports/printable.h"
 
 namespace detcheck {

@@ -7,7 +7,7 @@
 #include "cli/commands.h"
 #include "cli/devices.h"
 #include "cli/standard_streams.h"
-#include "kernels/module.h"
+#include "kernels/common/module.h"
 #include "reports/printable.h"
 
 namespace detcheck {

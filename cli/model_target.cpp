@@ -5,10 +5,10 @@
 #include <algorithm>
 
 #include "cli/job.h"
+#include "core/base/text.h"
+#include "core/model/pins.h"
 #include "core/model/tensor_source.h"
-#include "core/program/pins.h"
 #include "core/program/saved_state.h"
-#include "core/text.h"
 
 namespace detcheck {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "cli/devices.h"
+#include "core/engine/executor.h"
 #include "core/model/document.h"
-#include "core/runtime/executor.h"
 
 namespace detcheck {
 

@@ -3,9 +3,9 @@
 #include "cli/commands.h"
 #include "cli/output_files.h"
 #include "cli/standard_streams.h"
-#include "core/json_tree.h"
+#include "core/base/json_tree.h"
+#include "core/base/write_file.h"
 #include "core/program/survey.h"
-#include "core/write_file.h"
 
 namespace detcheck {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "cli/arguments.h"
-#include "core/report.h"
+#include "core/report/report.h"
 #include "reports/secrets.h"
 
 namespace detcheck {

@@ -6,10 +6,10 @@
 #include <fstream>
 #include <regex>
 
-#include "core/error.h"
+#include "core/base/error.h"
+#include "core/base/write_file.h"
 #include "core/model/document.h"
 #include "core/tensor/checkpoint.h"
-#include "core/write_file.h"
 #include "probes/trace/trace_file.h"
 
 namespace detcheck {

@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "probes/checks/runner.h"
+#include "probes/checks/reading/run_launcher.h"
 #include "reports/secrets.h"
 
 namespace detcheck {

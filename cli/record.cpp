@@ -1,6 +1,6 @@
 #include "cli/check.h"
 #include "cli/commands.h"
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/tensor/tensor_file.h"
 #include "probes/checks/checks.h"
 

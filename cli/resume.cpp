@@ -1,4 +1,4 @@
-#include "probes/checks/resume.h"
+#include "probes/checks/resume/resume.h"
 
 #include <fmt/format.h>
 
@@ -7,8 +7,8 @@
 #include "cli/check.h"
 #include "cli/commands.h"
 #include "cli/setup.h"
+#include "core/base/scratch_folder.h"
 #include "core/model/edit.h"
-#include "core/scratch_folder.h"
 #include "probes/checks/checks.h"
 
 namespace detcheck {

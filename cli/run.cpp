@@ -4,9 +4,9 @@
 #include "cli/setup.h"
 #include "cli/several_models.h"
 #include "cli/standard_streams.h"
-#include "core/error.h"
-#include "core/text.h"
-#include "probes/search/schedules.h"
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "probes/bisect/schedules.h"
 
 namespace detcheck {
 namespace {

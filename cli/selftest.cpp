@@ -1,4 +1,4 @@
-#include "core/selftest/selftest.h"
+#include "core/engine/selftest.h"
 
 #include <fmt/format.h>
 
@@ -6,11 +6,11 @@
 #include "cli/devices.h"
 #include "cli/output_files.h"
 #include "cli/standard_streams.h"
-#include "core/error.h"
-#include "core/json_tree.h"
+#include "core/base/error.h"
+#include "core/base/json_tree.h"
+#include "core/base/text.h"
+#include "core/base/write_file.h"
 #include "core/math/order.h"
-#include "core/text.h"
-#include "core/write_file.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "reports/printable.h"
 

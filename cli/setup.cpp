@@ -11,9 +11,9 @@
 #include "cli/job.h"
 #include "cli/model_target.h"
 #include "cli/output_files.h"
-#include "core/error.h"
-#include "core/text.h"
-#include "probes/search/reproducer.h"
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "probes/bisect/reproducer.h"
 
 namespace detcheck {
 namespace {

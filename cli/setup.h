@@ -5,7 +5,7 @@
 #include "cli/arguments.h"
 #include "cli/assignments.h"
 #include "core/model/document.h"
-#include "probes/checks/runner.h"
+#include "probes/checks/reading/run_launcher.h"
 
 // From the command line to what the checks take. Each throws Error on bad input.
 namespace detcheck {

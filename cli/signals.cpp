@@ -8,9 +8,9 @@
 #include <string_view>
 #include <tuple>
 
-#include "core/interrupt.h"
-#include "core/scratch_folder.h"
-#include "core/write_file.h"
+#include "core/base/interrupt.h"
+#include "core/base/scratch_folder.h"
+#include "core/base/write_file.h"
 
 namespace detcheck {
 namespace {

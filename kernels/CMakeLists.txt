@@ -9,7 +9,7 @@ pkg_check_modules(OPENBLAS REQUIRED openblas)
 add_library(detcheck_digest STATIC digest/host_digest.cpp digest/word_sums.cpp)
 target_include_directories(detcheck_digest SYSTEM PRIVATE ${HIGHWAY_INCLUDE_DIRS})
 
-add_library(detcheck_kernel_support STATIC module.cpp row_groups.cpp)
+add_library(detcheck_kernel_support STATIC common/module.cpp common/row_groups.cpp)
 target_link_libraries(detcheck_kernel_support PUBLIC detcheck_core PRIVATE ${CMAKE_DL_LIBS})
 
 file(GLOB sources CONFIGURE_DEPENDS cpu/*.cpp)
@@ -22,3 +22,4 @@ if(DETCHECK_HAS_CUDA)
 endif()
 
 add_subdirectory(cluster)
+add_subdirectory(library)

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/report.h"
+#include "core/report/report.h"
 
 // The keys of the JSON report, each described once for the writer and the reader. They are a promise to
 // users' scripts: docs/json-report.md and schemas/report.schema.json list them too.

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "reports/html/assets.h"
 #include "reports/html/figure_data.h"
 #include "reports/html/markup.h"

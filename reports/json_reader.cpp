@@ -5,7 +5,7 @@
 #include <sstream>
 #include <utility>
 
-#include "core/json_tree.h"
+#include "core/base/json_tree.h"
 #include "core/model/field.h"
 #include "reports/fields.h"
 #include "reports/json_report.h"

@@ -4,7 +4,7 @@
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 
-#include "core/report.h"
+#include "core/report/report.h"
 
 namespace detcheck {
 

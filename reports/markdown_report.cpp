@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "reports/phrases.h"
 #include "reports/printable.h"
 #include "reports/sections.h"

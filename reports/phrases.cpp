@@ -6,7 +6,7 @@
 #include <cmath>
 #include <span>
 
-#include "core/text.h"
+#include "core/base/text.h"
 
 namespace detcheck {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/report.h"
+#include "core/report/report.h"
 
 // The parts of a report in words, for every format that people read.
 namespace detcheck {

@@ -5,7 +5,7 @@
 #include <regex>
 #include <sstream>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "reports/fields.h"
 
 namespace detcheck {

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <sstream>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "reports/phrases.h"
 #include "reports/printable.h"
 

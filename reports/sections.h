@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "core/report.h"
+#include "core/report/report.h"
 
 // What a report says, in labelled lines. Each format that people read lays these out in its own way, so a
 // line that is added here shows in all of them.

@@ -1,5 +1,5 @@
+#include "kernels/common/module.h"
 #include "kernels/cuda/cuda_backend.h"
-#include "kernels/module.h"
 #include "probes/cupti/cuda_profiler.h"
 
 detcheck::Backend* detcheck_open_device(int ordinal) {

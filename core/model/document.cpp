@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
+#include "core/base/out_folder.h"
+#include "core/base/write_file.h"
 #include "core/model/edit.h"
+#include "core/model/pins.h"
 #include "core/model/readers.h"
-#include "core/out_folder.h"
-#include "core/program/pins.h"
 #include "core/tensor/byte_source.h"
-#include "core/write_file.h"
 
 namespace detcheck {
 

@@ -6,7 +6,7 @@
 #include <set>
 #include <string>
 
-#include "core/json_tree.h"
+#include "core/base/json_tree.h"
 #include "core/model/model.h"
 
 namespace detcheck {

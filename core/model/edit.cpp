@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "core/base/text.h"
 #include "core/model/location.h"
-#include "core/text.h"
 
 namespace detcheck {
 namespace {

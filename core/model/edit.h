@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/json_tree.h"
+#include "core/base/json_tree.h"
 
 namespace detcheck {
 

@@ -7,8 +7,8 @@
 #include <limits>
 #include <unordered_map>
 
+#include "core/base/text.h"
 #include "core/model/location.h"
-#include "core/text.h"
 
 namespace detcheck {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/json_tree.h"
+#include "core/base/json_tree.h"
 #include "core/tensor/number.h"
 
 namespace detcheck {

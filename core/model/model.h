@@ -6,10 +6,10 @@
 #include <utility>
 #include <vector>
 
+#include "core/backend/backend.h"
+#include "core/events/schedule.h"
 #include "core/model/attributes.h"
 #include "core/model/location.h"
-#include "core/runtime/backend.h"
-#include "core/runtime/schedule.h"
 #include "core/tensor/tensor.h"
 
 namespace detcheck {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "core/base/text.h"
 #include "core/model/readers.h"
-#include "core/text.h"
 
 namespace detcheck {
 namespace {

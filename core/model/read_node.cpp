@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
+#include "core/model/op_name.h"
 #include "core/model/readers.h"
-#include "core/ops/op_name.h"
 
 namespace detcheck {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
+#include "core/base/text.h"
 #include "core/model/readers.h"
 #include "core/tensor/checkpoint.h"
-#include "core/text.h"
 
 namespace detcheck {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/hash.h"
+#include "core/base/hash.h"
 #include "core/tensor/tensor_file.h"
 
 namespace detcheck {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "core/base/text.h"
+#include "core/model/op_name.h"
 #include "core/ops/families.h"
-#include "core/ops/op_name.h"
-#include "core/text.h"
 
 namespace detcheck {
 

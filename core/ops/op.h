@@ -5,10 +5,10 @@
 #include <string_view>
 #include <vector>
 
-#include "core/error.h"
+#include "core/backend/backend.h"
+#include "core/base/error.h"
 #include "core/model/attributes.h"
 #include "core/ops/value.h"
-#include "core/runtime/backend.h"
 
 namespace detcheck {
 

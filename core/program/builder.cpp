@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "core/program/pins.h"
+#include "core/model/pins.h"
 
 namespace detcheck {
 namespace {

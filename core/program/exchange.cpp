@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/program/pins.h"
+#include "core/model/pins.h"
 
 namespace detcheck {
 namespace {

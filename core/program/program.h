@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "core/events/event.h"
 #include "core/model/model.h"
 #include "core/ops/op.h"
-#include "core/runtime/event.h"
 
 namespace detcheck {
 

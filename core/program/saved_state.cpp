@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <set>
 
-#include "core/error.h"
+#include "core/base/error.h"
+#include "core/base/text.h"
 #include "core/program/kernel_rules.h"
 #include "core/tensor/difference.h"
 #include "core/tensor/tensor_file.h"
-#include "core/text.h"
 
 namespace detcheck {
 namespace {

@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <map>
 
+#include "core/events/target.h"
 #include "core/model/model.h"
-#include "core/runtime/target.h"
 #include "core/tensor/checkpoint.h"
 
 // A model's variables in a checkpoint.

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "core/base/text.h"
 #include "core/ops/op.h"
-#include "core/text.h"
 
 namespace detcheck {
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/base/text.h"
 #include "core/program/precision.h"
-#include "core/text.h"
 
 namespace detcheck {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "core/model/pins.h"
 #include "core/model/tensor_source.h"
-#include "core/program/pins.h"
 #include "core/program/precision.h"
 
 namespace detcheck {

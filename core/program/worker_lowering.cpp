@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "core/model/pins.h"
 #include "core/program/autodiff.h"
 #include "core/program/optimizer.h"
-#include "core/program/pins.h"
 #include "core/program/precision.h"
 #include "core/program/signature.h"
 

@@ -6,7 +6,7 @@
 #include <charconv>
 #include <utility>
 
-#include "core/json_tree.h"
+#include "core/base/json_tree.h"
 #include "core/tensor/file_readers.h"
 #include "core/tensor/tensor_file.h"
 

@@ -6,7 +6,7 @@
 #include <fstream>
 #include <iomanip>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/tensor/file_kind.h"
 #include "core/tensor/tensor_file.h"
 

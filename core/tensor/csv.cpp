@@ -6,11 +6,11 @@
 #include <charconv>
 #include <cmath>
 
-#include "core/error.h"
+#include "core/base/error.h"
+#include "core/base/text.h"
 #include "core/tensor/file_readers.h"
 #include "core/tensor/number.h"
 #include "core/tensor/table_rows.h"
-#include "core/text.h"
 
 namespace detcheck {
 namespace {

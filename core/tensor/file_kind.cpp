@@ -5,8 +5,8 @@
 #include <bit>
 #include <fstream>
 
+#include "core/base/text.h"
 #include "core/tensor/tensor_file.h"
-#include "core/text.h"
 
 namespace detcheck {
 namespace {

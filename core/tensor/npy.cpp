@@ -7,7 +7,7 @@
 #include <cstring>
 #include <utility>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/tensor/file_readers.h"
 #include "core/tensor/stored_type.h"
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <zip.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/tensor/file_readers.h"
 
 namespace detcheck {

@@ -6,12 +6,12 @@
 #include <bit>
 #include <charconv>
 
-#include "core/error.h"
-#include "core/json_tree.h"
+#include "core/base/error.h"
+#include "core/base/json_tree.h"
+#include "core/base/write_file.h"
 #include "core/tensor/file_readers.h"
 #include "core/tensor/stored_type.h"
 #include "core/tensor/tensor_file.h"
-#include "core/write_file.h"
 
 namespace detcheck {
 namespace {

@@ -6,7 +6,7 @@
 #include <array>
 #include <cstring>
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 namespace detcheck {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/math/convert.h"
 #include "core/tensor/host_memory.h"
 

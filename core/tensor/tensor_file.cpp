@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
-#include "core/error.h"
+#include "core/base/error.h"
+#include "core/base/text.h"
 #include "core/tensor/file_readers.h"
 #include "core/tensor/number.h"
-#include "core/text.h"
 
 namespace detcheck {
 namespace {

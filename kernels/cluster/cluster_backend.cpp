@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/product_sizes.h"
+#include "kernels/common/product_sizes.h"
 
 namespace detcheck {
 namespace {

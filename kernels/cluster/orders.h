@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/bytes.h"
-#include "core/runtime/backend.h"
+#include "core/backend/backend.h"
+#include "core/base/bytes.h"
 
 // What rank 0 asks of a rank. Each order is its code, a backend's number, and then the fields that
 // cluster_backend.cpp writes and server.cpp reads. A tensor is a number, 0 for none, with a type and a shape.

@@ -3,7 +3,7 @@
 #include <functional>
 #include <unordered_map>
 
-#include "core/runtime/target.h"
+#include "core/events/target.h"
 #include "kernels/cluster/network.h"
 #include "kernels/cluster/orders.h"
 

@@ -4,8 +4,8 @@
 #include <deque>
 #include <utility>
 
+#include "kernels/common/walk.h"
 #include "kernels/digest/host_digest.h"
-#include "kernels/walk.h"
 
 namespace detcheck::cpu {
 namespace {

@@ -2,7 +2,7 @@
 // never stored. Vectors run along the filters or channels where a group has enough of them, and otherwise
 // along the places. Neither that nor how the work is cut into tasks changes any result's order.
 
-#include "kernels/convolution.h"
+#include "kernels/common/convolution.h"
 
 #include <algorithm>
 

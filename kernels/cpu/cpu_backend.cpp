@@ -2,10 +2,10 @@
 
 #include <sched.h>
 
-#include "kernels/convolution.h"
+#include "kernels/common/convolution.h"
+#include "kernels/common/scatter_rules.h"
 #include "kernels/cpu/chain.h"
 #include "kernels/digest/host_digest.h"
-#include "kernels/scatter_rules.h"
 
 namespace detcheck {
 namespace {

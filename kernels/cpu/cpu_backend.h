@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/runtime/backend.h"
+#include "core/backend/backend.h"
 
 namespace detcheck {
 

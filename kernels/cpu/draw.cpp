@@ -1,7 +1,7 @@
 #include "core/math/draw.h"
 
+#include "kernels/common/draw_range.h"
 #include "kernels/cpu/kernels.h"
-#include "kernels/draw_range.h"
 
 namespace detcheck::cpu {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/math/order.h"
-#include "kernels/combine.h"
+#include "kernels/common/combine.h"
 
 // The pieces of the reference order that reductions, softmax and scatter share.
 namespace detcheck::cpu {

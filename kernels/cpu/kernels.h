@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/runtime/backend.h"
+#include "core/backend/backend.h"
+#include "kernels/common/dispatch.h"
+#include "kernels/common/isa.h"
 #include "kernels/cpu/thread_pool.h"
-#include "kernels/dispatch.h"
-#include "kernels/isa.h"
 
 // The CPU's kernels, one source file for each family. Backend documents what they compute.
 namespace detcheck::cpu {

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "core/math/functors.h"
+#include "kernels/common/walk.h"
 #include "kernels/cpu/kernels.h"
-#include "kernels/walk.h"
 
 namespace detcheck::cpu {
 namespace {

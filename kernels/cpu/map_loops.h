@@ -4,7 +4,7 @@
 
 #include "core/math/fn.h"
 #include "core/tensor/dtype.h"
-#include "kernels/isa.h"
+#include "kernels/common/isa.h"
 
 namespace detcheck::cpu {
 

@@ -1,6 +1,6 @@
+#include "kernels/common/product_sizes.h"
 #include "kernels/cpu/fold.h"
 #include "kernels/cpu/matrices.h"
-#include "kernels/product_sizes.h"
 
 namespace detcheck::cpu {
 namespace {

@@ -1,6 +1,6 @@
+#include "kernels/common/walk.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/tiles.h"
-#include "kernels/walk.h"
 
 namespace detcheck::cpu {
 namespace {

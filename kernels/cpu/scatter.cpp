@@ -1,10 +1,10 @@
 #include <cstring>
 #include <vector>
 
+#include "kernels/common/row_groups.h"
+#include "kernels/common/walk.h"
 #include "kernels/cpu/fold.h"
 #include "kernels/cpu/kernels.h"
-#include "kernels/row_groups.h"
-#include "kernels/walk.h"
 
 namespace detcheck::cpu {
 namespace {

@@ -6,7 +6,7 @@
 #include <system_error>
 #include <utility>
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 namespace detcheck::cpu {
 namespace {

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "core/math/ieee.h"
-#include "kernels/vector_targets.h"
+#include "kernels/common/vector_targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/tiles.cpp"

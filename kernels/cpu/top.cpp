@@ -1,8 +1,8 @@
 #include <numeric>
 #include <vector>
 
+#include "kernels/common/ranking.h"
 #include "kernels/cpu/kernels.h"
-#include "kernels/ranking.h"
 
 namespace detcheck::cpu {
 namespace {

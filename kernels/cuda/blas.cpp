@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "kernels/common/product_sizes.h"
 #include "kernels/cuda/kernels.h"
-#include "kernels/product_sizes.h"
 
 namespace detcheck::cuda {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cublas_v2.h>
 
-#include "core/runtime/backend.h"
+#include "core/backend/backend.h"
 #include "kernels/cuda/gpu.h"
 
 namespace detcheck::cuda {

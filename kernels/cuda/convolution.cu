@@ -1,6 +1,6 @@
 // The windows are copied out as a matrix, which the reference product then multiplies.
 
-#include "kernels/convolution.h"
+#include "kernels/common/convolution.h"
 #include "kernels/cuda/device.h"
 #include "kernels/cuda/kernels.h"
 

@@ -4,13 +4,13 @@
 #include <limits>
 
 #include "core/math/order.h"
-#include "kernels/convolution.h"
+#include "kernels/common/convolution.h"
+#include "kernels/common/scatter_rules.h"
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/digest.h"
 #include "kernels/cuda/dnn.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/scatter.h"
-#include "kernels/scatter_rules.h"
 
 namespace detcheck {
 namespace {

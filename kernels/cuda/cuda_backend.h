@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "core/runtime/backend.h"
+#include "core/backend/backend.h"
 
 namespace detcheck {
 

@@ -6,7 +6,7 @@
 #include <array>
 #include <limits>
 
-#include "kernels/convolution.h"
+#include "kernels/common/convolution.h"
 
 namespace detcheck::cuda {
 namespace {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <optional>
 
-#include "core/runtime/backend.h"
+#include "core/backend/backend.h"
 #include "kernels/cuda/gpu.h"
 
 struct cudnnContext;  // NOLINT(readability-identifier-naming): the name is NVIDIA's.

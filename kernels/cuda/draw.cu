@@ -1,9 +1,9 @@
 // A thread for each group of four elements, which depends only on the key and the group's number.
 
 #include "core/math/draw.h"
+#include "kernels/common/draw_range.h"
 #include "kernels/cuda/device.h"
 #include "kernels/cuda/kernels.h"
-#include "kernels/draw_range.h"
 
 namespace detcheck::cuda {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/math/order.h"
-#include "kernels/combine.h"
+#include "kernels/common/combine.h"
 #include "kernels/cuda/device.h"
 
 // The pieces of the reference order that reductions, softmax and scatter share.

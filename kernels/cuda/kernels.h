@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/runtime/backend.h"
+#include "core/backend/backend.h"
 #include "kernels/cuda/gpu.h"
 
 // The reference kernels, one source file for each family. Backend documents what they compute.

@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "core/math/order.h"
-#include "kernels/combine.h"
+#include "kernels/common/combine.h"
+#include "kernels/common/product_sizes.h"
 #include "kernels/cuda/device.h"
 #include "kernels/cuda/kernels.h"
-#include "kernels/product_sizes.h"
 
 namespace detcheck::cuda {
 

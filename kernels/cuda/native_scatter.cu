@@ -1,10 +1,10 @@
 // The only kernels whose order is free. They have a file of their own, so that the others' machine code can
 // be searched for float atomics.
 
-#include "kernels/combine.h"
+#include "kernels/common/combine.h"
+#include "kernels/common/walk.h"
 #include "kernels/cuda/device.h"
 #include "kernels/cuda/scatter.h"
-#include "kernels/walk.h"
 
 namespace detcheck::cuda {
 

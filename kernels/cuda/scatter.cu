@@ -3,8 +3,8 @@
 
 #include "kernels/cuda/scatter.h"
 
+#include "kernels/common/walk.h"
 #include "kernels/cuda/fold.h"
-#include "kernels/walk.h"
 
 namespace detcheck::cuda {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/runtime/backend.h"
+#include "core/backend/backend.h"
 #include "kernels/cuda/scatter_plan.h"
 
 namespace detcheck::cuda {

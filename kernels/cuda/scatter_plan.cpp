@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "kernels/row_groups.h"
+#include "kernels/common/row_groups.h"
 
 namespace detcheck::cuda {
 namespace {

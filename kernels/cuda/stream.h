@@ -4,10 +4,10 @@
 #include <string>
 #include <string_view>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/math/order.h"
+#include "kernels/common/dispatch.h"
 #include "kernels/cuda/span.h"
-#include "kernels/dispatch.h"
 
 namespace detcheck::cuda {
 

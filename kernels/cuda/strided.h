@@ -3,9 +3,9 @@
 #include <span>
 #include <string>
 
-#include "core/error.h"
+#include "core/base/error.h"
+#include "kernels/common/walk.h"
 #include "kernels/cuda/device.h"
-#include "kernels/walk.h"
 
 namespace detcheck::cuda {
 

@@ -1,9 +1,9 @@
 // A thread takes a whole line, and goes over it once for each position that is wanted. That suits pooling
 // and a short list of the best; it is no way to sort a long line.
 
+#include "kernels/common/ranking.h"
 #include "kernels/cuda/device.h"
 #include "kernels/cuda/kernels.h"
-#include "kernels/ranking.h"
 
 namespace detcheck::cuda {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "kernels/common/walk.h"
 #include "kernels/digest/word_sums.h"
-#include "kernels/walk.h"
 
 namespace detcheck {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "core/tensor/digest.h"
 #include "core/tensor/dtype.h"
-#include "kernels/isa.h"
+#include "kernels/common/isa.h"
 
 // Digests of host memory. This library starts no thread, allocates nothing and links to nothing, so
 // it is safe to load into someone else's process. It reads only bits, whatever the floating-point mode.

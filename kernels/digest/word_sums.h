@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "core/math/fingerprint.h"
-#include "kernels/isa.h"
+#include "kernels/common/isa.h"
 
 namespace detcheck {
 

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "probes/checks/runner.h"
+#include "probes/checks/reading/run_launcher.h"
 
 // The checks that the commands offer. Each throws Error if it cannot run.
 namespace detcheck {

@@ -1,13 +1,13 @@
 #include <map>
 #include <utility>
 
-#include "core/error.h"
-#include "core/write_file.h"
+#include "core/base/error.h"
+#include "core/base/write_file.h"
 #include "probes/checks/checks.h"
-#include "probes/checks/diff.h"
+#include "probes/checks/compare/diff.h"
+#include "probes/checks/determinism/compared_runs.h"
 #include "probes/checks/nonfinite/origins.h"
-#include "probes/checks/round.h"
-#include "probes/checks/warnings/forecast.h"
+#include "probes/checks/warnings/early_warnings.h"
 #include "probes/trace/trace_file.h"
 
 namespace detcheck {

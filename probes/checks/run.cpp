@@ -1,14 +1,14 @@
 #include <algorithm>
 
 #include "probes/checks/checks.h"
-#include "probes/checks/diff.h"
-#include "probes/checks/mismatch.h"
+#include "probes/checks/compare/diff.h"
+#include "probes/checks/compare/mismatch.h"
+#include "probes/checks/determinism/search.h"
+#include "probes/checks/determinism/threads.h"
+#include "probes/checks/determinism/variations.h"
 #include "probes/checks/nonfinite/origins.h"
-#include "probes/checks/races.h"
-#include "probes/checks/search.h"
-#include "probes/checks/threads.h"
-#include "probes/checks/variations.h"
-#include "probes/checks/warnings/forecast.h"
+#include "probes/checks/warnings/early_warnings.h"
+#include "probes/checks/workers/races.h"
 
 namespace detcheck {
 

@@ -1,7 +1,7 @@
 #include "probes/cupti/activity.h"
 
-#include "core/demangle.h"
-#include "core/text.h"
+#include "core/base/demangle.h"
+#include "core/base/text.h"
 #include "probes/cupti/records.h"
 
 namespace detcheck {

@@ -3,7 +3,7 @@
 #include <map>
 #include <span>
 
-#include "core/runtime/profiler.h"
+#include "core/backend/profiler.h"
 
 namespace detcheck {
 

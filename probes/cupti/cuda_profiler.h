@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/runtime/profiler.h"
+#include "core/backend/profiler.h"
 
 namespace detcheck {
 

@@ -4,9 +4,9 @@
 
 #include <fmt/format.h>
 
-#include "core/error.h"
-#include "core/json_tree.h"
-#include "core/write_file.h"
+#include "core/base/error.h"
+#include "core/base/json_tree.h"
+#include "core/base/write_file.h"
 #include "probes/live/python_module.h"
 
 namespace detcheck {

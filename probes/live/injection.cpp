@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "core/installed_part.h"
+#include "core/base/installed_part.h"
 #include "probes/live/protocol.h"
 
 namespace detcheck {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/runtime/target.h"
+#include "core/events/target.h"
 
 namespace detcheck {
 

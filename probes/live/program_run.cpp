@@ -8,7 +8,7 @@
 #include <fstream>
 #include <random>
 
-#include "core/interrupt.h"
+#include "core/base/interrupt.h"
 #include "probes/live/injection.h"
 
 namespace detcheck {

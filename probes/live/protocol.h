@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/bytes.h"
-#include "core/runtime/target.h"
+#include "core/base/bytes.h"
+#include "core/events/target.h"
 
 // What detcheck and a probed process say to each other. The other half is detcheck/_wire.py; both ship
 // together, so there is no version. A message is a 64-bit size, then a tag and its fields.

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "core/bytes.h"
-#include "core/runtime/target.h"
+#include "core/base/bytes.h"
+#include "core/events/target.h"
 
 // Sites, events and outcomes as bytes: what a trace stores, and what a live program's probe sends.
 // docs/traces.md gives the layout. Every take_ function throws Error for bytes that make no sense.

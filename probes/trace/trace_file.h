@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <memory>
 
-#include "core/runtime/target.h"
+#include "core/events/target.h"
 
 namespace detcheck {
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "core/hash.h"
+#include "core/base/hash.h"
 
 // A trace is its magic, its version and a list of chunks. A chunk is a header and one zstd frame of
 // records, each of which starts with its tag.

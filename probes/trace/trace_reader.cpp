@@ -4,7 +4,7 @@
 #include <cerrno>
 #include <fstream>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "probes/trace/records.h"
 #include "probes/trace/trace_file.h"
 #include "probes/trace/trace_format.h"

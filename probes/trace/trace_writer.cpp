@@ -6,7 +6,7 @@
 #include <fstream>
 #include <unordered_map>
 
-#include "core/write_file.h"
+#include "core/base/write_file.h"
 #include "probes/trace/records.h"
 #include "probes/trace/trace_file.h"
 #include "probes/trace/trace_format.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "reports/html/markup.h"
 #include "reports/phrases.h"
 #include "reports/printable.h"

@@ -57,7 +57,7 @@ def test_the_example_builds_against_the_installed_library(prefix, tmp_path):
         "-G",
         "Ninja",
         "-S",
-        ROOT / "library/example",
+        ROOT / "kernels/library/example",
         "-B",
         tmp_path / "b",
         f"-DCMAKE_PREFIX_PATH={prefix}",
@@ -78,5 +78,5 @@ def test_pip_installs_a_wheel(tmp_path):
     python = tmp_path / "venv/bin/python"
     call(sys.executable, "-m", "pip", "--python", python, "install", "--no-index", *tmp_path.glob("*.whl"))
     check_installed(tmp_path / "venv", tmp_path)
-    found = call(python, "-I", "-c", "import detcheck._judge as j; print(j.executable())", env={})
+    found = call(python, "-I", "-c", "import detcheck._check_process as j; print(j.executable())", env={})
     assert found == f"{tmp_path}/venv/bin/detcheck\n"

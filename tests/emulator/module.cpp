@@ -1,4 +1,4 @@
-#include "kernels/module.h"
+#include "kernels/common/module.h"
 
 #include "tests/emulator/runtime.h"
 

@@ -8,7 +8,7 @@
 #include <chrono>
 #include <utility>
 
-#include "core/demangle.h"
+#include "core/base/demangle.h"
 #include "kernels/cuda/cuda_backend.h"
 
 namespace detcheck::emulator {

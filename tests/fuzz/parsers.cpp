@@ -6,10 +6,10 @@
 #include <fstream>
 #include <map>
 
-#include "core/error.h"
+#include "core/base/error.h"
+#include "core/base/scratch_folder.h"
 #include "core/model/document.h"
 #include "core/program/program.h"
-#include "core/scratch_folder.h"
 #include "core/tensor/checkpoint.h"
 #include "core/tensor/tensor_file.h"
 #include "probes/checks/checks.h"

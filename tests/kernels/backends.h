@@ -10,9 +10,9 @@
 #include <string>
 #include <vector>
 
-#include "core/error.h"
+#include "core/base/error.h"
+#include "kernels/common/module.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "kernels/module.h"
 #include "tests/kernels/staged_backend.h"
 
 namespace detcheck {

@@ -1,7 +1,7 @@
 #include <array>
 #include <cfenv>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/math/ieee.h"
 #include "tests/kernels/backends.h"
 

@@ -1,6 +1,6 @@
-#include "core/selftest/selftest.h"
+#include "core/engine/selftest.h"
 
-#include "core/selftest/fingerprints.h"
+#include "core/engine/selftest_fingerprints.h"
 #include "tests/kernels/backends.h"
 
 namespace detcheck {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/runtime/backend.h"
+#include "core/backend/backend.h"
 
 namespace detcheck {
 

@@ -20,7 +20,7 @@ def check(root, name, include):
         ("core/math/a.h", '"core/math/half.h"'),
         ("core/math/a.h", "<cstdint>"),
         ("core/ops/a.h", '"core/math/half.h"'),
-        ("kernels/cpu/a.h", '"core/error.h"'),
+        ("kernels/cpu/a.h", '"core/base/error.h"'),
         ("kernels/cpu/a.h", '"hwy/highway.h"'),
         ("probes/checks/a.h", '"probes/trace/b.h"'),
         ("cli/a.h", '"reports/text.h"'),
@@ -35,7 +35,7 @@ def test_an_include_that_points_down_passes(tmp_path, name, include):
 @pytest.mark.parametrize(
     ("name", "include"),
     [
-        ("core/math/a.h", '"core/error.h"'),
+        ("core/math/a.h", '"core/base/error.h"'),
         ("core/a.h", '"kernels/cpu/b.h"'),
         ("core/a.h", "<kernels/cpu/b.h>"),
         ("core/a.h", '"../cli/options.h"'),

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/figures.h"
+#include "core/report/figures.h"
 
 namespace detcheck {
 

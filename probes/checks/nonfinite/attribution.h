@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "core/runtime/target.h"
-#include "probes/checks/nonfinite/marks.h"
+#include "core/events/target.h"
+#include "probes/checks/nonfinite/element_origins.h"
 
 namespace detcheck {
 

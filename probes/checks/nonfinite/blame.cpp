@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <span>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "probes/checks/nonfinite/advice.h"
 #include "probes/checks/nonfinite/operands.h"
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "core/report.h"
+#include "core/report/report.h"
 #include "probes/checks/nonfinite/link.h"
 
 namespace detcheck {

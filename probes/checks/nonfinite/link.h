@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
-#include "core/runtime/event.h"
-#include "probes/checks/taint.h"
+#include "core/events/event.h"
+#include "probes/checks/reading/taint.h"
 
 namespace detcheck {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/runtime/target.h"
+#include "core/events/target.h"
 #include "probes/checks/nonfinite/link.h"
 
 namespace detcheck {

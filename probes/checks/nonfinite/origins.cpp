@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "probes/checks/reproducers.h"
+#include "probes/checks/reading/reproducers.h"
 
 namespace detcheck {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "probes/checks/nonfinite/watcher.h"
-#include "probes/checks/runner.h"
+#include "probes/checks/reading/run_launcher.h"
 
 namespace detcheck {
 

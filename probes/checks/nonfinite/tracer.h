@@ -3,9 +3,9 @@
 #include <map>
 #include <unordered_map>
 
-#include "core/runtime/target.h"
+#include "core/events/target.h"
 #include "probes/checks/nonfinite/blame.h"
-#include "probes/checks/nonfinite/marks.h"
+#include "probes/checks/nonfinite/element_origins.h"
 
 namespace detcheck {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include <utility>
-#include "core/interrupt.h"
+#include "core/base/interrupt.h"
 
 namespace detcheck {
 namespace {

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "probes/checks/nonfinite/tracer.h"
-#include "probes/checks/watched_run.h"
+#include "probes/checks/reading/watched_run.h"
 
 namespace detcheck {
 

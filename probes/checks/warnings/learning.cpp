@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/text.h"
+#include "core/base/text.h"
 
 namespace detcheck {
 namespace {

@@ -6,7 +6,7 @@
 #include <bit>
 #include <cmath>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "probes/checks/nonfinite/operands.h"
 
 namespace detcheck {

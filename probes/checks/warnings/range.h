@@ -1,6 +1,6 @@
 #pragma once
 
-#include "probes/checks/watched_run.h"
+#include "probes/checks/reading/watched_run.h"
 
 namespace detcheck {
 

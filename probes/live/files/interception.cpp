@@ -5,7 +5,7 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
-#include "core/installed_part.h"
+#include "core/base/installed_part.h"
 #include "probes/live/files/seccomp.h"
 
 namespace detcheck {

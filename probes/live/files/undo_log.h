@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "core/report.h"
+#include "core/report/report.h"
 #include "probes/live/descriptor.h"
 #include "probes/live/files/identity.h"
 

@@ -22,8 +22,8 @@ def check(
     the command would not exit with 0. In a program that detcheck is already probing, it does nothing.
     """
     from detcheck import _startup
-    from detcheck._hooks import Hooks
-    from detcheck._judge import Judge
+    from detcheck._check_process import Judge
+    from detcheck._recorder.hooks import Hooks
 
     report: dict[str, Any] = {}
     if _startup.is_attached():

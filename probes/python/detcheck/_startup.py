@@ -7,11 +7,11 @@ import os
 import signal
 import sys
 
-from detcheck._files import Files
-from detcheck._hooks import Function, Hooks
-from detcheck._recorder import Recorder
-from detcheck._seeds import Seeds
-from detcheck._settings import read_settings
+from detcheck._protocol.settings import read_settings
+from detcheck._recorder.files import Files
+from detcheck._recorder.hooks import Function, Hooks
+from detcheck._recorder.recorder import Recorder
+from detcheck._recorder.seeds import Seeds
 
 _attached: list[Recorder] = []
 
@@ -28,7 +28,7 @@ def attach(folder: str, library: str, hooks: Hooks, *, at_startup: bool) -> Reco
     hooks.callback(_attached.remove, recorder)
 
     def attach_to_torch(_module: object) -> None:
-        from detcheck._torch.probe import TorchProbe
+        from detcheck._adapters.torch.adapter import TorchProbe
 
         probe = TorchProbe(recorder, hooks, library)
         recorder.frameworks.insert(0, probe)
@@ -38,7 +38,7 @@ def attach(folder: str, library: str, hooks: Hooks, *, at_startup: bool) -> Reco
     def attach_to_tensorflow(_module: object) -> None:
         own = hooks.enter_context(Hooks())
         try:
-            from detcheck._tensorflow.probe import TensorFlowProbe
+            from detcheck._adapters.tensorflow.adapter import TensorFlowProbe
 
             recorder.frameworks.append(TensorFlowProbe(recorder, own, library))
         except (AttributeError, ImportError) as error:

@@ -30,7 +30,7 @@ def export(
     onnxscript. Raises ValueError for what a model file cannot express, and warns if its first step is not
     PyTorch's.
     """
-    from detcheck._torch.export import export_model
+    from detcheck._import.pytorch.export import export_model
 
     export_model(model, example_inputs, os.fspath(path), loss, target, optimizer, steps)
 
@@ -40,6 +40,6 @@ def pin() -> AbstractContextManager[object]:
 
     Other ops keep their fast ones. An op that has no deterministic algorithm warns.
     """
-    from detcheck._torch.pins import PinnedBlock
+    from detcheck._adapters.torch.pins import PinnedBlock
 
     return PinnedBlock()

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/runtime/executor.h"
+#include "core/engine/executor.h"
 
 namespace detcheck {
 

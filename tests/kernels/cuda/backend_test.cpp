@@ -1,7 +1,7 @@
 #include <cuda_runtime.h>
 
+#include "core/engine/executor.h"
 #include "core/model/document.h"
-#include "core/runtime/executor.h"
 #include "kernels/digest/host_digest.h"
 #include "tests/emulator/runtime.h"
 #include "tests/kernels/backends.h"

@@ -1,4 +1,4 @@
-#include "probes/checks/pairing.h"
+#include "probes/checks/reading/pairing.h"
 
 #include <doctest/doctest.h>
 

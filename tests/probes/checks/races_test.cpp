@@ -1,4 +1,4 @@
-#include "probes/checks/races.h"
+#include "probes/checks/workers/races.h"
 
 #include <doctest/doctest.h>
 

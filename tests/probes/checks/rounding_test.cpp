@@ -1,4 +1,4 @@
-#include "probes/checks/rounding.h"
+#include "probes/checks/compare/rounding.h"
 
 #include <doctest/doctest.h>
 

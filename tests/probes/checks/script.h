@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "core/hash.h"
-#include "core/runtime/target.h"
+#include "core/base/hash.h"
+#include "core/events/target.h"
 
 namespace detcheck {
 

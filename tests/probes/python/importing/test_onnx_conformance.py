@@ -8,10 +8,10 @@ import onnx
 from onnx.backend.test.loader import load_model_tests
 from onnx.reference import ReferenceEvaluator
 
-from detcheck._onnx.graph import CannotImport, type_name
-from detcheck._onnx.importer import import_model
-from detcheck._onnx.options import Options
-from detcheck._onnx.support import OPS, TYPES
+from detcheck._import.graph import CannotImport, type_name
+from detcheck._import.importer import import_model
+from detcheck._import.options import Options
+from detcheck._import.support import OPS, TYPES
 
 LEFT_OUT = ("in 3-D", "in cubic mode")
 # Each op of a chain rounds to these types, and two roundings are more than ONNX's tolerance.

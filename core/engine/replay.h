@@ -1,0 +1,22 @@
+#pragma once
+
+#include "core/engine/machine.h"
+#include "core/events/target.h"
+
+namespace detcheck {
+
+// Runs an instruction whose kernel is free to reorder again on the same inputs, first as it comes and
+// then in seeded orders, and fills in the event's `replays` and `variation`.
+void replay_for_variation(Machine& machine, const Instruction& instruction, const Tensor& result,
+                          bool provoke, Event& event);
+
+// The same for a draw without a seed, which is drawn again as other runs would draw it.
+void redraw_for_variation(Machine& machine, const Instruction& instruction, const Tensor& result,
+                          Event& event);
+
+// The result, with the elements that another order would change moved as Shake says. Nothing
+// if there are none.
+std::optional<Tensor> shaken(Machine& machine, const Instruction& instruction, const Tensor& result,
+                             int64_t step, const Shake& shake);
+
+}  // namespace detcheck

@@ -1,0 +1,124 @@
+#include "probes/checks/compare/diff.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "probes/checks/compare/mismatch.h"
+#include "probes/checks/nonfinite/watcher.h"
+#include "probes/trace/trace_file.h"
+
+namespace detcheck {
+namespace {
+
+constexpr std::array<std::string_view, 3> kLevelNames = {"none", "gradients", "ops"};
+
+std::string variable(const Outcome& outcome, const std::string& name) {
+  const auto found = outcome.environment.find(name);
+  return found != outcome.environment.end() ? found->second : "";
+}
+
+ProbeLevel level_of(const Outcome& outcome) {
+  const auto* found = std::ranges::find(kLevelNames, variable(outcome, "probe"));
+  return found != kLevelNames.end() ? static_cast<ProbeLevel>(found - kLevelNames.begin()) : ProbeLevel::Ops;
+}
+
+std::vector<EnvironmentDifference> differences_of(Outcome first, Outcome second) {
+  std::set<std::string> names;
+  for (Outcome* outcome : {&first, &second}) {
+    outcome->environment.insert({{"device", outcome->device},
+                                 {"kernels", outcome->kernels},
+                                 {"isa", outcome->isa},
+                                 {"threads", std::to_string(outcome->threads)}});
+    for (const auto& [name, value] : outcome->environment) names.insert(name);
+  }
+  std::vector<EnvironmentDifference> differences;
+  for (const std::string& name : names) {
+    if (variable(first, name) != variable(second, name)) {
+      differences.push_back({name, variable(first, name), variable(second, name)});
+    }
+  }
+  return differences;
+}
+
+// Why agreement would not make the two runs the same.
+std::string flaw_of_pair(const WatchedRun& first, const WatchedRun& second) {
+  for (const WatchedRun* run : {&first, &second}) {
+    const std::string_view which = run == &first ? "first" : "second";
+    if (const std::string failure = run->outcome().failure; !failure.empty()) {
+      return fmt::format("the {} run is not whole: {}", which, failure);
+    }
+    if (run->coverage().probes == 0)
+      return fmt::format("the {} run has no loss, result, parameter or state", which);
+  }
+  const int64_t steps = first.summary().steps;
+  if (steps == second.summary().steps) return "";
+  return fmt::format("the first run has {} and the second has {}; only the common ones were compared",
+                     counted(steps, "step"), with_commas(second.summary().steps));
+}
+
+void compare_runs(WatchedRun& first, WatchedRun& second, Atlas& atlas, Report& report) {
+  atlas.watch(first);
+  atlas.watch(second);
+  const bool live = variable(first.outcome(), "target") != "model";
+  const Pairing pairing = pair_ops(first, second, {.live = live, .common_steps_only = true, .atlas = &atlas});
+  report.divergence = pairing.divergence;
+  for (Finding& finding : mismatches_of(pairing)) report.findings.push_back(std::move(finding));
+  if (report.inconclusive.empty()) report.inconclusive = flaw_of_pair(first, second);
+}
+
+}  // namespace
+
+Outcome with_settings(Outcome outcome, const RunSettings& settings, bool live) {
+  outcome.environment["probe"] = kLevelNames[static_cast<size_t>(settings.probes)];
+  outcome.environment["target"] = live ? "program" : "model";
+  outcome.environment["detcheck"] = DETCHECK_VERSION;
+  return outcome;
+}
+
+Baseline::Baseline(const std::filesystem::path& path) : trace_(open_trace(path)) {}
+
+void Baseline::compare(Runner& runner, Report& report) {
+  const RunSettings settings = runner.settings(level_of(trace_.outcome()));
+  WatchedRun run = runner.start(settings, "comparing with the baseline");
+  compare_runs(trace_, run, runner.atlas(), report);
+  runner.count(run);
+  report.environment =
+      differences_of(trace_.outcome(), with_settings(run.outcome(), settings, runner.target().is_live()));
+}
+
+Report diff_traces(const std::filesystem::path& first, const std::filesystem::path& second) {
+  std::array runs = {WatchedRun(open_trace(first)), WatchedRun(open_trace(second))};
+  if ((level_of(runs[0].outcome()) == ProbeLevel::None) !=
+      (level_of(runs[1].outcome()) == ProbeLevel::None)) {
+    throw Error("a trace recorded with --probe none can be compared only with another such trace");
+  }
+  std::array<NonfiniteWatcher, 2> nonfinite;
+  for (size_t i = 0; i < runs.size(); ++i) runs[i].add(nonfinite[i]);
+
+  Report report;
+  Atlas atlas;
+  compare_runs(runs[0], runs[1], atlas, report);
+  report.environment = differences_of(runs[0].outcome(), runs[1].outcome());
+  report.coverage = runs[0].coverage();
+  report.coverage.runs = 2;
+  std::set<std::string> ids;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    report.runs.push_back(runs[i].summary());
+    report.coverage.ops = std::min(report.coverage.ops, runs[i].coverage().ops);
+    report.coverage.not_seen.insert(runs[i].coverage().not_seen.begin(), runs[i].coverage().not_seen.end());
+    // The question is whether they differ, so a NaN alone does not fail it.
+    for (Finding& finding : nonfinite[i].finish(runs[i])) {
+      finding.severity = Severity::Warning;
+      finding.approximate = true;
+      finding.seen += i == 0 ? ", in the first trace" : ", in the second trace";
+      if (ids.insert(id_of(finding)).second) report.findings.push_back(std::move(finding));
+    }
+  }
+  atlas.draw(report);
+  return report;
+}
+
+}  // namespace detcheck

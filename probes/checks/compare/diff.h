@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+
+#include "probes/checks/reading/run_launcher.h"
+
+namespace detcheck {
+
+// Adds to the environment what a later comparison must know of how the run was probed.
+Outcome with_settings(Outcome outcome, const RunSettings& settings, bool live);
+
+// A saved trace that a run must match bit for bit. It is opened first, so that a bad one costs no run.
+class Baseline {
+ public:
+  explicit Baseline(const std::filesystem::path& path);
+  void compare(Runner& runner, Report& report);
+
+ private:
+  WatchedRun trace_;
+};
+
+}  // namespace detcheck

@@ -1,0 +1,186 @@
+#include "probes/checks/compare/mismatch.h"
+
+#include <algorithm>
+#include <map>
+
+#include "probes/checks/compare/rounding.h"
+#include "probes/checks/determinism/compared_runs.h"
+#include "probes/checks/reading/lockstep.h"
+
+namespace detcheck {
+namespace {
+
+using Kind = Culprit::Kind;
+
+// Judges each op whose replay on the other side gave other bits.
+class SideWatcher : public Watcher {
+ public:
+  explicit SideWatcher(bool bitwise) : bitwise_(bitwise) {}
+
+  void on(const Event& event, Inspector* inspector) override {
+    if (event.kind != Event::Kind::Op || !event.other_side_differs) return;
+    if (event.site->origin == Origin::Allocation) return;
+    const auto [entry, is_new] =
+        by_unit_.try_emplace({event.site->unit, event.site->phase}, findings_.size());
+    if (!is_new && findings_[entry->second].severity == Severity::Error) return;
+    Finding finding = judge(event, inspector != nullptr ? measure_gap(event, *inspector) : std::nullopt);
+    if (is_new) {
+      findings_.push_back(std::move(finding));
+    } else if (finding.severity < findings_[entry->second].severity) {
+      findings_[entry->second] = std::move(finding);
+    }
+  }
+
+  const std::vector<Finding>& findings() const { return findings_; }
+
+ private:
+  Finding judge(const Event& event, const std::optional<SideGap>& gap) const {
+    Finding finding{.kind = FindingKind::Mismatch,
+                    .site = *event.site,
+                    .step = event.step,
+                    .stream = event.stream,
+                    .seen = "different results on the two sides, from identical inputs"};
+    finding.site.note.clear();
+    if (gap) {
+      finding.size = gap->difference;
+      finding.errors = gap->errors;
+    }
+    if (event.same_bits_promised) {
+      finding.cause = "two reference kernels differ, which is a fault in detcheck or in this machine";
+      finding.fix.advice = "report it, with this model and both sides' settings";
+    } else if (gap && !gap->is_rounding) {
+      finding.cause = "the results differ by more than rounding explains";
+      finding.fix.advice = "avoid the kernel of the side that is further from float64";
+    } else {
+      finding.cause = gap ? "the two sides round in different orders"
+                          : "the size of the difference could not be measured";
+      finding.fix.advice = "keep to one side's settings, or to reference kernels, where the bits must match";
+      if (!bitwise_) finding.severity = gap ? Severity::Note : Severity::Warning;
+    }
+    return finding;
+  }
+
+  bool bitwise_;
+  std::map<std::pair<std::string, Phase>, size_t> by_unit_;
+  std::vector<Finding> findings_;
+};
+
+RunSettings on_side(RunSettings settings, const Side& side) {
+  if (!side.device.empty()) settings.side.device = side.device;
+  if (side.kernels) settings.side.kernels = side.kernels;
+  if (side.threads) settings.side.threads = side.threads;
+  if (!side.isa.empty()) settings.side.isa = side.isa;
+  return settings;
+}
+
+// Runs both, adds the other to the report's compared runs, and returns whether they differ.
+bool run_beside(Runner& runner, const RunSettings& own, const RunSettings& other, Target* variant,
+                Report& report) {
+  WatchedRun first = runner.start(own, "comparing with the other side");
+  WatchedRun second = runner.start(other, "comparing with the other side", variant);
+  const std::optional<Divergence> divergence = read_in_lockstep({&first, &second}, &runner.atlas());
+  runner.count(second);
+  report.runs.insert(report.runs.begin() + 1, second.summary());
+  if (const std::string flaw = flaw_of(second, other); !flaw.empty()) {
+    report.inconclusive = "on the other side, " + flaw;
+    report.last_output = second.outcome().last_output;
+    return false;
+  }
+  if (!report.divergence) report.divergence = divergence;
+  return divergence.has_value();
+}
+
+std::string_view cause_of(Kind kind) {
+  switch (kind) {
+    case Kind::Result:
+      return "its results differ although its inputs match";
+    case Kind::Draw:
+      return "its generator is in another state";
+    case Kind::Arguments:
+      return "it is given the same tensors with another number";
+    case Kind::Operands:
+      return "it is given other operands";
+    case Kind::ControlFlow:
+      return "only one of the runs makes this op on these values";
+    default:
+      return "the value that it brings in differs";
+  }
+}
+
+}  // namespace
+
+std::vector<Finding> mismatches_of(const Pairing& pairing) {
+  std::vector<Finding> findings;
+  for (const Culprit& culprit : pairing.culprits) {
+    Finding finding = finding_of(culprit);
+    finding.kind = FindingKind::Mismatch;
+    finding.evidence.reset();
+    finding.site.note.clear();
+    finding.seen = "different fingerprints in the two runs";
+    finding.cause = cause_of(culprit.kind);
+    finding.fix.advice =
+        "look at what differs between the runs at this place: the code, the data or the environment";
+    findings.push_back(std::move(finding));
+  }
+  if (pairing.divergence && std::ranges::count(findings, Severity::Error, &Finding::severity) == 0) {
+    const std::vector<std::string>& tensors = pairing.divergence->tensors;
+    findings.push_back({.kind = FindingKind::Mismatch,
+                        .site = {.node = tensors.front(), .phase = Phase::Update},
+                        .step = pairing.divergence->step,
+                        .tensors = tensors,
+                        .seen = "different fingerprints in the two runs",
+                        .cause = "no op that both runs probed brings the difference in",
+                        .fix = {"record both with --probe ops, from this step or earlier"}});
+    if (pairing.generators_part && *pairing.generators_part <= pairing.divergence->step) {
+      findings.back().seen +=
+          ", and generators in different states from step " + std::to_string(*pairing.generators_part);
+    }
+  }
+  return findings;
+}
+
+void compare_sides(Runner& runner, const Side& side, const std::optional<Pins>& pins, Report& report) {
+  const RunSettings plain = runner.settings(ProbeLevel::Gradients, pins.value_or(Pins()));
+  const bool differ = run_beside(runner, plain, on_side(plain, side), nullptr, report);
+  const bool bitwise = runner.options().bitwise;
+
+  RunSettings probed = runner.settings(ProbeLevel::Ops, plain.pins);
+  RunSettings shadowed = probed;
+  shadowed.other_side = on_side(probed, side).side;
+  shadowed.inspect = true;
+  SideWatcher watcher(bitwise);
+  if (differ || !runner.target().is_live()) {
+    WatchedRun shadow = runner.start(shadowed, "replaying each op on the other side");
+    shadow.add(watcher);
+    runner.atlas().watch(shadow);
+    shadow.read_all();
+    runner.count(shadow);
+    if (report.inconclusive.empty()) report.inconclusive = flaw_of(shadow, shadowed);
+  }
+  std::vector<Finding> findings = watcher.findings();
+  // Not every side can be reached from inside a run, and not every difference is made by an op.
+  if (differ && findings.empty() && pins) {
+    findings = mismatches_of(runner.pair(probed, on_side(probed, side)));
+    for (Finding& finding : findings) {
+      const bool may_be_rounding =
+          !bitwise && finding.severity == Severity::Error && finding.cause == cause_of(Kind::Result);
+      if (may_be_rounding) finding.severity = Severity::Warning;
+    }
+  }
+  const bool unmeasured = std::ranges::count(findings, Severity::Warning, &Finding::severity) > 0;
+  if (differ && (unmeasured || findings.empty()) && report.inconclusive.empty()) {
+    report.inconclusive = "the sides differ, and whether rounding explains it could not be measured";
+  }
+  report.findings.insert(report.findings.end(), findings.begin(), findings.end());
+}
+
+void compare_variant(Runner& runner, Target& variant, const std::optional<Pins>& pins, Report& report) {
+  const RunSettings plain = runner.settings(ProbeLevel::Gradients, pins.value_or(Pins()));
+  if (!run_beside(runner, plain, plain, &variant, report) || !pins) return;
+  const RunSettings probed = runner.settings(ProbeLevel::Ops, plain.pins);
+  for (Finding& finding : mismatches_of(runner.pair(probed, probed, &variant))) {
+    report.findings.push_back(std::move(finding));
+  }
+}
+
+}  // namespace detcheck

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <vector>
+
+#include "probes/checks/reading/culprit.h"
+#include "probes/checks/reading/run_launcher.h"
+
+namespace detcheck {
+
+// The compared runs under one set of pins: the first as it comes, and the second with every op probed and
+// replayed.
+struct Round {
+  std::vector<RunSummary> runs;
+  Outcome plain;
+  Outcome probed;
+  std::vector<uint64_t> plain_history;
+  std::vector<uint64_t> probed_history;
+  std::optional<Divergence> divergence;
+  std::vector<Culprit> culprits;  // From replays.
+  std::vector<Finding> findings;  // Of other kinds; only from the first round.
+  std::string flaw;               // Why the runs cannot be compared.
+  std::string last_output;
+  std::string failure;
+  bool threads_share = false;  // One thread of a program writes a variable that another uses.
+
+  bool passes() const;
+};
+
+// Whether this culprit, left alone, makes the check fail.
+bool is_fault(const Culprit& culprit);
+
+RunSettings replaying(const Runner& runner, const Pins& pins);
+
+// The first round, which has no pins, also watches for NaN, Inf, invalid values and replicas that part.
+Round play_round(Runner& runner, const Pins& pins);
+
+// Why nothing can be concluded from this run, or "".
+std::string flaw_of(const WatchedRun& run, const RunSettings& settings);
+
+}  // namespace detcheck

@@ -1,0 +1,68 @@
+#include "probes/checks/determinism/leftovers.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace detcheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A cache is written once and then only read. A checkpoint is written again, perhaps in a folder beside its
+// own.
+bool is_saved_again(const fs::path& file, const Round& round) {
+  return std::ranges::any_of(round.probed.files_written, [&](const fs::path& written) {
+    return written == file || (written.extension() == file.extension() &&
+                               written.parent_path().parent_path() == file.parent_path().parent_path() &&
+                               !round.plain.files_written.contains(written));
+  });
+}
+
+// The likeliest first.
+std::string names_of(const std::set<std::string>& files, const Round& round) {
+  constexpr size_t kMostNamed = 3;
+  std::vector<std::string> names(files.begin(), files.end());
+  const auto others =
+      std::ranges::stable_partition(names, [&](const auto& file) { return is_saved_again(file, round); });
+  if (others.size() < names.size()) names.erase(others.begin(), others.end());
+  names.resize(std::min(names.size(), kMostNamed));
+  return fmt::format("`{}`", fmt::join(names, "`, `"));
+}
+
+}  // namespace
+
+std::set<std::string> leftovers_of(const Outcome& first, const Outcome& second) {
+  std::set<std::string> files;
+  std::ranges::set_intersection(first.files_written, second.files_read, std::inserter(files, files.end()));
+  return files;
+}
+
+bool looks_resumed(const Round& round, bool is_as_long) {
+  return round.divergence &&
+         std::ranges::any_of(leftovers_of(round.plain, round.probed),
+                             [&](const auto& file) { return !is_as_long || is_saved_again(file, round); });
+}
+
+std::string test_leftovers(Runner& runner, const Round& round) {
+  const std::set<std::string> files = leftovers_of(round.plain, round.probed);
+  if (!std::ranges::all_of(files, [&](const std::string& file) { return runner.target().can_hide(file); })) {
+    return fmt::format(
+        "the runs differ, and the second read {}, which the first had changed. Whether that is the cause "
+        "could not "
+        "be tested; restore or remove it with --before-each",
+        names_of(files, round));
+  }
+  runner.hide(files);
+  if (runner.history_of(runner.settings(ProbeLevel::Gradients),
+                        "testing the files that the first run left") != round.plain_history) {
+    return "";
+  }
+  return fmt::format(
+      "the second run started from {}, which the first run wrote; without the first run's files it repeats. "
+      "Remove "
+      "them with --before-each",
+      names_of(files, round));
+}
+
+}  // namespace detcheck

@@ -1,0 +1,265 @@
+#include "probes/checks/determinism/search.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "probes/checks/determinism/leftovers.h"
+#include "probes/checks/determinism/remedies.h"
+#include "probes/checks/determinism/variations.h"
+#include "probes/checks/reading/lockstep.h"
+#include "probes/checks/reading/reproducers.h"
+
+namespace detcheck {
+namespace {
+
+using Kind = Culprit::Kind;
+
+// A difference that comes now and then may not show in the next pair of runs.
+constexpr int kPairingTries = 3;
+
+Pins own_pins(const Culprit& culprit) { return culprit.site->pin.empty() ? Pins() : Pins{culprit.site->pin}; }
+
+Finding probe_effect(const Divergence& divergence) {
+  return {
+      .kind = FindingKind::ProbeEffect,
+      .severity = Severity::Warning,
+      .site = {.node = "per-op probes"},
+      .step = divergence.step,
+      .tensors = divergence.tensors,
+      .seen =
+          "runs with per-op probes agree with each other, and so do runs without, but the two kinds differ",
+      .cause = "probing changed the result, as it does where it turns off fusion or compilation",
+      .fix = {"trust the verdict, which rests on the runs without; replays did not see the same kernels"}};
+}
+
+}  // namespace
+
+Finding unexplained(const Divergence& divergence) {
+  return {
+      .site = {.node = divergence.tensors.empty() ? "the run's length" : divergence.tensors.front(),
+               .phase = Phase::Update},
+      .step = divergence.step,
+      .evidence = Evidence::Observed,
+      .tensors = divergence.tensors,
+      .seen = "different values in two runs",
+      .cause = "no probed op was seen to bring the difference in",
+      .fix = {"look at what the report lists as not seen, and allow more runs with --runs or --max-runs"}};
+}
+
+void Search::run(Report& report) {
+  report_ = &report;
+  try {
+    pin_until_runs_agree();
+    if (repeats_ && !pins_.empty()) verified_ = control_fails();
+  } catch (const NoMoreRuns& end) {
+    report.coverage.not_seen.insert(
+        fmt::format("whatever more runs would have shown: {} ended the search", end.cause));
+    if (doubts_probes_) {
+      report.inconclusive =
+          "runs with per-op probes agree, but differ from one without; --max-runs is too low to tell why";
+    }
+  }
+
+  for (const Source& source : sources_) report.findings.push_back(finding_for(source));
+  if (unexplained_ && !probes_interfere_ && report.inconclusive.empty()) {
+    report.findings.push_back(unexplained(*unexplained_));
+  }
+  if (!pins_.empty()) {
+    if (const auto fixed = runner_.target().save_fixed(pins_, runner_.options().out)) {
+      report.fixed_model = fixed->string();
+    }
+  }
+}
+
+void Search::pin_until_runs_agree() {
+  std::optional<Round> latest;
+  for (const Round* round = &first_; round->flaw.empty() || round == &first_; round = &*latest) {
+    const size_t known = pins_.size();
+    if (!order_differs_) unexplained_ = round->divergence;
+    // Replays would place a source at the first step that they saw.
+    const bool is_before_window =
+        round->divergence && round->divergence->step < runner_.options().settings.ops_from_step;
+    if (is_before_window && round->flaw.empty() && !runner_.target().is_live()) explain(*round);
+    for (const Culprit& culprit : round->culprits)
+      add(culprit, is_fault(culprit) ? own_pins(culprit) : Pins());
+    if (!round->flaw.empty()) return;
+    // With no later round to show them, a model's other sources are looked for now.
+    const bool last_chance = !runner_.options().verify && !runner_.target().is_live();
+    if (round->divergence && !order_differs_ && (pins_.size() == known || last_chance)) explain(*round);
+
+    const bool replays_agree = std::ranges::none_of(round->culprits, is_fault);
+    repeats_ = round->passes() || (probes_interfere_ && replays_agree && pins_.size() == known);
+    if (repeats_ && first_.runs[0].step_seconds > 0) {
+      time_ratio_ = round->runs[0].step_seconds / first_.runs[0].step_seconds;
+    }
+    if (pins_.size() == known || !runner_.options().verify || order_differs_) return;
+    latest = play_round(runner_, pins_);
+  }
+}
+
+Pairing Search::pair(const Round& round, const Pins& pins) {
+  RunSettings settings = runner_.settings(ProbeLevel::Ops, pins);
+  if (round.divergence->step <= settings.ops_from_step) settings.ops_from_step = 0;
+  return runner_.pair(settings, settings);
+}
+
+// The runs differ, and replays have not said why.
+void Search::explain(const Round& round) {
+  const bool live = runner_.target().is_live();
+  for (int tries = 0; tries < kPairingTries; ++tries) {
+    const Pairing pairing = pair(round, pins_);
+    if (pairing.divergence) {
+      const size_t known = pins_.size();
+      for (const Culprit& culprit : pairing.culprits) {
+        if (!live || culprit.kind == Kind::Result)
+          add(culprit, is_fault(culprit) ? own_pins(culprit) : Pins());
+      }
+      if (live && pins_.size() == known) try_remedies(round, pairing);
+      return;
+    }
+    if (!live) return;
+    if (tries == 0) {
+      doubts_probes_ = true;
+      explain_by_elimination(round);
+      doubts_probes_ = false;
+    }
+    if (probes_interfere_ || !report_->inconclusive.empty()) return;
+  }
+}
+
+// Two runs with per-op probes agreed, so what set the round's runs apart may not be chance.
+void Search::explain_by_elimination(const Round& round) {
+  if (round.plain_history == round.probed_history) return;
+  WatchedRun plain = runner_.start(runner_.settings(ProbeLevel::Gradients, pins_), "checking the probes");
+  plain.read_all();
+  if (plain.history() != round.plain_history || !plain.outcome().failure.empty()) {
+    // Only the first run differs from the others, and only it found none of its own files.
+    if (&round == &first_ && !runner_.hides_files() && !leftovers_of(round.plain, round.probed).empty())
+      report_->inconclusive = test_leftovers(runner_, round);
+    return;
+  }
+  if (runner_.history_of(replaying(runner_, pins_), "checking the probes") != round.probed_history) return;
+  if (!std::exchange(probes_interfere_, true)) report_->findings.push_back(probe_effect(*round.divergence));
+  if (&round == &first_) {
+    report_->runs[1] = plain.summary();
+    report_->divergence.reset();
+  }
+}
+
+// What enters a program from outside its ops does not say what would mend it, so the remedies are tried.
+void Search::try_remedies(const Round& round, const Pairing& pairing) {
+  const auto blame = [&](const Pairing& shown, const Pins& pins) {
+    for (const Culprit& culprit : shown.culprits) {
+      if (is_fault(culprit) && culprit.kind != Kind::Result) add(culprit, pins);
+    }
+  };
+  Pins candidates = runner_.target().outside_pins();
+  candidates.insert(round.plain.unseeded.begin(), round.plain.unseeded.end());
+  for (const Source& source : sources_) {
+    if (source.culprit.kind == Kind::Result) candidates.merge(own_pins(source.culprit));
+  }
+  std::erase_if(candidates, [&](const std::string& pin) { return pins_.contains(pin); });
+
+  // Blamed before the trials, so that running out of runs does not lose it.
+  const std::vector<Source> before = sources_;
+  blame(pairing, {});
+  if (!runner_.options().verify || candidates.empty()) return;
+  const Pins settled = pins_;
+  const std::optional<Pins> remedy = fewest_remedies(runner_, settled, candidates);
+  if (!remedy) {
+    // What is left once every generator is seeded is a source of its own.
+    if (!round.plain.unseeded.empty()) blame(pair(round, united(settled, candidates)), {});
+    return;
+  }
+
+  std::vector<std::pair<std::string, Pairing>> shown;
+  for (const std::string& pin : *remedy) {
+    Pins others = united(settled, *remedy);
+    others.erase(pin);
+    shown.emplace_back(pin, remedy->size() == 1 ? pairing : pair(round, others));
+  }
+  sources_ = before;
+  for (const auto& [pin, without_it] : shown) {
+    // An op whose result left through a plain number is the source, and not the place where it came back.
+    const auto op = std::ranges::find_if(sources_, [&, &wanted = pin](const Source& source) {
+      return source.culprit.kind == Kind::Result && source.culprit.site->pin == wanted;
+    });
+    if (op != sources_.end()) {
+      for (const std::string& tensor : pairing.divergence->tensors) op->culprit.reach(tensor);
+      op->pins.insert(pin);
+      unexplained_.reset();
+    } else {
+      blame(without_it.divergence ? without_it : pairing, {pin});
+    }
+    pins_.insert(pin);
+  }
+}
+
+bool Search::control_fails() {
+  const bool live = runner_.target().is_live();
+  const RunSettings plain = runner_.settings(ProbeLevel::Gradients);
+  if (!first_.divergence && !live && runner_.options().provoke) {
+    RunSettings reordered = plain;
+    reordered.reorder = true;
+    WatchedRun natural = runner_.start(plain, "control, without the fix");
+    WatchedRun provoked = runner_.start(reordered, "control, without the fix");
+    report_->divergence = read_in_lockstep({&natural, &provoked}, &runner_.atlas());
+    if (report_->divergence) return report_->divergence->provoked = true;
+  }
+  std::vector<Finding> suspects;
+  for (const Source& source : sources_) {
+    if (live && source.culprit.variation) suspects.push_back(finding_of(source.culprit));
+  }
+  if (suspects.empty() && first_.divergence && !probes_interfere_) {
+    const std::vector<uint64_t> history = runner_.history_of(plain, "control, without the fix");
+    if (!history.empty() && history != first_.plain_history) return true;
+  }
+
+  RunSettings settings = replaying(runner_, {});
+  settings.inspect = !suspects.empty();
+  VariationWatcher variations;
+  ReproducerWatcher reproducers(runner_.options(), suspects);
+  WatchedRun control = runner_.start(settings, "control, without the fix");
+  control.add(variations);
+  control.add(reproducers);
+  control.read_all();
+  runner_.count(control);
+  reproducers.attach(suspects);
+  reproduced_ = suspects;
+  return control.outcome().failure.empty() &&
+         (std::ranges::any_of(variations.culprits(), is_fault) || control.history() != first_.probed_history);
+}
+
+void Search::add(const Culprit& culprit, Pins pins) {
+  if (is_fault(culprit)) unexplained_.reset();
+  pins_.insert(pins.begin(), pins.end());
+  const auto known =
+      std::ranges::find(sources_, culprit.key(), [](const Source& s) { return s.culprit.key(); });
+  if (known == sources_.end()) {
+    sources_.push_back({culprit, std::move(pins)});
+    runner_.announce({finding_of(culprit)});
+    return;
+  }
+  for (const std::string& tensor : culprit.reached) known->culprit.reach(tensor);
+  known->pins.merge(pins);
+}
+
+Finding Search::finding_for(const Source& source) const {
+  Finding finding = finding_of(source.culprit);
+  const bool is_op = source.culprit.kind == Kind::Result || source.culprit.kind == Kind::Elsewhere;
+  std::vector<std::string> advice;
+  for (const std::string& pin : source.pins.empty() && is_op ? own_pins(source.culprit) : source.pins) {
+    advice.push_back(runner_.target().advice(pin));
+  }
+  if (!advice.empty()) finding.fix.advice = fmt::format("{}", fmt::join(advice, "; "));
+  finding.fix.verified = verified_ && !source.pins.empty();
+  if (finding.fix.verified && is_op) finding.fix.time_ratio = time_ratio_;
+  for (const Finding& reproduced : reproduced_) {
+    if (id_of(reproduced) == id_of(finding)) finding.reproducer = reproduced.reproducer;
+  }
+  return finding;
+}
+
+}  // namespace detcheck

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <vector>
+
+#include "probes/checks/determinism/compared_runs.h"
+
+namespace detcheck {
+
+// Of runs that differ although no op was found at fault.
+Finding unexplained(const Divergence& divergence);
+
+// Names every source of nondeterminism: pins those it has seen, runs again, and goes on until the runs
+// agree. Then it shows that the check still fails without the pins.
+class Search {
+ public:
+  // Where the order of threads makes the runs differ, only what replays show is pursued.
+  Search(Runner& runner, const Round& first, bool order_differs = false)
+      : runner_(runner), first_(first), order_differs_(order_differs) {}
+
+  // Adds its findings, and what it learnt of the runs, to the report.
+  void run(Report& report);
+  // Under which the target repeats; nothing if none were found.
+  std::optional<Pins> working_pins() const { return repeats_ ? std::optional(pins_) : std::nullopt; }
+
+ private:
+  struct Source {
+    Culprit culprit;
+    Pins pins;
+  };
+
+  void pin_until_runs_agree();
+  void explain(const Round& round);
+  void explain_by_elimination(const Round& round);
+  void try_remedies(const Round& round, const Pairing& pairing);
+  bool control_fails();
+  Pairing pair(const Round& round, const Pins& pins);
+  void add(const Culprit& culprit, Pins pins);
+  Finding finding_for(const Source& source) const;
+
+  Runner& runner_;
+  const Round& first_;
+  bool order_differs_;
+  Report* report_ = nullptr;
+  std::vector<Source> sources_;
+  std::vector<Finding> reproduced_;
+  Pins pins_;
+  std::optional<Divergence> unexplained_;  // Of the latest round, until a source is seen.
+  bool repeats_ = false;
+  bool doubts_probes_ = false;  // While it is open whether they changed the result.
+  bool probes_interfere_ = false;
+  bool verified_ = false;
+  std::optional<double> time_ratio_;
+};
+
+}  // namespace detcheck

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "probes/checks/reading/culprit.h"
+#include "probes/checks/reading/taint.h"
+#include "probes/checks/reading/watched_run.h"
+
+namespace detcheck {
+
+// Collects the ops that varied on replay, and follows each to the probed tensors that it can reach.
+class VariationWatcher : public Watcher {
+ public:
+  void on(const Event& event, Inspector* inspector) override;
+  // In the order they were met.
+  const std::vector<Culprit>& culprits() const { return culprits_; }
+
+ private:
+  void on_op(const Event& event);
+
+  std::vector<Culprit> culprits_;
+  std::map<std::string, int> by_key_;
+  std::unordered_map<const Site*, Taint::Causes> varying_;
+  Taint taint_;
+};
+
+}  // namespace detcheck

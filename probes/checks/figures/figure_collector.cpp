@@ -1,0 +1,159 @@
+#include "probes/checks/figures/figure_collector.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "core/base/text.h"
+#include "probes/checks/figures/fold_rows.h"
+#include "probes/checks/figures/neighbourhood.h"
+
+namespace detcheck {
+namespace {
+
+using Group = StepMap::Group;
+using Marks = StepGrid::Marks;
+
+constexpr int kMostPlaces = 1 << 17;
+constexpr size_t kMostInputs = 32;
+constexpr size_t kMostGraphs = 50;
+
+Marks marks_of(const Digest& digest) {
+  return StepGrid::kSeen | (digest.nans > 0 ? StepGrid::kNan : 0) | (digest.infs > 0 ? StepGrid::kInf : 0);
+}
+
+}  // namespace
+
+class Atlas::RunWatcher : public Watcher {
+ public:
+  explicit RunWatcher(Atlas& atlas) : atlas_(atlas) {}
+
+  void on(const Event& event, Inspector* /*inspector*/) override {
+    if (event.kind == Event::Kind::Op) {
+      on_op(event);
+    } else if (event.kind == Event::Kind::Release) {
+      writers_.erase(event.reads[0].storage);
+    } else if (event.kind == Event::Kind::Probe) {
+      mark(atlas_.place_of(event.text, event.part), event, marks_of(event.reads[0].digest));
+    }
+  }
+
+ private:
+  void on_op(const Event& event) {
+    const int place = atlas_.place_of(event.site);
+    for (const TensorUse& read : event.reads) {
+      const auto writer = writers_.find(read.storage);
+      if (writer == writers_.end() || writer->second == kNoPlace || place == kNoPlace) continue;
+      std::vector<int>& inputs = atlas_.places_[place].inputs;
+      if (writer->second != place && inputs.size() < kMostInputs &&
+          std::ranges::count(inputs, writer->second) == 0)
+        inputs.push_back(writer->second);
+    }
+    Marks marks = event.variation || event.other_side_differs ? StepGrid::kVaries : 0;
+    for (const TensorUse& write : event.writes) {
+      // A store that a gate has shut is reported with no elements.
+      if (std::ranges::count(write.shape, 0) > 0) continue;
+      writers_[write.storage] = place;
+      marks |= marks_of(write.digest);
+    }
+    // What fresh memory holds is garbage, and counts where it is read.
+    if (event.site->origin != Origin::Allocation) mark(place, event, marks);
+  }
+
+  // A run that resumes at a later step reports its initial values there.
+  void mark(int place, const Event& event, Marks marks) {
+    const std::vector<StepMap::Column>& columns = atlas_.grid_.columns();
+    const bool is_repeated =
+        event.phase == Phase::Init && !has_begun_ && !columns.empty() && event.step > columns.front().first;
+    has_begun_ = has_begun_ || event.phase != Phase::Init;
+    if (!is_repeated) atlas_.mark(place, event.step, marks);
+  }
+
+  Atlas& atlas_;
+  std::unordered_map<uint64_t, int> writers_;  // The place that wrote each storage last.
+  bool has_begun_ = false;
+};
+
+void Atlas::watch(WatchedRun& run) { run.add(*watchers_.emplace_back(std::make_unique<RunWatcher>(*this))); }
+
+void Atlas::compare_probes(const WatchedRun& first, const WatchedRun& second) {
+  if (first.history().empty() || second.history().empty() || first.step() != second.step()) return;
+  const bool agree = first.history().back() == second.history().back();
+  std::unordered_set<uint64_t> contents;
+  std::unordered_set<std::string_view> names;
+  for (size_t i = 0; !agree && i < second.probes().size(); ++i) {
+    contents.insert(second.probes()[i].content);
+    names.insert(second.probes()[i].name);
+  }
+  for (const ProbedTensor& probe : first.probes()) {
+    const bool is_same = agree || contents.contains(probe.content);
+    // A program's names may differ between runs, and a run that failed lacks the rest of its step.
+    if (!is_same && first.probes().size() != second.probes().size() && !names.contains(probe.name)) continue;
+    mark(place_of(probe.name, probe.part), first.step(), is_same ? StepGrid::kSame : StepGrid::kDiffers);
+  }
+}
+
+void Atlas::compare_op(const Site* site, int64_t step, bool differs) {
+  if (site->origin != Origin::Allocation)
+    mark(place_of(site), step, differs ? StepGrid::kDiffers : StepGrid::kSame);
+}
+
+void Atlas::compare_tensor(const std::string& name, int64_t step, bool differs) {
+  const auto place = by_tensor_.find(name);
+  if (place != by_tensor_.end()) mark(place->second, step, differs ? StepGrid::kDiffers : StepGrid::kSame);
+}
+
+void Atlas::draw(Report& report) const {
+  if (grid_.columns().empty()) return;
+  std::set<int> blamed;
+  for (size_t i = 0; i < std::min(report.findings.size(), kMostGraphs); ++i) {
+    const std::vector<int> path = places_of(report.findings[i], places_);
+    if (path.empty()) continue;
+    report.findings[i].graph = graph_round(path, places_);
+    blamed.insert(path.begin(), path.end());
+  }
+  StepGrid grid = grid_;
+  grid.finish();
+  report.map = map_of(places_, grid, std::move(blamed));
+  if (is_full_) {
+    report.coverage.not_seen.insert("in the map alone: nodes and tensors beyond the first " +
+                                    with_commas(kMostPlaces));
+  }
+}
+
+int Atlas::place_of(const Site* site) {
+  const auto [known, is_new_site] = by_site_.try_emplace(site);
+  if (!is_new_site) return known->second;
+  const auto [entry, is_new] = by_node_.try_emplace({site->node, site->op, site->phase});
+  constexpr std::array kGroups = {Group::Init,     Group::Input,  Group::Forward,
+                                  Group::Backward, Group::Reduce, Group::Update};
+  if (is_new) entry->second = add({kGroups[static_cast<size_t>(site->phase)], site->node, site});
+  return known->second = entry->second;
+}
+
+int Atlas::place_of(const std::string& tensor, Part part) {
+  if (const auto known = by_tensor_.find(tensor); known != by_tensor_.end()) return known->second;
+  constexpr std::array kGroups = {Group::Loss, Group::Result, Group::Gradient, Group::Parameter,
+                                  Group::State};
+  const int place = add({kGroups[static_cast<size_t>(part)], tensor});
+  if (place != kNoPlace) by_tensor_.emplace(tensor, place);
+  return place;
+}
+
+int Atlas::add(Place place) {
+  is_full_ = std::ssize(places_) == kMostPlaces;
+  if (is_full_) return kNoPlace;
+  places_.push_back(std::move(place));
+  return static_cast<int>(places_.size()) - 1;
+}
+
+void Atlas::mark(int place, int64_t step, Marks marks) {
+  if (place == kNoPlace) return;
+  const auto note = [&](std::optional<int64_t>& first, Marks wanted) {
+    if ((marks & wanted) != 0) first = std::min(step, first.value_or(step));
+  };
+  note(places_[place].first_amiss, StepGrid::kAmiss);
+  note(places_[place].first_nonfinite, StepGrid::kNan | StepGrid::kInf);
+  grid_.mark(place, step, marks, places_[place].group == Group::Parameter);
+}
+
+}  // namespace detcheck

@@ -1,0 +1,83 @@
+#include "probes/checks/nonfinite/element_origins.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace detcheck {
+namespace {
+
+// Calls visit(position in the view, position in the storage).
+template <class Visit>
+void for_each_element(const TensorUse& view, Visit visit) {
+  const Shape strides = view.strides.empty() ? strides_of(view.shape) : view.strides;
+  Shape coordinates(view.shape.size());
+  int64_t place = view.offset;
+  for (int64_t position = 0, size = element_count(view.shape); position < size; ++position) {
+    visit(position, place);
+    for (size_t axis = coordinates.size(); axis-- > 0;) {
+      place += strides[axis];
+      if (++coordinates[axis] < view.shape[axis]) break;
+      place -= strides[axis] * view.shape[axis];
+      coordinates[axis] = 0;
+    }
+  }
+}
+
+}  // namespace
+
+Marks::Set Marks::add(const LinkPtr& link) {
+  auto place = std::ranges::find_if(links_, [&](const LinkPtr& held) { return same_route(*held, *link); });
+  if (place == links_.end() && links_.size() < std::numeric_limits<Set>::digits) {
+    place = links_.insert(place, link);
+  } else if (place == links_.end()) {
+    const auto gravity = [](const LinkPtr& held) { return is_only_mask(*held) ? 0 : (held->nan ? 2 : 1); };
+    place = std::ranges::min_element(links_, {}, gravity);
+    // Two chains now share one place, so what it says of either is a guess.
+    Link kept = gravity(link) > gravity(*place) ? *link : **place;
+    kept.tested = kept.tested && is_only_mask(**place);
+    *place = std::make_shared<const Link>(std::move(kept));
+  }
+  return Set{1} << (place - links_.begin());
+}
+
+void Marks::set(int64_t element, Set links) {
+  if (element >= std::ssize(elements_)) elements_.resize(element + 1, rest_);
+  elements_[element] = links;
+}
+
+void Marks::add_everywhere(const LinkPtr& link) {
+  const Set added = add(link);
+  rest_ |= added;
+  for (Set& element : elements_) element |= added;
+}
+
+Marks Marks::of_view(const TensorUse& view) const {
+  Marks seen;
+  seen.links_ = links_;
+  seen.rest_ = rest_;
+  if (links_.size() > 1 && !elements_.empty()) {
+    for_each_element(view, [&](int64_t position, int64_t place) { seen.set(position, at(place)); });
+  }
+  return seen;
+}
+
+void Marks::write_view(const TensorUse& view, const Marks& written) {
+  if (view.whole) *this = {};
+  if (links_.empty() && (written.elements_.empty() || written.links_.size() == 1)) {
+    for (const LinkPtr& link : written.links_) add_everywhere(link);
+    return;
+  }
+  if (rest_ == 0) rest_ = all();
+  std::vector<Set> renamed;
+  renamed.reserve(written.links_.size());
+  for (const LinkPtr& link : written.links_) renamed.push_back(add(link));
+  if (links_.size() == 1) return;
+  for_each_element(view, [&](int64_t position, int64_t place) {
+    Set links = 0;
+    for (size_t i = 0; i < renamed.size(); ++i)
+      links |= (written.at(position) >> i & 1U) != 0 ? renamed[i] : 0;
+    set(place, links);
+  });
+}
+
+}  // namespace detcheck

@@ -1,0 +1,121 @@
+#include "probes/checks/reading/run_launcher.h"
+
+#include <algorithm>
+
+#include "probes/checks/determinism/early_findings.h"
+
+namespace detcheck {
+
+RunSettings Runner::settings(ProbeLevel probes, const Pins& pins) const {
+  RunSettings settings = options_->settings;
+  settings.probes = probes;
+  settings.pins = pins;
+  return settings;
+}
+
+WatchedRun Runner::start(const RunSettings& settings, std::string_view purpose, Target* other) {
+  stop_if_interrupted();
+  if (options_->max_runs && coverage_.runs >= *options_->max_runs) throw NoMoreRuns{"--max-runs"};
+  const auto tell = [progress = options_->progress, number = ++coverage_.runs,
+                     purpose](std::optional<int64_t> step) {
+    if (progress) progress({number, purpose, step});
+  };
+  tell(std::nullopt);
+  if (options_->before_each) options_->before_each();
+  RunSettings told = settings;
+  told.on_step = tell;
+  told.hidden_files = hidden_files_;
+  // Later runs only explain what the compared ones have shown.
+  if (options_->on_finding && coverage_.runs <= options_->runs) {
+    told.preview = [early = std::make_shared<EarlyFindings>(options_->on_finding), own = settings.preview](
+                       const Event& event, const Outcome& so_far) {
+      if (own) own(event, so_far);
+      early->on(event);
+    };
+  }
+  return WatchedRun((other != nullptr ? other : target_)->start(told), tell);
+}
+
+std::vector<uint64_t> Runner::history_of(const RunSettings& settings, std::string_view purpose) {
+  WatchedRun run = start(settings, purpose);
+  run.read_all();
+  count(run);
+  return run.outcome().failure.empty() ? run.history() : std::vector<uint64_t>();
+}
+
+void Runner::announce(const std::vector<Finding>& findings) const {
+  if (options_->on_finding) std::ranges::for_each(findings, options_->on_finding);
+}
+
+void Runner::hide(const std::set<std::string>& files) {
+  hidden_files_ = files;
+  coverage_.not_seen.insert(
+      "what the program does with the files of an earlier run, which were hidden from it");
+}
+
+Pairing Runner::pair(const RunSettings& first, const RunSettings& second, Target* other) {
+  WatchedRun first_run = start(first, "comparing op by op");
+  WatchedRun second_run = start(second, "comparing op by op", other);
+  const bool cut_short = !first_run.outcome().failure.empty() || !second_run.outcome().failure.empty();
+  // With some of the fixes applied, the runs are not the user's.
+  Atlas* atlas = first.pins.empty() ? &atlas_ : nullptr;
+  if (atlas != nullptr) {
+    atlas->watch(first_run);
+    atlas->watch(second_run);
+  }
+  Pairing pairing = pair_ops(first_run, second_run,
+                             {.live = target_->is_live(),
+                              .common_steps_only = cut_short || other != nullptr,
+                              .by_node = !target_->is_live(),
+                              .atlas = atlas});
+  count(first_run);
+  return pairing;
+}
+
+void Runner::complete(Report& report) const {
+  std::set<std::string> not_seen = std::move(report.coverage.not_seen);
+  report.coverage = coverage_;
+  report.coverage.are_workers = !target_->is_live();
+  report.coverage.not_seen.merge(not_seen);
+  if (const int64_t from = options_->settings.ops_from_step; from > 0) {
+    report.coverage.not_seen.insert("ops before step " + std::to_string(from));
+  }
+  if (std::ranges::none_of(report.findings, is_error)) {
+    for (const std::string& what : target_->not_covered(steps_)) report.coverage.not_seen.insert(what);
+    if (skipped_every_update_ && report.inconclusive.empty()) {
+      report.inconclusive =
+          "every update was skipped, so nothing was trained; check more steps, so that the loss scale can "
+          "fall far "
+          "enough, or start it lower";
+    }
+  }
+  for (const Site* site : target_->idle_ops()) {
+    report.findings.push_back(
+        {.kind = FindingKind::IdleOp,
+         .severity = Severity::Warning,
+         .site = *site,
+         .cause = "without a `training_mode` input it passes its data through unchanged",
+         .fix = {"give it `true` as its third input, or remove it"}});
+  }
+  launches_.annotate(report);
+  std::ranges::stable_sort(report.findings, {}, &Finding::severity);
+  atlas_.draw(report);
+}
+
+void Runner::count(const WatchedRun& run) {
+  // Later runs may stop early on purpose.
+  if (steps_ == 0) {
+    steps_ = run.summary().steps;
+    skipped_every_update_ = run.skipped_every_update();
+  }
+  launches_.add(run.outcome().launches);
+  const Coverage& seen = run.coverage();
+  coverage_.streams = std::max(coverage_.streams, seen.streams);
+  coverage_.ops = std::max(coverage_.ops, seen.ops);
+  coverage_.replays += seen.replays;
+  coverage_.probes = std::max(coverage_.probes, seen.probes);
+  coverage_.skipped_steps = std::max(coverage_.skipped_steps, seen.skipped_steps);
+  coverage_.not_seen.insert(seen.not_seen.begin(), seen.not_seen.end());
+}
+
+}  // namespace detcheck

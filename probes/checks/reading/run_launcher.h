@@ -1,0 +1,71 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+
+#include "probes/checks/figures/figure_collector.h"
+#include "probes/checks/reading/kernel_launch_log.h"
+#include "probes/checks/reading/pairing.h"
+#include "probes/checks/reading/watched_run.h"
+
+namespace detcheck {
+
+struct Progress {
+  int run = 0;  // Counted from 1.
+  std::string_view purpose;
+  std::optional<int64_t> step;  // Nothing when the run is about to start.
+  bool is_trial = false;        // Of a search, which may take several runs.
+};
+
+struct CheckOptions {
+  RunSettings settings;  // The side, steps and window of every run.
+  int runs = 2;
+  bool verify = true;
+  bool provoke = true;
+  bool bitwise = false;
+  bool writes_reproducers = true;
+  std::optional<int> max_runs;
+  std::filesystem::path out;
+  std::function<void(const Progress&)> progress;
+  std::function<void(const Finding&)> on_finding;  // As soon as each is known; it may be told twice.
+  std::function<void()> before_each;
+};
+
+// Starts the runs of one check, and counts what they cover.
+class Runner {
+ public:
+  Runner(Target& target, const CheckOptions& options) : target_(&target), options_(&options) {}
+
+  Target& target() const { return *target_; }
+  const CheckOptions& options() const { return *options_; }
+  RunSettings settings(ProbeLevel probes, const Pins& pins = {}) const;
+
+  // `other` is another target than the check's own.
+  WatchedRun start(const RunSettings& settings, std::string_view purpose, Target* other = nullptr);
+  // Adds a run that has been read.
+  void count(const WatchedRun& run);
+  void announce(const std::vector<Finding>& findings) const;
+  // From every run that starts after this.
+  void hide(const std::set<std::string>& files);
+  bool hides_files() const { return !hidden_files_.empty(); }
+  LaunchBook& launches() { return launches_; }
+  Atlas& atlas() { return atlas_; }
+  // Adds what all the runs covered, and what the target says of itself, and puts errors first.
+  void complete(Report& report) const;
+  // The probes of each step of one more run, for comparing with another's. Empty if it failed.
+  std::vector<uint64_t> history_of(const RunSettings& settings, std::string_view purpose);
+  // Compares two more runs op by op.
+  Pairing pair(const RunSettings& first, const RunSettings& second, Target* other = nullptr);
+
+ private:
+  Target* target_;
+  const CheckOptions* options_;
+  std::set<std::string> hidden_files_;
+  int64_t steps_ = 0;  // Of the first run.
+  bool skipped_every_update_ = false;
+  Coverage coverage_;
+  LaunchBook launches_;
+  Atlas atlas_;
+};
+
+}  // namespace detcheck

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "core/report/report.h"
+#include "core/tensor/checkpoint_files.h"
+
+namespace detcheck {
+
+// Compares all that two checkpoints hold: their tensors, their metadata, and as bytes their other files. One
+// of those that may hold tensors rules out a pass, unless it is the same on both sides.
+Report diff_checkpoint_files(CheckpointFiles first, CheckpointFiles second);
+
+}  // namespace detcheck

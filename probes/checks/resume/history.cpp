@@ -1,0 +1,162 @@
+#include "probes/checks/resume/history.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/base/hash.h"
+#include "core/math/fingerprint.h"
+
+namespace detcheck {
+namespace {
+
+using Value = History::Value;
+using Values = History::Values;
+
+// Each step of a model begins with what the last one left. The last worker to end it leaves what they share.
+void carry_over(Histories& streams) {
+  const History& last = streams.rbegin()->second;
+  for (auto& [stream, history] : streams) {
+    for (size_t step = 1; step < std::min(history.steps.size(), last.steps.size() + 1); ++step) {
+      std::map<uint64_t, uint64_t> shared;
+      for (const Value& value : last.steps[step - 1].after) shared[value.storage] = value.content;
+      for (Value value : history.steps[step - 1].after) {
+        if (const auto later = shared.find(value.storage); later != shared.end())
+          value.content = later->second;
+        if (value.lasts()) history.steps[step].before.push_back(value);
+      }
+    }
+  }
+}
+
+// Removes the pairs that agree in `key`, those of one name first.
+void remove_pairs(Values& own, Values& other, uint64_t Value::*key) {
+  std::multimap<std::pair<uint64_t, std::string_view>, Value> free;
+  for (const Value& value : other) free.emplace(std::pair{value.*key, std::string_view(*value.name)}, value);
+  for (const bool by_name : {true, false}) {
+    std::erase_if(own, [&](const Value& value) {
+      const auto match = by_name ? free.find({value.*key, *value.name}) : free.lower_bound({value.*key, ""});
+      if (match == free.end() || match->first.first != value.*key) return false;
+      free.erase(match);
+      return true;
+    });
+  }
+  other.clear();
+  for (const auto& [place, value] : free) other.push_back(value);
+}
+
+bool is_all_zero(const TensorUse& tensor) {
+  using math::kFingerprintBlock;
+  static constexpr auto kWeightsBefore = [] {
+    std::array<uint64_t, kFingerprintBlock + 1> sums{};
+    for (size_t place = 0; place < kFingerprintBlock; ++place)
+      sums[place + 1] = sums[place] + math::place_weight(place);
+    return sums;
+  }();
+  if (!tensor.dtype) return false;
+  const int64_t words = element_count(tensor.shape) * (size_of(*tensor.dtype) == 8 ? 2 : 1);
+  uint64_t weights = 0;
+  for (int64_t first = 0; first < words; first += kFingerprintBlock) {
+    weights += math::block_weight(first / kFingerprintBlock) *
+               kWeightsBefore[std::min(kFingerprintBlock, words - first)];
+  }
+  return tensor.digest.fingerprint == weights * math::scramble(0);
+}
+
+size_t count_shared(Values a, Values b) {
+  const size_t all = a.size();
+  remove_pairs(a, b, &Value::content);
+  return all - a.size();
+}
+
+}  // namespace
+
+void HistoryWatcher::on(const Event& event, Inspector* /*inspector*/) {
+  const bool is_probe = event.kind == Event::Kind::Probe && !event.is_abandoned_loss();
+  if (!is_probe && event.kind != Event::Kind::StepEnd) return;
+  History& history = streams_.try_emplace(event.stream, History{event.step}).first->second;
+  if (history.steps.empty() || history.steps.back().has_ended) history.steps.emplace_back();
+  History::Step& step = history.steps.back();
+  if (!is_probe) {
+    step.generator = event.generator;
+    step.has_ended = true;
+    return;
+  }
+  const TensorUse& tensor = event.reads[0];
+  const auto part = static_cast<uint64_t>(event.part);
+  const Value value{&*names_.insert(event.text).first,
+                    event.part,
+                    hash_combine(content_of(tensor) + event.arguments, part),
+                    hash_combine(hash_text(to_string(tensor.shape)), part),
+                    tensor.storage,
+                    is_all_zero(tensor)};
+  (value.lasts() && event.phase != Phase::Update ? step.before : step.after).push_back(value);
+  step.begins_anew = step.begins_anew || event.phase == Phase::Init;
+}
+
+const Histories& HistoryWatcher::finish(bool is_live) {
+  for (auto& [stream, history] : streams_) {
+    if (!history.steps.back().has_ended) history.steps.pop_back();
+  }
+  std::erase_if(streams_, [](const auto& entry) { return entry.second.steps.empty(); });
+  if (!is_live && !streams_.empty()) carry_over(streams_);
+  return streams_;
+}
+
+Values unmatched(const Values& own, const Values& other) {
+  Values left = own;
+  Values others_left = other;
+  remove_pairs(left, others_left, &Value::content);
+  Values lone = left;
+  remove_pairs(lone, others_left, &Value::form);
+  std::erase_if(left, [&](const Value& value) {
+    return value.lasts() && !value.name->starts_with("optimizer.") && named(lone, *value.name) != nullptr;
+  });
+  return left;
+}
+
+const Value* named(const Values& values, const std::string& name) {
+  const auto found = std::ranges::find_if(values, [&](const Value& value) { return *value.name == name; });
+  return found != values.end() ? &*found : nullptr;
+}
+
+Values Alignment::differing(size_t step) const {
+  const Values values = unmatched(theirs(step).after, ours(step).after);
+  return values.empty() ? unmatched(ours(step).after, theirs(step).after) : values;
+}
+
+std::optional<size_t> Alignment::first_difference() const {
+  for (size_t step = 0; step < length(); ++step) {
+    if (!differing(step).empty()) return step;
+  }
+  return std::nullopt;
+}
+
+// By the values that it starts from; then, as skipped steps leave the same ones, by its first step; then by
+// its end.
+Alignment align(const Histories& whole, int stream, const History& resumed) {
+  Alignment best;
+  std::optional<std::tuple<size_t, size_t, bool, int64_t>> best_score;
+  const auto parameters_of = [](Values values) {
+    std::erase_if(values, [](const Value& value) { return value.part != Part::Parameter; });
+    return values;
+  };
+  for (const auto& [number, history] : whole) {
+    for (size_t offset = 0; offset < history.steps.size(); ++offset) {
+      const Alignment one{stream, &history, &resumed, offset};
+      const auto end = static_cast<int64_t>(offset + resumed.steps.size());
+      const std::tuple score{count_shared(parameters_of(one.theirs(0).before), one.ours(0).before),
+                             count_shared(one.theirs(0).after, one.ours(0).after), number == stream,
+                             -std::abs(std::ssize(history.steps) - end)};
+      if (best_score && score <= *best_score) continue;
+      best_score = score;
+      best = one;
+    }
+  }
+  // One that is shorter, and starts from the initial weights with other data, has lost its weights.
+  if (best.offset == 0 && resumed.steps.size() < best.whole->steps.size() && best.first_difference() == 0) {
+    best.offset = best.whole->steps.size() - resumed.steps.size();
+  }
+  return best;
+}
+
+}  // namespace detcheck

@@ -1,0 +1,1 @@
+"""One package for each framework, which reports to the recorder."""

@@ -1,0 +1,123 @@
+"""Names the storages of tensors and variables, and notices values that no op wrote."""
+
+from __future__ import annotations
+
+import itertools
+import os
+
+from detcheck._adapters.tensorflow.inspector import inspect_values
+from detcheck._adapters.tensorflow.internals import RESOURCE, VARIANT, Tensor, type_of
+from detcheck._adapters.tensorflow.sites import Sites, Spot, site_of
+from detcheck._adapters.tensorflow.tensors import NO_CONTENT, Content, content_of
+from detcheck._adapters.tensorflow.variables import Variable, variable_of
+from detcheck._protocol import wire as _wire
+from detcheck._protocol.wire import Level, Origin, Use
+from detcheck._recorder.digest import Digester
+from detcheck._recorder.place import spells_inf
+from detcheck._recorder.recorder import Recorder
+
+# PyTorch's storages in the same process count from 1.
+_FIRST_STORAGE = 1 << 43
+
+
+class Block:
+    """What is known of a tensor, which never changes. The tensors with these values hold it."""
+
+    __slots__ = ("is_data", "released", "use")
+
+    def __init__(self, use: Use, released: list[bytes]) -> None:
+        self.use = use
+        self.released = released
+        self.is_data = False  # A container that an input pipeline filled.
+
+    def __del__(self) -> None:
+        self.released.append(self.use[: _wire.SIZE.size])
+
+
+def block_of(tensor: Tensor) -> Block | None:
+    return getattr(tensor, "_detcheck_block", None)
+
+
+def share(tensor: Tensor, copy: Tensor) -> None:
+    if block := block_of(tensor):
+        copy._detcheck_block = block
+    if variable := variable_of(tensor):
+        copy._detcheck_variable = variable
+
+
+class Memory:
+    """Call it with the recorder's lock held."""
+
+    def __init__(self, recorder: Recorder, sites: Sites, library: str) -> None:
+        self._recorder = recorder
+        self._sites = sites
+        self._digester = Digester(library, library)
+        self._numbers = itertools.count(_FIRST_STORAGE)
+        self.device = "cpu"
+
+    def sees_ops(self) -> bool:
+        recorder = self._recorder
+        settings = recorder.settings
+        return settings.level is Level.OPS and recorder.is_on and recorder.step >= settings.ops_from_step
+
+    def content_of(self, tensor: Tensor) -> Content:
+        return content_of(tensor, self._digester)
+
+    def read(self, tensor: Tensor, spot: Spot | None = None) -> Use:
+        """A tensor that no op made first gets an event of its own."""
+        if block := block_of(tensor):
+            return block.use
+        if not self.sees_ops():
+            return self._new_storage() + self.content_of(tensor)
+        use = self.wrote(tensor, self.content_of(tensor))
+        self._bring_in(tensor, use, "tensor", spot)
+        return use
+
+    def wrote(self, tensor: Tensor, content: Content, *, is_data: bool = False) -> Use:
+        block = tensor._detcheck_block = Block(self._new_storage() + content, self._recorder.released)
+        block.is_data = is_data
+        return block.use
+
+    def in_place_of(self, rerun: Tensor | None, real: Tensor) -> Tensor:
+        """Gives `real` the history of a tensor that the same ops made again."""
+        if block := block_of(rerun):
+            real._detcheck_block = Block(block.use[: _wire.SIZE.size] + self.content_of(real), [])
+            block.released = []  # A bad loss or a result is probed late.
+        return real
+
+    def read_variable(self, variable: Variable, value: Tensor | None, spot: Spot | None = None) -> Use:
+        """With its present value, this also checks that ops have made every change to it."""
+        if value is None and variable.use is not None:
+            return variable.use
+        value = variable.read() if value is None else value
+        use = self._use_of(variable, value)
+        if self.sees_ops() and use != variable.use and value is not None:
+            if variable.use is not None:
+                self._recorder.unseen("what an input pipeline or another process wrote into a variable")
+            self._bring_in(value, use, "variable" if variable.use is None else "write outside any op", spot)
+            variable.use = use
+        return use
+
+    def wrote_variable(self, variable: Variable, value: Tensor | None) -> Use:
+        variable.use = self._use_of(variable, value)
+        return variable.use
+
+    def _use_of(self, variable: Variable, value: Tensor | None) -> Use:
+        if not variable.storage:
+            variable.storage = self._new_storage()
+            if value is not None and "GPU" in value.device:
+                self.device = "cuda"
+        return variable.storage + (NO_CONTENT if value is None else self.content_of(value))
+
+    def _new_storage(self) -> bytes:
+        return _wire.SIZE.pack(next(self._numbers))
+
+    def _bring_in(self, tensor: Tensor, use: Use, name: str, spot: Spot | None) -> None:
+        if type_of(tensor) in (RESOURCE, VARIANT):
+            return
+        place, _, phase, _ = spot or self._sites.spot_here(name)
+        file = os.path.join(self._recorder.settings.working_folder, place.file)
+        is_mask = _wire.has_only_infs(use) and (tensor._num_elements() == 1 or spells_inf(file, place.line))
+        site = site_of(Spot(place, name, phase), "outside", Origin.CONSTANT if is_mask else Origin.DATA)
+        pauses = self._recorder.settings.inspect and not _wire.is_finite(use)
+        self._recorder.op(site, [], [use], inspect_values([], [tensor]) if pauses else None)

@@ -1,0 +1,165 @@
+"""Gives each op the user's line: as it runs eagerly, or as it is added to a graph."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any, NamedTuple
+
+from detcheck._adapters.tensorflow.activity import Forward, Frames, activity
+from detcheck._adapters.tensorflow.internals import FOLDER, context, kept_by, module, ops, pywrap
+from detcheck._adapters.tensorflow.operators import note_for
+from detcheck._protocol.wire import Origin, Phase
+from detcheck._recorder.hooks import Function, Hooks
+from detcheck._recorder.owners import Owner, owner_of
+from detcheck._recorder.place import Place, shortened
+from detcheck._recorder.recorder import Site
+
+_MOST_USER_FRAMES = 4
+_MOST_LIBRARY_FRAMES = 3
+_STATED = (Phase.BACKWARD, Phase.UPDATE)
+
+
+class Spot(NamedTuple):
+    """A backward op has the place and the name of its forward op."""
+
+    place: Place
+    op: str
+    phase: Phase
+    is_optimizers: bool = False
+
+
+class _Scope(str):
+    """A tape hands each op's name scope to its gradient function, so this takes the op's place along."""
+
+    forward: Forward
+
+
+class Sites:
+    def __init__(self, working_folder: str) -> None:
+        self._working_folder = working_folder
+        self._owners: dict[str, Owner] = {}
+        self._places: dict[tuple[Frames, str], Place] = {}
+        self._sources: dict[tuple[str, int], tuple[str, int, str]] = {}  # Of the code that AutoGraph wrote.
+        self.by_function: dict[str, dict[str, Spot]] = {}
+
+    def install(self, hooks: Hooks) -> None:
+        hooks.wrap(module("autograph.impl.api"), "_convert_actual", self._convert)
+
+    def install_for_ops(self, hooks: Hooks) -> None:
+        hooks.wrap(ops.Graph, "_create_op_internal", self._create_op)
+        hooks.wrap(module("eager.polymorphic_function.atomic_function"), "from_func_graph", self._define)
+        hooks.wrap(module("ops.gradients_util"), "_MaybeCompile", _differentiate_node)
+        hooks.wrap(pywrap, "TFE_Py_RecordGradient", self._record)
+        gradient = module("eager.backprop")._gradient_function
+
+        def differentiate(*args: Any) -> Any:
+            with activity.during(forward=getattr(args[-1], "forward", None)):
+                return gradient(*args)
+
+        pywrap.TFE_Py_RegisterGradientFunction(differentiate)
+        hooks.callback(pywrap.TFE_Py_RegisterGradientFunction, gradient)
+
+    def spot_here(self, op: str, scope: str | None = None) -> Spot:
+        if activity.forward and activity.phase is Phase.BACKWARD:
+            return Spot(*activity.forward, Phase.BACKWARD)
+        phase = activity.guess if activity.phase is None else activity.phase
+        return Spot(self.place_here(scope), op, phase, activity.update is not None)
+
+    def place_here(self, scope: str | None = None) -> Place:
+        key = (self.frames_here(), (context.context().scope_name if scope is None else scope).rstrip("/"))
+        if key not in self._places:
+            users = [at for at, frame in enumerate(key[0]) if self._owner_of(frame[0]) is Owner.USER]
+            frames = [(shortened(file, self._working_folder), line, name) for file, line, name in key[0]]
+            self._places[key] = Place(frames, users[0] if users else None, key[1])
+        return self._places[key]
+
+    def frames_here(self) -> Frames:
+        frames = []
+        users = 0
+        for frame in self._stack():
+            owner = self._owner_of(frame[0])
+            if owner is Owner.USER:
+                frames.append(frame)
+                users += 1
+                if users == _MOST_USER_FRAMES:
+                    break
+            elif owner is Owner.LIBRARY and not users and len(frames) < _MOST_LIBRARY_FRAMES:
+                frames.append(frame)
+        return tuple(frames)
+
+    def _stack(self) -> Iterator[tuple[str, int, str]]:
+        frame: FrameType | None = sys._getframe(2)
+        converted = None
+        while frame is not None:
+            file = frame.f_code.co_filename
+            if not file.startswith(FOLDER):
+                if "__autograph_generated_file" not in file:
+                    yield file, frame.f_lineno, frame.f_code.co_name
+                elif (source := self._sources.get((file, frame.f_lineno))) and source[::2] != converted:
+                    converted = source[::2]  # AutoGraph makes a function of each branch and loop.
+                    yield source
+            frame = frame.f_back
+        yield from activity.callers
+
+    def _owner_of(self, file: str) -> Owner:
+        return self._owners.get(file) or self._owners.setdefault(file, owner_of(file, (FOLDER,)))
+
+    def _convert(self, original: Function, *args: Any) -> Any:
+        converted = original(*args)
+        for line, origin in converted.ag_source_map.items():
+            source = (origin.loc.filename, origin.loc.lineno, origin.function_name or "<lambda>")
+            self._sources[line.filename, line.lineno] = source
+        return converted
+
+    def _create_op(self, original: Function, graph: Any, *args: Any, **kwargs: Any) -> Any:
+        op = original(graph, *args, **kwargs)
+        spots_of(graph)[op.name] = self.spot_here(op.type, op.name.rpartition("/")[0])
+        return op
+
+    def _define(self, original: Function, name: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
+        function = original(name, graph, *args, **kwargs)
+        self.by_function[function.name.decode()] = spots_of(graph)
+        return function
+
+    def _record(self, original: Function, op: str, inputs: Any, attrs: Any, outputs: Any, scope: str) -> Any:
+        tagged = _Scope(scope)
+        node = outputs[0].op if outputs and isinstance(outputs[0], ops.SymbolicTensor) else None
+        spot = spots_of(node.graph).get(node.name) if node else None
+        tagged.forward = Forward(*(spot or self.spot_here(op, scope))[:2])
+        return original(op, inputs, attrs, outputs, tagged)
+
+
+def spots_of(graph: Any) -> dict[str, Spot]:
+    """By the names of its ops."""
+    return kept_by(graph, "spots")
+
+
+def _differentiate_node(original: Function, scope: str, op: Any, *args: Any) -> Any:
+    spot = spots_of(op.graph).get(op.name)
+    with activity.during(forward=Forward(*spot[:2]) if spot else None):
+        return original(scope, op, *args)
+
+
+def site_of(spot: Spot, kernel: str, origin: Origin) -> Site:
+    """A phase that is only guessed is settled when the site is first met, so that one line is one site."""
+    place, op, phase, _ = spot
+    key = (op, kernel, origin, phase in _STATED and phase)
+    if key not in place.sites:
+        is_input = origin is Origin.DATA and phase in (Phase.FORWARD, Phase.REDUCE)
+        pins = {Origin.COMPUTED: f"determinism:{op}@{place.source}", Origin.DRAW: "seed:tensorflow"}
+        place.sites[key] = Site(
+            phase=Phase.INPUT if is_input else phase,
+            origin=origin,
+            node=f"{place.module}/{op}" if place.module else f"{op}@{place.line}",
+            op=op,
+            kernel=kernel,
+            source=place.source,
+            identity=f"{place.file} {place.function} {place.module} {op}",
+            module=place.module,
+            pin=pins.get(origin, ""),
+            note=note_for(kernel),
+            stack=place.stack,
+        )
+    return place.sites[key]

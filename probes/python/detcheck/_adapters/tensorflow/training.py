@@ -1,0 +1,228 @@
+"""Hooks on tapes and optimizers. They tell the boundary at once in eager code, and leave marks in a graph."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from detcheck._adapters.tensorflow.activity import activity
+from detcheck._adapters.tensorflow.boundary import Boundary
+from detcheck._adapters.tensorflow.internals import module, ops, tf
+from detcheck._adapters.tensorflow.marks import Backward, Gradient, Gradients, Mark, Marks, Update
+from detcheck._adapters.tensorflow.session_plan import mark_in_session
+from detcheck._adapters.tensorflow.sites import Sites
+from detcheck._adapters.tensorflow.variables import Variable, variables_in
+from detcheck._protocol.wire import Phase
+from detcheck._recorder.hooks import Function, Hooks
+from detcheck._recorder.recorder import Recorder
+
+
+class Training:
+    def __init__(self, recorder: Recorder, sites: Sites, marks: Marks, boundary: Boundary) -> None:
+        self._recorder = recorder
+        self._sites = sites
+        self._marks = marks
+        self._boundary = boundary
+        # Marks must not keep an optimizer alive, so each has a stand-in.
+        self._optimizers: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
+
+    def install(self, hooks: Hooks) -> None:
+        hooks.wrap(tf.GradientTape, "__enter__", self._enter_tape)
+        hooks.wrap(tf.GradientTape, "gradient", self._differentiate_tape)
+        hooks.wrap(module("ops.gradients_util"), "_GradientsHelper", self._differentiate)
+        hooks.wrap(
+            module("ops.parallel_for.control_flow_ops"), "_pfor_impl", activity.around(is_vectorizing=True)
+        )
+        hooks.wrap(module("autograph.operators"), "for_stmt", _loop)
+
+        def watch(name: str, *methods: tuple[str, str, Function]) -> None:
+            def wrap(loaded: Any) -> None:
+                for kind, method, around in methods:
+                    hooks.wrap(getattr(loaded, kind), method, around)
+
+            hooks.when_imported(name, wrap)
+
+        pairs, lists, scale, built = self._apply_pairs, self._apply_lists, _scale_loss, self._once_built
+        watch(
+            "keras.src.optimizers.base_optimizer",
+            ("BaseOptimizer", "apply", lists),
+            ("BaseOptimizer", "scale_loss", scale),
+            ("BaseOptimizer", "_backend_apply_gradients", built),
+        )
+        watch(
+            "keras.src.optimizers.loss_scale_optimizer",
+            ("LossScaleOptimizer", "apply", lists),
+            ("LossScaleOptimizer", "scale_loss", scale),
+        )
+        watch("keras.src.optimizers.multi_optimizer", ("MultiOptimizer", "apply", lists))
+        watch(
+            "tf_keras.src.optimizers.optimizer",
+            ("Optimizer", "apply_gradients", pairs),
+            ("Optimizer", "_internal_apply_gradients", built),
+        )
+        watch(
+            "tf_keras.src.optimizers.legacy.optimizer_v2",
+            ("OptimizerV2", "apply_gradients", pairs),
+            ("OptimizerV2", "_prepare", built),
+        )
+        watch(
+            "tf_keras.src.mixed_precision.loss_scale_optimizer",
+            *((kind, "apply_gradients", pairs) for kind in ("LossScaleOptimizer", "LossScaleOptimizerV3")),
+            *((kind, "get_scaled_loss", scale) for kind in ("LossScaleOptimizer", "LossScaleOptimizerV3")),
+        )
+        watch("tensorflow.python.training.optimizer", ("Optimizer", "apply_gradients", pairs))
+        watch(
+            "tensorflow.python.training.experimental.loss_scale_optimizer",
+            ("MixedPrecisionLossScaleOptimizer", "apply_gradients", pairs),
+            ("MixedPrecisionLossScaleOptimizer", "_scale_loss", scale),
+        )
+
+    def _enter_tape(self, original: Function, tape: Any) -> Any:
+        if activity.phase is None:
+            activity.guess = Phase.FORWARD
+            if tf.executing_eagerly() and self._recorder.is_on:
+                self._boundary.before_backward()
+        return original(tape)
+
+    def _differentiate_tape(
+        self, original: Function, /, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        return self._differentiate(partial(original, tape), target, sources, *args, **kwargs)
+
+    def _differentiate(self, original: Function, /, ys: Any, xs: Any, *args: Any, **kwargs: Any) -> Any:
+        is_outermost = activity.phase is None
+        with activity.during(phase=Phase.BACKWARD):
+            gradients = original(ys, xs, *args, **kwargs)
+        learned = variables_in(tf.nest.flatten(xs)) if is_outermost else []
+        if learned:
+            _count_as_parameters(learned)
+            activity.guess = Phase.REDUCE
+            targets = tf.nest.flatten(ys)
+            is_loss = len(targets) == 1 and isinstance(targets[0], tf.Tensor)
+            is_loss = is_loss and targets[0].shape.num_elements() == 1 and targets[0].dtype.is_floating
+            loss = [getattr(targets[0], "_detcheck_unscaled", targets[0])] if is_loss else []
+            found = (
+                one.values if isinstance(one, tf.IndexedSlices) else one for one in tf.nest.flatten(gradients)
+            )
+            tensors = [one for one in found if isinstance(one, tf.Tensor)]
+            self._mark(Backward(is_loss), loss + tensors, tensors)
+        return gradients
+
+    def _apply_lists(
+        self, original: Function, /, optimizer: Any, grads: Any, trainable_variables: Any = None
+    ) -> Any:
+        if trainable_variables is not None:
+            trainable_variables = list(trainable_variables)
+        trained = trainable_variables or getattr(optimizer, "_trainable_variables", [])
+        return self._apply(
+            optimizer, list(zip(grads, trained)), partial(original, optimizer, grads, trainable_variables)
+        )
+
+    def _apply_pairs(
+        self, original: Function, /, optimizer: Any, grads_and_vars: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        pairs = list(grads_and_vars)
+        return self._apply(optimizer, pairs, partial(original, optimizer, pairs, *args, **kwargs))
+
+    def _apply(self, optimizer: Any, pairs: list[Any], apply: Function) -> Any:
+        parameters = [] if activity.update else variables_in([variable for _, variable in pairs])
+        # Keras may be running on another framework.
+        if not parameters or not self._recorder.is_on:
+            return apply()
+        _count_as_parameters(parameters)
+        update = Update(self._optimizers.setdefault(optimizer, object()), parameters, _slots_of(optimizer))
+        update.accumulates = bool(getattr(optimizer, "gradient_accumulation_steps", None))
+        if tf.executing_eagerly():
+            self._boundary.before_update(update)
+        replica = tf.distribute.get_replica_context()
+        number = int(tf.get_static_value(replica._replica_id) or 0) if replica else 0
+        gradients, tensors = _gradients_in(pairs, f" (replica {number})" if number else "")
+        mark = Gradients(gradients, self._sites.place_here())
+        self._mark(mark, tensors, [])
+        with activity.during(phase=Phase.UPDATE, update=update):
+            result = apply()
+        activity.guess = Phase.UPDATE if tf.inside_function() else Phase.FORWARD
+        update.slots = _slots_of(optimizer)
+        if _is_for_session():
+            mark_in_session(mark, tensors, [result])
+        if replica is None or _is_last_local(replica, number):
+            self._mark(update, [], [result])
+        return result
+
+    def _once_built(self, original: Function, /, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        update = activity.update
+        if update and self._recorder.settings.probes_all_state and tf.executing_eagerly():
+            known = set(update.slots)
+            late = [slot for slot in _slots_of(optimizer) if slot not in known]
+            update.slots += late
+            self._boundary.after_build(late)
+        return original(optimizer, *args, **kwargs)
+
+    def _mark(self, mark: Mark, tensors: Sequence[Any], causes: Sequence[Any]) -> None:
+        """In a session, it is reached by any run that needs one of `causes`."""
+        if activity.is_vectorizing:
+            return
+        if tf.executing_eagerly():
+            self._boundary.on_mark(mark, tensors)
+        elif _is_for_session():
+            mark_in_session(mark, tensors, causes)
+        else:
+            self._marks.leave(mark, tensors)
+
+
+def _loop(original: Function, over: Any, *rest: Any) -> Any:
+    """AutoGraph would make the body of a loop over a dataset a part of the input pipeline, out of sight."""
+    return original(iter(over) if isinstance(over, tf.data.Dataset) and tf.inside_function() else over, *rest)
+
+
+def _is_for_session() -> bool:
+    return not tf.executing_eagerly() and not ops.get_default_graph().building_function
+
+
+def _is_last_local(replica: Any, number: int) -> bool:
+    """The replicas of one process make one update together."""
+    count = len(replica.strategy.extended.worker_devices) if replica.num_replicas_in_sync > 1 else 1
+    return number % count == count - 1
+
+
+def _scale_loss(original: Function, /, optimizer: Any, loss: Any) -> Any:
+    scaled = original(optimizer, loss)
+    if isinstance(scaled, tf.Tensor) and isinstance(loss, tf.Tensor) and scaled is not loss:
+        scaled._detcheck_unscaled = loss
+    return scaled
+
+
+def _count_as_parameters(variables: list[Variable]) -> None:
+    """Not every trainable variable is one: that is only `tf.Variable`'s default."""
+    for variable in variables:
+        variable.is_parameter = True
+
+
+def _slots_of(optimizer: Any) -> list[Variable]:
+    own = optimizer.variables() if callable(optimizer.variables) else optimizer.variables
+    of_scale = getattr(vars(optimizer).get("_loss_scale"), "_weights", {})
+    slots = list(dict.fromkeys(variables_in([*own, *of_scale.values()])))
+    for slot in slots:
+        slot.is_slot = True
+    return slots
+
+
+def _gradients_in(pairs: list[Any], suffix: str) -> tuple[list[Gradient], list[Any]]:
+    gradients = []
+    tensors: list[Any] = []
+    for gradient, variable in pairs:
+        is_sparse = isinstance(gradient, tf.IndexedSlices)
+        is_dense = isinstance(gradient, (tf.Tensor, np.ndarray)) or variables_in(gradient)
+        if (is_sparse or is_dense) and (own := variables_in(variable)):
+            shape = tf.TensorShape(variable.shape)
+            gradients.append(
+                Gradient(own[0].name + suffix, is_sparse, shape.as_list() if shape.rank else None)
+            )
+            tensors += map(
+                tf.convert_to_tensor, (gradient.indices, gradient.values) if is_sparse else [gradient]
+            )
+    return gradients, tensors

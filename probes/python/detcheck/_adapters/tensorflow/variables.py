@@ -1,0 +1,185 @@
+"""Keeps track of every variable, without keeping any alive."""
+
+from __future__ import annotations
+
+import gc
+import weakref
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from detcheck._adapters.tensorflow.activity import activity
+from detcheck._adapters.tensorflow.internals import (
+    EagerTensor,
+    OpFailure,
+    Tensor,
+    execute,
+    kept_by,
+    make_variable,
+    module,
+    read_variable,
+    tf,
+)
+from detcheck._protocol.wire import Phase, Use
+from detcheck._recorder.hooks import Function, Hooks
+
+_resources = module("ops.resource_variable_ops")
+_MIRRORED = module("distribute.values").MirroredVariable
+# Where the wrappers of Keras and tf.distribute keep the real variables.
+_INSIDES = ("_value", "_variable", "_v", "_values", "_variables")
+
+
+class Variable:
+    """The variable's handle holds it."""
+
+    def __init__(self, handle: Tensor, dtype: int) -> None:
+        handle._detcheck_variable = self
+        self.handle = weakref.ref(handle)
+        self.dtype = dtype
+        self.name = ""  # It keeps none if it is no state of the training.
+        self.is_parameter = False
+        self.is_slot = False
+        self.replica: int | None = None  # Its place among copies that are meant to be alike.
+        self.storage = b""
+        self.use: Use | None = None  # As the latest op event left it.
+
+    def read(self) -> Tensor | None:
+        handle = self.handle()
+        return None if handle is None else read_variable(handle, self.dtype)
+
+
+class Variables:
+    def __init__(self) -> None:
+        self._named: list[Variable] = []
+        self._generators: list[Variable] = []
+        self._names: Counter[str] = Counter()
+        self._has_news = False
+
+    def install(self, hooks: Hooks) -> None:
+        hooks.wrap(_resources.BaseResourceVariable, "__init__", self._make)
+        hooks.wrap(module("ops.ref_variable").RefVariable, "__init__", self._make)
+        for kind, name in (
+            (_resources.ResourceVariable, "_init_from_args"),
+            (
+                module("eager.polymorphic_function.polymorphic_function").UnliftedInitializerVariable,
+                "__init__",
+            ),
+        ):
+            hooks.wrap(kind, name, activity.around(phase=Phase.INIT))
+
+        # Counters and metrics change no training, and a generator counts only through what it draws.
+        def exempt(owner: Any, name: str) -> None:
+            hooks.wrap(owner, name, activity.around(keeps_books=True))
+
+        def note_generator(owner: Any, name: str) -> None:
+            hooks.wrap(owner, name, activity.around(keeps_books=True, makes_generator=True))
+
+        checkpoints = module("checkpoint.checkpoint")
+        exempt(checkpoints.Checkpoint, "_maybe_create_save_counter")
+        exempt(checkpoints.CheckpointV1, "_maybe_create_save_counter")
+        note_generator(tf.random.Generator, "_create_variable")
+        exempt(module("distribute.cross_device_utils").CollectiveReplicaLauncher, "__init__")
+        exempt(module("ops.metrics_impl"), "metric_variable")
+        hooks.when_imported("keras.src.metrics.metric", lambda own: exempt(own.Metric, "add_variable"))
+        hooks.when_imported(
+            "keras.src.random.seed_generator", lambda own: note_generator(own.SeedGenerator, "__init__")
+        )
+        hooks.when_imported("tf_keras.src.metrics.base_metric", lambda own: exempt(own.Metric, "add_weight"))
+        hooks.when_imported(
+            "tf_keras.src.engine.training", lambda own: exempt(own.Model, "_create_counter_variable")
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self._named)
+
+    def alive(self) -> list[Variable]:
+        """When a discarded model is collected differs from run to run, so new variables bring that about."""
+        if self._has_news:
+            self._has_news = False
+            gc.collect()
+            self._named[:] = [variable for variable in self._named if variable.handle() is not None]
+        return list(self._named)
+
+    def generators(self) -> list[Variable]:
+        return list(self._generators)
+
+    def _make(self, original: Function, made: Any, /, *args: Any, **kwargs: Any) -> None:
+        original(made, *args, **kwargs)
+        handle = _handle_of(made)
+        if handle is None or isinstance(made, _resources._UnreadVariable):
+            return
+        dtype = made.dtype.base_dtype.as_datatype_enum
+        if not isinstance(handle, EagerTensor):
+            if handle.graph.building_function:
+                return
+            # A session keeps its variables to itself, so each has a double here; see `sessions`.
+            reader = handle if handle.dtype._is_ref_dtype else made._graph_element
+            if reader is None:
+                return
+            readers_in(handle.graph)[handle.name] = reader
+            handle = doubles_in(handle.graph).setdefault(handle.name, make_variable(dtype))
+        variable = variable_of(handle) or Variable(handle, dtype)
+        if activity.makes_generator:
+            self._generators.append(variable)
+        if not variable.name and not activity.keeps_books:
+            name = made.name.removesuffix(":0")
+            self._names[name] += 1
+            variable.name = name if self._names[name] == 1 else f"{name}#{self._names[name]}"
+            self._named.append(variable)
+            self._has_news = True
+
+
+def values_of(variables: Iterable[Variable]) -> dict[Variable, Tensor]:
+    """Of those that are alive and initialised. One op for each device costs far less than one for each."""
+    by_device: dict[str, dict[Variable, Tensor]] = {}
+    for variable in variables:
+        if (handle := variable.handle()) is not None:
+            by_device.setdefault(handle.device, {})[variable] = handle
+    values = {}
+    for device, handles in by_device.items():
+        attributes = ("N", len(handles), "dtypes", [variable.dtype for variable in handles])
+        try:
+            read = execute("_ReadVariablesOp", list(handles.values()), attributes, len(handles), device)
+        except OpFailure:
+            read = [variable.read() for variable in handles]
+        values.update({variable: value for variable, value in zip(handles, read) if value is not None})
+    return values
+
+
+def doubles_in(graph: Any) -> dict[str, Tensor]:
+    """The handles that stand for a session's variables, by the names of the graph's own."""
+    return kept_by(graph, "doubles")
+
+
+def readers_in(graph: Any) -> dict[str, Any]:
+    """The graph's tensors that give their values, by the same names."""
+    return kept_by(graph, "readers")
+
+
+def variable_of(handle: Tensor) -> Variable | None:
+    return getattr(handle, "_detcheck_variable", None)
+
+
+def variables_in(held: Any) -> list[Variable]:
+    """The shards or replicas of anything that a program uses as a variable."""
+    if isinstance(held, (list, tuple)):
+        return [variable for item in held for variable in variables_in(item)]
+    if not isinstance(held, tf.Tensor) and not hasattr(held, "__dict__"):
+        return []
+    # A v1 optimizer differentiates with respect to a reference variable's own tensor.
+    if (handle := held if isinstance(held, tf.Tensor) else _handle_of(held)) is not None:
+        if not isinstance(handle, EagerTensor):
+            handle = doubles_in(handle.graph).get(handle.name)
+        return [variable] if (variable := variable_of(handle)) else []
+    inside = next((vars(held)[name] for name in _INSIDES if vars(held).get(name) is not None), ())
+    variables = variables_in(inside)
+    if isinstance(held, _MIRRORED):
+        for at, copy in enumerate(variables):
+            copy.name, copy.replica = variables[0].name, at
+    return variables
+
+
+def _handle_of(held: Any) -> Any:
+    """Or the tensor of a reference variable."""
+    handle = vars(held).get("_handle", vars(held).get("_variable"))
+    return handle if isinstance(handle, tf.Tensor) else None

@@ -1,0 +1,151 @@
+"""One call of an operator: its tensors by role, and copies on which it can run again."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from detcheck._adapters.torch.operators import Operator, Role
+from detcheck._adapters.torch.tensors import bytes_of, layout_of, parts_of
+from detcheck._recorder.digest import hash_bytes
+
+# Their text is the same in every process and on every device.
+_PLAIN = {int, float, bool, complex, str, type(None), torch.dtype, torch.layout, torch.memory_format}
+# Kernels may choose their path by alignment, so copies keep it.
+_ALIGNMENT = 64
+READ, UPDATE, OVERWRITE, TEMPLATE = Role
+
+
+class Call:
+    __slots__ = ("args", "kwargs", "operator", "plain", "reads", "targets")
+
+    def __init__(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> None:
+        self.operator = operator
+        self.args = args
+        self.kwargs = kwargs
+        self.reads: list[Tensor] = []  # As strided parts.
+        self.targets: list[Tensor] = []
+        self.plain: list[Any] = []
+        for value, role in zip(args, operator.positional_roles):
+            self._sort(value, role)
+        for name, value in kwargs.items():
+            self._sort(value, operator.roles[name])
+
+    def _sort(self, value: Any, role: Role) -> None:
+        if type(value) in _PLAIN:
+            self.plain.append(value)
+        elif isinstance(value, Tensor):
+            if role is READ or role is UPDATE:
+                self.reads += parts_of(value)
+            elif not value.is_nested:
+                self.plain += (tuple(value.shape), value.dtype)
+            if role is UPDATE or role is OVERWRITE:
+                self.targets.append(value)
+        elif isinstance(value, (list, tuple)):
+            self.plain.append(len(value))
+            for element in value:
+                self._sort(element, role)
+
+    def __getitem__(self, name: str) -> Any:
+        """An argument, or None if it was left at its default or the operator has none of that name."""
+        return dict(zip(self.operator.names, self.args), **self.kwargs).get(name)
+
+    def hash_arguments(self) -> int:
+        return hash_bytes(ascii(self.plain).encode())
+
+    def has_infinite_argument(self) -> bool:
+        return (math.inf in self.plain or -math.inf in self.plain) and not self.operator.takes_inf_as_order
+
+    def run(self) -> Any:
+        return self.operator.function(*self.args, **self.kwargs)
+
+    def written(self, result: Any) -> list[Tensor]:
+        """The strided parts of all that the call changed or made, but for scratch space."""
+        operator = self.operator
+        tensors = self.targets.copy()
+        for at in operator.new_results:
+            if at not in operator.scratch_results:
+                made = result if operator.has_one_result else result[at]
+                tensors += made if isinstance(made, list) else (made,)
+        return [part for tensor in tensors if isinstance(tensor, Tensor) for part in parts_of(tensor)]
+
+    def rerun(self) -> list[Tensor]:
+        """What it writes, with no effect on its operands."""
+        copy = self.preserved()
+        return copy.written(copy.run())
+
+    def preserved(self) -> Call:
+        """The same call on copies of whatever it changes, with their strides and aliasing."""
+        if not self.targets:
+            return self
+        changed = {id(tensor) for tensor in self.targets}
+        storages = {_address(tensor) for tensor in self.targets if _is_strided(tensor)}
+        spans: dict[int, tuple[int, int]] = {}
+        for tensor in (*self.reads, *filter(_is_strided, self.targets)):
+            if _address(tensor) in storages:
+                layout = layout_of(tensor, tensor.untyped_storage())
+                start, end = spans.get(_address(tensor), (layout.start, layout.end))
+                spans[_address(tensor)] = (
+                    min(start, layout.start) // _ALIGNMENT * _ALIGNMENT,
+                    max(end, layout.end),
+                )
+        copies: dict[int, Any] = {}
+
+        def copy(tensor: Tensor, role: Role) -> Tensor:
+            if not _is_strided(tensor):
+                return tensor.clone() if id(tensor) in changed else tensor
+            if role is TEMPLATE or _address(tensor) not in spans:
+                return tensor
+            start, end = spans[_address(tensor)]
+            if _address(tensor) not in copies:
+                copies[_address(tensor)] = (
+                    bytes_of(tensor.untyped_storage(), start, end).clone().untyped_storage()
+                )
+            offset = tensor.storage_offset() - start // tensor.element_size()
+            return tensor.new_empty(0).set_(copies[_address(tensor)], offset, tensor.shape, tensor.stride())
+
+        return self.mapped(copy)
+
+    def mapped(self, change: Callable[[Tensor, Role], Tensor]) -> Call:
+        """Tensors are visited in the order of `reads`."""
+
+        def visit(value: Any, role: Role) -> Any:
+            if isinstance(value, (list, tuple)):
+                return [visit(element, role) for element in value]
+            return change(value, role) if isinstance(value, Tensor) else value
+
+        operator = self.operator
+        args = [visit(value, role) for value, role in zip(self.args, operator.positional_roles)]
+        return Call(
+            operator, args, {name: visit(value, operator.roles[name]) for name, value in self.kwargs.items()}
+        )
+
+    def with_arguments(self, **changes: Any) -> Call:
+        args = [changes.pop(name, value) for name, value in zip(self.operator.names, self.args)]
+        return Call(self.operator, args, {**self.kwargs, **changes})
+
+    def per_tensor(self) -> list[Call]:
+        """A foreach op as one call for each position in its lists."""
+        return [
+            Call(
+                self.operator,
+                [value[at : at + 1] if isinstance(value, (list, tuple)) else value for value in self.args],
+                {
+                    name: value[at : at + 1] if isinstance(value, list) else value
+                    for name, value in self.kwargs.items()
+                },
+            )
+            for at in range(len(self.args[0]))
+        ]
+
+
+def _is_strided(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta)
+
+
+def _address(tensor: Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)

@@ -1,0 +1,211 @@
+"""Names storages, digests views of them, and notices values that no op wrote."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from detcheck._adapters.torch.inspector import inspect_values
+from detcheck._adapters.torch.internals import C
+from detcheck._adapters.torch.places import is_in_distributed, line_spells_inf
+from detcheck._adapters.torch.sites import Sites
+from detcheck._adapters.torch.tensors import Layout, bytes_of, layout_of
+from detcheck._protocol import wire as _wire
+from detcheck._protocol.wire import Origin, Use
+from detcheck._recorder.digest import Digester
+from detcheck._recorder.recorder import Recorder, Site
+
+_MOST_CACHED_VIEWS = 64
+# A view is checked by way of the last write to its storage, unless that is far more work.
+_CHEAP_ELEMENTS = 1 << 14
+_WORTH_THREADS = 1 << 16
+
+
+class Block:
+    """What is known of one storage. The storage holds it, so it ends when the storage does."""
+
+    __slots__ = ("arrivals", "is_blank", "is_scratch", "last_write", "name", "released", "source", "uses")
+
+    def __init__(self, name: bytes, released: list[bytes]) -> None:
+        self.name = name
+        self.released = released
+        self.uses: dict[Layout, Use] = {}  # Since the last write.
+        self.last_write: tuple[Layout, Use] | None = None
+        self.source: Site | None = None  # Where it came in from outside, until an op writes to it.
+        self.is_blank = False  # Freshly allocated or filled, as a custom kernel's output is before it runs.
+        self.is_scratch = False
+        self.arrivals: list[tuple[Layout, Callable[[Tensor], None]]] = []
+
+    def __del__(self) -> None:
+        if self.last_write:
+            self.released.append(self.name)
+
+
+class Memory:
+    """Call it with the recorder's lock held, on strided tensors."""
+
+    def __init__(self, recorder: Recorder, sites: Sites, library: str) -> None:
+        self._recorder = recorder
+        self._sites = sites
+        self._digester = Digester(library, C.__file__)
+        self._numbers = itertools.count(1)
+        self._rereads = recorder.settings.replay or recorder.settings.inspect
+
+    def read(self, tensor: Tensor, *, reread: bool = False) -> Use:
+        """First sends an event for whatever has come into the view from outside any op."""
+        storage = tensor.untyped_storage()
+        block = self._block_of(storage)
+        layout = layout_of(tensor, storage)
+        if block.arrivals:
+            self._receive(block, storage, layout)
+        if block.is_scratch:
+            return block.name + layout.packed + _wire.NO_DIGEST
+        if block.last_write is None:
+            return self._bring_in(tensor, block, "tensor")
+        # Sharing a storage with NumPy or another process makes it unresizable.
+        is_shared = not storage.resizable()
+        if is_shared or reread or block.is_blank or self._rereads:
+            return self._reread(tensor, block, layout, is_shared)
+        written, as_written = block.last_write
+        # A reshape has the same elements in the same order.
+        if layout.walk == written.walk and layout.start == written.start:
+            return block.name + layout.packed + as_written[-len(_wire.NO_DIGEST) :]
+        return block.uses.get(layout) or self._keep(block, layout, self._use(block, storage, layout))
+
+    def wrote(self, tensor: Tensor, *, blank: bool = False) -> Use:
+        storage = tensor.untyped_storage()
+        block = self._block_of(storage)
+        layout = layout_of(tensor, storage)
+        use = self._use(block, storage, layout)
+        block.uses = {layout: use}
+        block.last_write = (layout, use)
+        block.source = None
+        block.is_blank = blank
+        block.is_scratch = False
+        return use
+
+    def peek(self, tensor: Tensor) -> Use:
+        """The view as it is now, with no event and nothing remembered."""
+        storage = tensor.untyped_storage()
+        return self._use(self._block_of(storage), storage, layout_of(tensor, storage))
+
+    def content_of(self, tensor: Tensor) -> tuple[tuple[int, ...], bytes]:
+        storage = tensor.untyped_storage()
+        layout = layout_of(tensor, storage)
+        return layout.shape, self._digest(storage, layout)
+
+    def meet(self, tensor: Tensor, name: str) -> None:
+        """Sends the event of a storage that is new, so that it has the line where it came in."""
+        block = self._block_of(tensor.untyped_storage())
+        if block.last_write is None and not block.is_scratch and not block.arrivals and tensor.numel():
+            self._bring_in(tensor, block, name)
+
+    def resized(self, tensor: Tensor) -> None:
+        storage = tensor.untyped_storage()
+        block = self._block_of(storage)
+        if tensor.numel() and (block.last_write is None or block.last_write[0].elements == 0):
+            self._send(
+                tensor, self.wrote(tensor, blank=True), self._sites.of_outside("resize", Origin.ALLOCATION)
+            )
+
+    def mark_scratch(self, tensor: Tensor) -> None:
+        block = self._block_of(tensor.untyped_storage())
+        block.is_scratch = block.last_write is None
+
+    def expect(self, tensor: Tensor, on_arrival: Callable[[Tensor], None]) -> None:
+        """Another thread is filling the view. The program will have waited for it before it next reads it."""
+        storage = tensor.untyped_storage()
+        self._block_of(storage).arrivals.append((layout_of(tensor, storage), on_arrival))
+
+    def settle(self, tensor: Tensor) -> None:
+        """Before a plain overwrite, after which a late arrival would take the credit for the values."""
+        storage = tensor.untyped_storage()
+        block = self._block_of(storage)
+        if block.arrivals:
+            self._receive(block, storage, layout_of(tensor, storage))
+
+    def hold(self, tensor: Tensor) -> Block:
+        """Puts off the storage's release event for as long as the result lives."""
+        return self._block_of(tensor.untyped_storage())
+
+    def _block_of(self, storage: Any) -> Block:
+        block: Block | None = storage.__dict__.get("_detcheck")
+        # After a fork, the blocks that were inherited belong to another process's events.
+        if block is None or block.released is not self._recorder.released:
+            block = storage._detcheck = Block(_wire.SIZE.pack(next(self._numbers)), self._recorder.released)
+        return block
+
+    def _use(self, block: Block, storage: Any, layout: Layout) -> Use:
+        return block.name + layout.packed + self._digest(storage, layout)
+
+    def _digest(self, storage: Any, layout: Layout) -> bytes:
+        if layout.walk is None or layout.end > storage.nbytes() or not (address := storage.data_ptr()):
+            return _wire.NO_DIGEST
+        if storage.device.type == "cpu":
+            # By the second step PyTorch has started its threads. Doing it earlier could hang a forked child.
+            is_shared = layout.elements >= _WORTH_THREADS and self._recorder.step > 0
+            threads = torch.get_num_threads() if is_shared else 1
+            return self._digester.digest(address + layout.start, layout.walk, threads)
+        if storage.device.type == "cuda" and torch.version.cuda:
+            with torch.cuda.device(storage.device):
+                stream = torch.cuda.current_stream().cuda_stream
+                size = torch.cuda.get_device_properties(storage.device).multi_processor_count
+                if digest := self._digester.digest_on_gpu(address + layout.start, layout.walk, stream, size):
+                    return digest
+        on_host = bytes_of(storage, layout.start, layout.end).cpu()
+        return self._digester.digest(on_host.data_ptr(), layout.walk)
+
+    @staticmethod
+    def _keep(block: Block, layout: Layout, use: Use) -> Use:
+        if len(block.uses) >= _MOST_CACHED_VIEWS:
+            block.uses.clear()
+        block.uses[layout] = use
+        return use
+
+    def _receive(self, block: Block, storage: Any, read: Layout) -> None:
+        for arrival in block.arrivals.copy():
+            layout, on_arrival = arrival
+            if layout.start < read.end and read.start < layout.end:
+                block.arrivals.remove(arrival)
+                on_arrival(layout.view_of(storage))
+
+    def _reread(self, tensor: Tensor, block: Block, layout: Layout, is_shared: bool) -> Use:
+        storage = tensor.untyped_storage()
+        use = self._use(block, storage, layout)
+        block.is_blank = False
+        assert block.last_write
+        written, as_written = block.last_write
+        if layout in block.uses:
+            if block.uses[layout] != use:
+                self._note_change(tensor, block)
+        elif written.elements <= max(_CHEAP_ELEMENTS, 8 * layout.elements):
+            if not block.arrivals and self._use(block, storage, written) != as_written:
+                self._note_change(written.view_of(storage), block)
+        elif is_shared and block.source:
+            # It may have changed, and if it has not, this says nothing new.
+            self._send(tensor, use, block.source)
+        return self._keep(block, layout, use)
+
+    def _note_change(self, tensor: Tensor, block: Block) -> None:
+        if block.source is None and not is_in_distributed():
+            self._recorder.unseen("what NumPy, a custom kernel or another process wrote into a tensor")
+        self._bring_in(tensor, block, "write outside any op")
+
+    def _bring_in(self, tensor: Tensor, block: Block, name: str) -> Use:
+        use = self.wrote(tensor)
+        origin = Origin.DATA
+        if is_in_distributed():
+            origin = Origin.RECEIVED  # A backend fills buffers of its own.
+        elif _wire.has_only_infs(use) and (tensor.numel() == 1 or line_spells_inf()):
+            origin = Origin.CONSTANT
+        block.source = self._sites.of_outside(name, origin)
+        self._send(tensor, use, block.source)
+        return use
+
+    def _send(self, tensor: Tensor, use: Use, site: Site) -> None:
+        pauses = self._recorder.settings.inspect and not _wire.is_finite(use)
+        self._recorder.op(site, [], [use], inspect_values([], [tensor]) if pauses else None)

@@ -1,0 +1,138 @@
+"""Finds the program's modules, and gives them and their tensors the names they have in the model."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch.nn.modules import module as registration
+from torch.nn.parallel import DistributedDataParallel
+
+from detcheck._protocol.wire import Part
+from detcheck._recorder.hooks import Function, Hooks
+
+# Attributes by which wrappers hold the user's model, and which are no part of its names.
+_WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
+
+Kind = TypeVar("Kind", bound=Module)
+
+
+class Held(NamedTuple):
+    name: str
+    tensor: Tensor
+    part: Part
+
+
+class Modules:
+    def __init__(self, hooks: Hooks) -> None:
+        self._known: dict[int, weakref.ref[Module]] = {}
+        self._prefixes: dict[int, str] = {}  # Of models, which keep theirs for life.
+        self._paths: dict[int, str] | None = None
+        self._models: list[list[int]] = []
+        hooks.callback(registration.register_module_module_registration_hook(self._on_child).remove)
+        hooks.callback(registration.register_module_parameter_registration_hook(self._on_tensor).remove)
+        hooks.callback(registration.register_module_buffer_registration_hook(self._on_tensor).remove)
+        hooks.wrap(Module, "__setstate__", self._on_copy)
+
+    def add(self, module: Module) -> None:
+        address = id(module)
+        if address not in self._known:
+            self._known[address] = weakref.ref(module, lambda _: self._forget(address))
+            self._paths = None
+
+    def add_existing(self) -> None:
+        """Those that were built before the probe was attached."""
+        gc.collect()
+        for thing in gc.get_objects():
+            if issubclass(type(thing), Module) and "_modules" in vars(thing):
+                self.add(thing)
+
+    def path_of(self, module: Module) -> str:
+        return self._named().get(id(module)) or type(module).__name__
+
+    def models(self) -> list[list[Held]]:
+        """The parameters and buffers of each outermost module."""
+        paths = self._named()
+        return [list(self._tensors_of(model, paths)) for model in self._models]
+
+    def of_kind(self, kind: type[Kind]) -> list[Kind]:
+        return [module for module in self._alive() if isinstance(module, kind)]
+
+    def _on_child(self, module: Module, _name: str, _child: Any) -> None:
+        self.add(module)
+        self._paths = None
+
+    def _on_tensor(self, module: Module, _name: str, _tensor: Any) -> None:
+        self.add(module)
+
+    def _on_copy(self, original: Function, module: Module, state: Any) -> None:
+        original(module, state)
+        self.add(module)
+
+    def _forget(self, address: int) -> None:
+        del self._known[address]
+        self._prefixes.pop(address, None)
+        self._paths = None
+
+    def _alive(self) -> list[Module]:
+        return [module for reference in list(self._known.values()) if (module := reference()) is not None]
+
+    def _named(self) -> dict[int, str]:
+        if self._paths is not None:
+            return self._paths
+        alive = self._alive()
+        children = {id(child) for module in alive for child in module._modules.values()}
+        trees = [list(_walk(module, "", set())) for module in alive if id(module) not in children]
+        outermost = {id(tree[0][1]) for tree in trees}
+        self._prefixes = {
+            address: prefix for address, prefix in self._prefixes.items() if address in outermost
+        }
+        paths: dict[int, str] = {}
+        self._models = []
+        for tree in sorted(trees, key=len, reverse=True):
+            prefix = self._prefix_of(tree[0][1])
+            self._models.append([id(module) for _, module in tree if id(module) not in paths])
+            for path, module in tree:
+                self.add(module)
+                paths.setdefault(id(module), _joined(prefix, path))
+        self._paths = paths
+        return paths
+
+    def _prefix_of(self, model: Module) -> str:
+        """Nothing for the first model, and its class for any other."""
+        if id(model) not in self._prefixes:
+            kind = type(model).__name__
+            choices = itertools.chain(
+                [""] if model._modules else [], [kind], (f"{kind}#{n}" for n in itertools.count(2))
+            )
+            self._prefixes[id(model)] = next(name for name in choices if name not in self._prefixes.values())
+        return self._prefixes[id(model)]
+
+    def _tensors_of(self, model: list[int], paths: dict[int, str]) -> Iterator[Held]:
+        for address in model:
+            module = self._known[address]() if address in self._known else None
+            if module is None:
+                continue
+            for tensors, part in ((module._parameters, Part.PARAMETER), (module._buffers, Part.STATE)):
+                for name, tensor in tensors.items():
+                    if tensor is not None and not torch.nn.parameter.is_lazy(tensor):
+                        yield Held(_joined(paths[address], name), tensor, part)
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path and name else path or name
+
+
+def _walk(module: Module, path: str, seen: set[int]) -> Iterator[tuple[str, Module]]:
+    seen.add(id(module))
+    yield path, module
+    is_parallel = isinstance(module, (DistributedDataParallel, torch.nn.DataParallel))
+    for name, child in module._modules.items():
+        if isinstance(child, Module) and id(child) not in seen:
+            yield from _walk(child, path if is_parallel or name in _WRAPPED else _joined(path, name), seen)

@@ -1,0 +1,136 @@
+"""What each of PyTorch's operators does with its arguments, worked out once from its schema."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import Any
+
+import torch
+
+from detcheck._adapters.torch.internals import C
+from detcheck._protocol.wire import Origin
+
+# What an op does with a tensor: its values matter to READ and UPDATE, and change under UPDATE and OVERWRITE.
+Role = Enum("Role", "READ UPDATE OVERWRITE TEMPLATE")
+Sort = Enum("Sort", "ORDINARY VIEW COMPOSITE COLLECTIVE IGNORED")
+
+_ALLOCATIONS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+_FILLS = {
+    "zeros",
+    "ones",
+    "full",
+    "new_zeros",
+    "new_ones",
+    "new_full",
+    "zeros_like",
+    "ones_like",
+    "full_like",
+}
+_OVERWRITES = {"copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_"} | {
+    *("normal_", "uniform_", "bernoulli_", "random_", "exponential_", "cauchy_", "log_normal_", "geometric_")
+}
+_COPIES = {
+    "copy_",
+    "fill_",
+    "zero_",
+    "clone",
+    "_to_copy",
+    "cat",
+    "stack",
+    "_local_scalar_dense",
+    "scalar_tensor",
+}
+_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk"}
+_IGNORED = {"is_same_size", "is_pinned", "record_stream", "_has_same_storage_numel", "is_coalesced", "_nnz"}
+# Their schemas do not say that they update `running_mean` and `running_var`.
+_BATCH_NORMS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm", "batch_norm_update_stats"} | {
+    *("batch_norm_gather_stats", "batch_norm_gather_stats_with_counts")
+}
+# Results that only the op's own backward reads, and of which parts are never written.
+_SCRATCH_RESULTS = {
+    "_ctc_loss": (1,),
+    "_embedding_bag": (1, 2, 3),
+    "_embedding_bag_forward_only": (1, 2, 3),
+    "mkldnn_rnn_layer": (3,),
+    "_cudnn_rnn": (3, 4),
+    "cudnn_batch_norm": (3,),
+    "_batch_norm_with_update": (3,),
+    "_thnn_fused_lstm_cell": (2,),
+    "_thnn_fused_gru_cell": (1,),
+    "_scaled_dot_product_efficient_attention": (1, 2, 3),
+    "_scaled_dot_product_flash_attention": (2, 3, 6, 7, 8),
+    "_scaled_dot_product_cudnn_attention": (2, 3, 6, 7, 8),
+}
+_PER_TENSOR = ("_foreach_", "_fused_adam", "_fused_sgd", "_fused_adagrad")
+
+
+class Operator:
+    def __init__(self, function: Any) -> None:
+        schema = function._schema
+        self.function = function
+        self.namespace, _, base = schema.name.partition("::")
+        self.base: str = base
+        self.kernel = str(function)
+        self.name: str = base.removeprefix("_foreach").strip("_").removesuffix("_impl")
+        self.is_custom = self.namespace not in ("aten", "prims")
+        self.sort = self._sort()
+
+        self.roles = {argument.name: self._role(argument) for argument in schema.arguments}
+        self.names = tuple(self.roles)
+        self.positional_roles = tuple(self.roles.values())
+        self.mutates = any(role in (Role.UPDATE, Role.OVERWRITE) for role in self.positional_roles)
+        self.new_results = [at for at, result in enumerate(schema.returns) if result.alias_info is None]
+        self.has_one_result = len(schema.returns) == 1
+        self.scratch_results = _SCRATCH_RESULTS.get(base, ())
+        # A tensor that all positions write to, or one with an element for each, ties them together.
+        is_tied = "Tensor scalars" in str(schema) or any(
+            self.roles[argument.name] is Role.UPDATE and str(argument.type) == "Tensor"
+            for argument in schema.arguments
+        )
+        self.is_per_tensor = base.startswith(_PER_TENSOR) and not is_tied
+
+        self.origin = Origin.ALLOCATION if base in _ALLOCATIONS else Origin.COMPUTED
+        self.is_blank = base in _ALLOCATIONS or base in _FILLS
+        self.may_draw = self.is_custom or torch.Tag.nondeterministic_seeded in function.tags
+        self.takes_inf_as_order = "norm" in base or "dist" in base
+        # One thread makes each element of their results, from a fixed set of operands.
+        self.is_elementwise = self.is_blank or base in _COPIES or torch.Tag.pointwise in function.tags
+
+    def _sort(self) -> Sort:
+        schema = self.function._schema
+        if self.namespace in ("c10d", "_c10d_functional"):
+            return Sort.COLLECTIVE
+        if self.namespace in ("profiler", "prim") or self.base in _IGNORED or self.base.startswith("sym_"):
+            return Sort.IGNORED
+        if self._has_kernel("CompositeImplicitAutograd") and not self._has_kernel("CPU"):
+            return Sort.COMPOSITE
+        aliases = [
+            result.alias_info is not None and not result.alias_info.is_write for result in schema.returns
+        ]
+        is_view = (aliases and all(aliases)) or torch.Tag.inplace_view in self.function.tags
+        return Sort.VIEW if is_view or self.base in _VIEWS else Sort.ORDINARY
+
+    def _has_kernel(self, key: str) -> bool:
+        name = self.function.name()
+        return bool(C._dispatch_has_kernel(name) and C._dispatch_has_kernel_for_dispatch_key(name, key))
+
+    def _role(self, argument: Any) -> Role:
+        is_self = argument.name == "self"
+        if argument.alias_info is not None and argument.alias_info.is_write:
+            overwrites = argument.is_out or (is_self and self.base in _OVERWRITES)
+            return Role.OVERWRITE if overwrites else Role.UPDATE
+        if self.base in _BATCH_NORMS and argument.name.startswith("running_"):
+            return Role.UPDATE
+        is_template = is_self and (self.base.endswith("_like") or self.base.startswith("new_"))
+        return Role.TEMPLATE if is_template else Role.READ
+
+
+_known: dict[int, Operator] = {}
+
+
+def operator_of(function: Any) -> Operator:
+    # By address, since an overload's hash is written in Python.
+    operator = _known.get(id(function))
+    if operator is None:
+        operator = _known[id(function)] = Operator(function)
+    return operator

@@ -1,0 +1,75 @@
+"""Writes a short script that runs one op alone on the operands that it had."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from detcheck._adapters.torch.call import Call
+from detcheck._adapters.torch.operators import Role
+from detcheck._recorder.recorder import Site
+
+# The user's text goes in only as string literals.
+_SCRIPT = '''\
+"""Runs one op on the operands that it had in the training run, and says what it makes of them."""
+
+import sys
+from pathlib import Path
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+PLACE = {place!a}
+REPEATS = 50
+
+torch.set_num_threads({threads})
+torch.use_deterministic_algorithms({deterministic}, warn_only=True)
+
+
+def run():
+    args, kwargs = torch.load(Path(__file__).with_name("inputs.pt"), weights_only=True)
+    result = torch.ops.{kernel}(*args, **kwargs)
+    leaves = tree_leaves({results})
+    return [leaf.to_dense().cpu() for leaf in leaves if isinstance(leaf, torch.Tensor)]
+
+
+def bits(tensors):
+    return b"".join(bytes(tensor.flatten().clone().view(torch.uint8).tolist()) for tensor in tensors)
+
+
+distinct = len({{bits(run()) for _ in range(REPEATS)}})
+nonfinite = sum(int((~tensor.isfinite()).sum()) for tensor in run())
+print(f"{{PLACE}}: {{distinct}} distinct in {{REPEATS}} results; {{nonfinite}} elements are NaN or Inf")
+sys.exit(distinct > 1 or nonfinite > 0)
+'''
+
+
+def write_reproducer(folder: Path, site: Site, call: Call) -> str:
+    """Returns the script's name."""
+    operator = call.operator
+    call = call.mapped(_compact)
+    kwargs = {name: value for name, value in call.kwargs.items() if name != "generator"}
+    args = [None if isinstance(value, torch.Generator) else value for value in call.args]
+    results = "args[0] if result is None else result"
+    if operator.scratch_results:
+        results = f"[part for at, part in enumerate(result) if at not in {operator.scratch_results}]"
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "inputs.pt").open("wb") as file:
+        torch.serialization.save((args, kwargs), file)
+    script = _SCRIPT.format(
+        place=f"{site.op} at {site.source}",
+        threads=torch.get_num_threads(),
+        deterministic=torch.are_deterministic_algorithms_enabled(),
+        kernel=operator.kernel,
+        results=results,
+    )
+    (folder / "reproduce.py").write_text(script)
+    return "reproduce.py"
+
+
+def _compact(tensor: Tensor, _role: Role) -> Tensor:
+    """Saving a view would save all of its storage, which may be the whole data set."""
+    return tensor.detach().clone()

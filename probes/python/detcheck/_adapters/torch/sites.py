@@ -1,0 +1,126 @@
+"""Gives each op its site. A backward op gets the line of the forward op whose gradient it computes."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+from torch import Tensor
+
+from detcheck._adapters.torch.documented import note_for
+from detcheck._adapters.torch.internals import C
+from detcheck._adapters.torch.operators import Operator
+from detcheck._adapters.torch.places import Places, is_building_module
+from detcheck._protocol.wire import Origin, Phase
+from detcheck._recorder.place import Place
+from detcheck._recorder.recorder import Site
+
+# For each thread: the autograd nodes that may still be waiting for backward.
+_REMEMBERED_NODES = 1 << 20
+_next_node_number = C._autograd._get_sequence_nr
+_current_node = C._current_autograd_node
+
+Forward = tuple[Place, str]
+
+
+class _Thread(threading.local):
+    """Autograd numbers its nodes in each thread from 0."""
+
+    def __init__(self, all_forwards: list[dict[int, Forward]]) -> None:
+        self.forwards: dict[int, Forward] = {}
+        self.next_number = _next_node_number()
+        self.is_updating = False
+        all_forwards.append(self.forwards)
+
+
+class Sites:
+    def __init__(self, places: Places) -> None:
+        self._places = places
+        self._all_forwards: list[dict[int, Forward]] = []
+        self.thread = _Thread(self._all_forwards)
+        self.is_after_backward = False
+
+    def of_op(self, operator: Operator, args: Any, origin: Origin | None = None) -> Site:
+        origin = origin or operator.origin
+        thread = self.thread
+        node = _current_node()
+        place = self._places.here(within_backward=node is not None)
+        name = operator.name
+        phase = Phase.UPDATE if thread.is_updating else None
+        if node is not None:
+            phase = Phase.BACKWARD
+            # A hook, a Function's backward or a recomputation has a line of its own.
+            if not place.is_users:
+                place, name = self._forward_of(node) or (self._places.here(), _name_of(node))
+        if _next_node_number() > thread.next_number:
+            self._remember((place, name), operator, args)
+            phase = phase or Phase.FORWARD
+        key = (operator, name, phase in _STATED and phase, origin)
+        return place.sites.get(key) or place.sites.setdefault(
+            key, self._make(place, name, operator.kernel, origin, phase)
+        )
+
+    def note_view(self, operator: Operator, args: Any) -> None:
+        if _next_node_number() > self.thread.next_number:
+            self.of_op(operator, args)
+
+    def of_outside(self, name: str, origin: Origin) -> Site:
+        """For values that no op made."""
+        place = self._places.here()
+        return place.sites.get((name, origin)) or place.sites.setdefault(
+            (name, origin), self._make(place, name, "outside", origin, None)
+        )
+
+    def _remember(self, forward: Forward, operator: Operator, args: Any) -> None:
+        thread = self.thread
+        # Autograd makes the node of a change to a view after the op has run.
+        changes_view = operator.mutates and isinstance(args[0], Tensor) and args[0]._is_view()
+        end = _next_node_number() + changes_view
+        for number in range(max(thread.next_number, end - 8), end):
+            thread.forwards[number % _REMEMBERED_NODES] = forward
+        thread.next_number = end
+
+    def _forward_of(self, node: Any) -> Forward | None:
+        if isinstance(node, C._functions.AccumulateGrad):
+            return None
+        number = node._sequence_nr() % _REMEMBERED_NODES
+        if len(self._all_forwards) == 1:
+            return self._all_forwards[0].get(number)
+        found = [
+            forwards[number] for forwards in (self.thread.forwards, *self._all_forwards) if number in forwards
+        ]
+        name = _name_of(node).lower()
+        return max(found, key=lambda forward: forward[1].replace("_", "") == name, default=None)
+
+    def _make(self, place: Place, name: str, kernel: str, origin: Origin, phase: Phase | None) -> Site:
+        pins = {Origin.COMPUTED: f"{name}@{place.source}", Origin.DRAW: "seed:torch"}
+        return Site(
+            phase=self._guess_phase(place, origin) if phase is None else phase,
+            origin=origin,
+            node=place.module or f"{name}@{place.line}",
+            op=name,
+            kernel=kernel,
+            source=place.source,
+            identity=f"{place.file} {place.function} {place.module} {name}",
+            module=place.module,
+            pin=pins.get(origin, ""),
+            note=note_for(kernel),
+            stack=place.stack,
+        )
+
+    def _guess_phase(self, place: Place, origin: Origin) -> Phase:
+        """Settled when a site is first met, so that one line is not two sites."""
+        if place.module:
+            return Phase.FORWARD
+        if is_building_module():
+            return Phase.INIT
+        if self.is_after_backward or origin is Origin.RECEIVED:
+            return Phase.REDUCE
+        return Phase.FORWARD if origin is Origin.COMPUTED else Phase.INPUT
+
+
+_STATED = (Phase.BACKWARD, Phase.UPDATE)
+
+
+def _name_of(node: Any) -> str:
+    return str(node.name()).rpartition("::")[2].rstrip("0123456789").removesuffix("Backward")

@@ -1,0 +1,117 @@
+"""Tensors as the dense memory that they are made of."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from detcheck._protocol import wire as _wire
+from detcheck._protocol.wire import DType
+from detcheck._recorder.digest import pack_walk
+
+DTYPES = {getattr(torch, code.name.lower()): code for code in DType}
+_COMPLEX = {torch.complex32: DType.FLOAT16, torch.complex64: DType.FLOAT32, torch.complex128: DType.FLOAT64}
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def parts_of(tensor: Any) -> list[Tensor]:
+    """The strided tensors that hold its content; the values come last."""
+    if type(tensor) not in _PLAIN_TYPES and hasattr(tensor, "__tensor_flatten__"):
+        inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+        return [part for held in inner if isinstance(held, Tensor) for part in parts_of(held)]
+    layout = tensor.layout
+    # Forward-mode autograd stands in for zeros with tensors that have no memory.
+    if tensor.is_meta or tensor._is_zerotensor():
+        return []
+    if layout is torch.strided:
+        return [tensor.values()] if tensor.is_nested else [tensor]
+    if layout is torch.sparse_coo:
+        return [tensor._indices(), tensor._values()]
+    if layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    if layout in (torch.sparse_csc, torch.sparse_bsc):
+        return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+    return [tensor.to_dense()]
+
+
+def all_parts_of(values: Any) -> list[Tensor]:
+    """Of the tensors in nested lists, tuples and dicts."""
+    return [part for leaf in tree_leaves(values) if isinstance(leaf, Tensor) for part in parts_of(leaf)]
+
+
+class Layout:
+    """Where a view lies in its storage, packed once for events and for the digest."""
+
+    __slots__ = ("dtype", "elements", "end", "offset", "packed", "shape", "start", "strides", "walk", "whole")
+
+    def __init__(self, tensor: Tensor, storage_size: int) -> None:
+        self.dtype = tensor.dtype
+        self.shape = tuple(tensor.shape)
+        self.strides = tensor.stride()
+        self.offset = int(tensor.storage_offset())
+        self.elements = math.prod(self.shape)
+        width = tensor.element_size()
+        reach = 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides))
+        self.start = self.offset * width
+        self.end = self.start + (reach * width if self.elements else 0)
+        self.whole = self.elements * width == self.end - self.start == storage_size
+
+        code = DTYPES.get(self.dtype)
+        strides = () if tensor.is_contiguous() else self.strides
+        other = (
+            _wire.NO_DTYPE if self.dtype.is_floating_point or self.dtype.is_complex else _wire.OTHER_INTEGER
+        )
+        self.packed = _wire.pack_view(
+            other if code is None else code, self.shape, strides, self.offset, self.whole
+        )
+        # Another type is read as its two real parts, or as its bytes.
+        pieces = 1 if code is not None else 2 if self.dtype in _COMPLEX else width
+        code = _COMPLEX.get(self.dtype, DType.BOOL) if code is None else code
+        walk = pack_walk(code, (*self.shape, pieces), (*(stride * pieces for stride in self.strides), 1))
+        if not strides:
+            walk = pack_walk(code, (self.elements * pieces,), (1,))
+        # Sharded training frees the storages of tensors that live on.
+        self.walk = walk if self.elements and self.end <= storage_size else None
+
+    def view_of(self, storage: Any) -> Tensor:
+        blank = torch.empty(0, dtype=self.dtype, device=storage.device)
+        return blank.set_(storage, self.offset, self.shape, self.strides)
+
+
+_layouts: dict[tuple[Any, ...], Layout] = {}
+
+
+def layout_of(tensor: Tensor, storage: Any) -> Layout:
+    key = (tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset(), storage.nbytes())
+    layout = _layouts.get(key)
+    if layout is None:
+        if len(_layouts) >= 1 << 16:
+            _layouts.clear()
+        layout = _layouts[key] = Layout(tensor, key[-1])
+    return layout
+
+
+def bytes_of(storage: Any, start: int, end: int) -> Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage, start, (end - start,), (1,))
+
+
+def pack_tensor(tensor: Tensor | None) -> bytes:
+    if tensor is None or tensor.dtype not in DTYPES:
+        return bytes((_wire.NO_DTYPE,))
+    dense = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor)
+    content = (ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()).raw if dense.nbytes else b""
+    return bytes((DTYPES[tensor.dtype],)) + _wire.pack_numbers(tensor.shape) + content
+
+
+def take_tensor(fields: _wire.Reader) -> Tensor | None:
+    (code,) = fields.take("B")
+    if code == _wire.NO_DTYPE:
+        return None
+    tensor = torch.empty(fields.numbers(), dtype=list(DTYPES)[code], device="cpu")
+    ctypes.memmove(tensor.data_ptr(), bytes(fields.raw(tensor.nbytes)), tensor.nbytes)
+    return tensor

@@ -1,0 +1,1 @@
+"""Exports a PyTorch module to ONNX, for the importer."""

@@ -1,0 +1,1 @@
+"""What a probed process and detcheck say to each other."""

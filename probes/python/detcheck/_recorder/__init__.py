@@ -1,0 +1,1 @@
+"""Turns what an adapter reports into events. It knows no framework."""
