@@ -88,7 +88,7 @@ class Executor : public Run, public Inspector {
                     .entropy = entropy_,
                     .failure = is_interrupted_ ? kInterrupted : "",
                     .launches = profile_.launches(),
-                    .shaken = shaken_};
+                    .perturbed = perturbed_};
     if (!about.card.empty()) outcome.environment["gpu"] = about.card;
     return outcome;
   }
@@ -258,7 +258,7 @@ class Executor : public Run, public Inspector {
       const RunProfile::Scope scope = profile_.enter(instruction.site, step_);
       result_ = machine_.compute(instruction, trial);
     }
-    shake(instruction);
+    perturb(instruction);
     result_digest_.reset();
     if (instruction.writes_parameter) updated_.insert(worker_);
     if (!reports_ops()) {
@@ -278,15 +278,15 @@ class Executor : public Run, public Inspector {
     return settings_.probes == ProbeLevel::Ops && (!initialized_ || step_ >= settings_.ops_from_step);
   }
 
-  void shake(const Instruction& instruction) {
-    const Shake& shake = settings_.shake;
-    if (shake.ops.empty() || !instruction.has_free_order() ||
-        !shake.ops.contains({instruction.site->node, instruction.site->phase})) {
+  void perturb(const Instruction& instruction) {
+    const Perturbation& perturbation = settings_.perturbation;
+    if (perturbation.ops.empty() || !instruction.has_free_order() ||
+        !perturbation.ops.contains({instruction.site->node, instruction.site->phase})) {
       return;
     }
-    if (std::optional<Tensor> moved = shaken(machine_, instruction, result_, step_, shake)) {
+    if (std::optional<Tensor> moved = perturbed(machine_, instruction, result_, step_, perturbation)) {
       result_ = std::move(*moved);
-      ++shaken_;
+      ++perturbed_;
     }
   }
 
@@ -413,7 +413,7 @@ class Executor : public Run, public Inspector {
   size_t initial_position_ = 0;
   int worker_ = 0;
   std::set<int> updated_;  // The workers that have written a parameter in their step.
-  int64_t shaken_ = 0;
+  int64_t perturbed_ = 0;
   std::shared_ptr<const Snapshot> snapshot_;
   Clock::duration step_time_{};
   std::set<const Site*> varied_;

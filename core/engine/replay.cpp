@@ -79,25 +79,25 @@ void redraw_for_variation(Machine& machine, const Instruction& instruction, cons
   if (event.variation) event.variation->redrawn = true;
 }
 
-std::optional<Tensor> shaken(Machine& machine, const Instruction& instruction, const Tensor& result,
-                             int64_t step, const Shake& shake) {
+std::optional<Tensor> perturbed(Machine& machine, const Instruction& instruction, const Tensor& result,
+                                int64_t step, const Perturbation& perturbation) {
   const Tensor own = machine.on_host(result);
   const size_t width = size_of(own.dtype());
   std::vector<double> values(own.size());
   for (int64_t at = 0; at < own.size(); ++at) values[at] = own.at(at);
   bool moved = false;
   const int orders = seeded_replays(machine, instruction, result);
-  for (int i = 0; i < orders && (shake.to != Shake::To::OtherOrder || !moved); ++i) {
-    const uint64_t seed = order_seed(step, shake.order * orders + i);
+  for (int i = 0; i < orders && (perturbation.to != Perturbation::To::OtherOrder || !moved); ++i) {
+    const uint64_t seed = order_seed(step, perturbation.order * orders + i);
     const Tensor other =
         machine.on_host(machine.compute(instruction, {.order_seed = seed, .is_native = true}));
     for (int64_t at = 0; at < own.size(); ++at) {
       if (std::memcmp(own.bytes() + at * width, other.bytes() + at * width, width) == 0) continue;
       const double far = 2 * std::max({1.0, std::abs(own.at(at)), std::abs(other.at(at))});
-      // In the order of Shake::To.
+      // In the order of Perturbation::To.
       const std::array choices = {far, -far, std::max(values[at], other.at(at)),
                                   std::min(values[at], other.at(at)), other.at(at)};
-      values[at] = choices[static_cast<size_t>(shake.to)];
+      values[at] = choices[static_cast<size_t>(perturbation.to)];
       moved = true;
     }
   }

@@ -14,9 +14,9 @@ void replay_for_variation(Machine& machine, const Instruction& instruction, cons
 void redraw_for_variation(Machine& machine, const Instruction& instruction, const Tensor& result,
                           Event& event);
 
-// The result, with the elements that another order would change moved as Shake says. Nothing
+// The result, with the elements that another order would change moved as Perturbation says. Nothing
 // if there are none.
-std::optional<Tensor> shaken(Machine& machine, const Instruction& instruction, const Tensor& result,
-                             int64_t step, const Shake& shake);
+std::optional<Tensor> perturbed(Machine& machine, const Instruction& instruction, const Tensor& result,
+                                int64_t step, const Perturbation& perturbation);
 
 }  // namespace detcheck

@@ -35,7 +35,7 @@ using Pins = std::set<std::string>;
 struct Outcome;
 
 // Moves the elements of some ops' results that another order would change.
-struct Shake {
+struct Perturbation {
   // Each element is summed in an order of its own, so the highest of every element is a result that can
   // happen.
   enum class To : uint8_t { FarUp, FarDown, Highest, Lowest, OtherOrder };
@@ -60,7 +60,7 @@ struct RunSettings {
   std::optional<Side> other_side;    // Replay each op there too, and report whether its bits differ.
   std::optional<uint64_t> entropy;   // Repeats an earlier run's unseeded draws, where the target can.
   std::optional<Schedule> schedule;  // In place of the model's own.
-  Shake shake;
+  Perturbation perturbation;
   // A program also probes the models that it does not train, and all its state before each update too: in the
   // phase Init if that has just been made or loaded, and otherwise in Reduce.
   bool probes_all_state = false;
@@ -116,7 +116,7 @@ struct Outcome {
   std::set<std::string> files_read;  // Those that it read without having written them itself.
   std::set<std::string> files_written;
   Launches launches;
-  int64_t shaken = 0;  // The results that RunSettings::shake has moved.
+  int64_t perturbed = 0;  // The results that RunSettings::perturbation has moved.
 };
 
 // Unless it is inspected, a run gives its events step by step, and stream by stream within a step.

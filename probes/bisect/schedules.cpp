@@ -73,7 +73,7 @@ std::vector<Schedule> schedules_for(const Interleaving& choices, int64_t first_s
 class Exploration {
  public:
   Exploration(Target& target, const CheckOptions& options, std::vector<Schedule> schedules)
-      : runner_(target, options), schedules_(std::move(schedules)) {}
+      : launcher_(target, options), schedules_(std::move(schedules)) {}
 
   // The errors that `known` lacks, each with a schedule that shows it.
   void find(const Report& known) {
@@ -119,20 +119,20 @@ class Exploration {
     }
     if (pins.empty()) return;
     Report left;
-    for (size_t i = 0; runner_.options().verify && i < schedules_.size(); ++i) {
+    for (size_t i = 0; launcher_.options().verify && i < schedules_.size(); ++i) {
       std::ranges::move(run(schedules_[i], pins).findings, std::back_inserter(left.findings));
     }
     for (Finding& finding : found_.findings) {
-      const bool is_gone = runner_.options().verify && !shows(left, finding);
+      const bool is_gone = launcher_.options().verify && !shows(left, finding);
       if (const std::string pin = pin_for(finding); !pin.empty()) {
-        finding.fix = {runner_.target().advice(pin), is_gone};
+        finding.fix = {launcher_.target().advice(pin), is_gone};
       } else if (is_gone && finding.kind != FindingKind::Race) {
         finding.cause += ", and follows from a race";
         finding.fix = {"give each worker its own copy of what they race for", true};
       }
     }
     if (!report.fixed_model.empty()) return;
-    report.fixed_model = runner_.target().save_fixed(pins, runner_.options().out).value_or("").string();
+    report.fixed_model = launcher_.target().save_fixed(pins, launcher_.options().out).value_or("").string();
   }
 
   std::vector<Finding>& findings() { return found_.findings; }
@@ -143,25 +143,25 @@ class Exploration {
     report.coverage.schedules = tried_;
     if (stale_.empty()) return;
     report.findings.push_back(
-        stale_note(stale_, runner_.target().first_step(),
+        stale_note(stale_, launcher_.target().first_step(),
                    fmt::format("{} from {}", counted(std::ssize(results_), "different result"),
                                counted(tried_, "schedule"))));
   }
 
  private:
   std::string pin_for(const Finding& finding) const {
-    return finding.kind == FindingKind::Race ? runner_.target().own_copy_pin(finding.tensors[0]) : "";
+    return finding.kind == FindingKind::Race ? launcher_.target().own_copy_pin(finding.tensors[0]) : "";
   }
 
   Report run(const Schedule& schedule, const Pins& pins) {
-    RunSettings settings = runner_.settings(ProbeLevel::Ops, pins);
+    RunSettings settings = launcher_.settings(ProbeLevel::Ops, pins);
     settings.schedule = schedule;
     settings.ops_from_step = 0;
     settings.entropy = 0;
     settings.inspect = settings.snapshots = true;
     RaceWatcher races;
     NonfiniteWatcher nonfinite;
-    WatchedRun run = runner_.start(settings, "trying schedules");
+    WatchedRun run = launcher_.start(settings, "trying schedules");
     ++runs_;
     run.add(races);
     run.add(nonfinite);
@@ -177,7 +177,7 @@ class Exploration {
     return report;
   }
 
-  Runner runner_;
+  RunLauncher launcher_;
   std::vector<Schedule> schedules_;
   Report found_;
   std::set<std::string> stale_;

@@ -10,19 +10,19 @@
 namespace detcheck {
 
 Report check_briefly(Target& target, const CheckOptions& options) {
-  Runner runner(target, options);
-  const Round round = play_round(runner, {});
-  Report report{.runs = round.runs,
-                .findings = round.findings,
-                .divergence = round.divergence,
-                .inconclusive = round.flaw,
-                .last_output = round.last_output,
-                .failure = round.failure};
-  for (const Culprit& culprit : round.culprits) report.findings.push_back(finding_of(culprit));
-  if (round.divergence && round.flaw.empty() && std::ranges::none_of(round.culprits, is_fault)) {
-    report.findings.push_back(unexplained(*round.divergence));
+  RunLauncher launcher(target, options);
+  const ComparedRuns compared = make_compared_runs(launcher, {});
+  Report report{.runs = compared.runs,
+                .findings = compared.findings,
+                .divergence = compared.divergence,
+                .inconclusive = compared.flaw,
+                .last_output = compared.last_output,
+                .failure = compared.failure};
+  for (const Culprit& culprit : compared.culprits) report.findings.push_back(finding_of(culprit));
+  if (compared.divergence && compared.flaw.empty() && std::ranges::none_of(compared.culprits, is_fault)) {
+    report.findings.push_back(unexplained(*compared.divergence));
   }
-  runner.complete(report);
+  launcher.complete(report);
   explore_schedules(target, options, false, report);
   return report;
 }

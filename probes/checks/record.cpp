@@ -40,8 +40,8 @@ class LatestValues : public Watcher {
 }  // namespace
 
 Report record_run(Target& target, const CheckOptions& options, const Recording& recording) {
-  Runner runner(target, options);
-  RunSettings settings = runner.settings(recording.probes);
+  RunLauncher launcher(target, options);
+  RunSettings settings = launcher.settings(recording.probes);
   // Until a program has ended, its trace is a draft, so that an interrupt or a crash leaves the steps so far.
   std::optional<TraceWriter> draft;
   if (!recording.trace.empty() && target.is_live()) {
@@ -54,30 +54,30 @@ Report record_run(Target& target, const CheckOptions& options, const Recording& 
   NonfiniteWatcher nonfinite;
   LatestValues latest;
   std::optional<TraceWatcher> trace;
-  WatchedRun run = runner.start(settings, "recording");
+  WatchedRun run = launcher.start(settings, "recording");
   run.keep_if_interrupted();
   // A program that fails before its first step ends with one long step, which is no whole one.
   const bool has_no_step = target.is_live() && !draft && !run.outcome().failure.empty();
   draft.reset();
-  Forecast forecast;
+  EarlyWarnings early_warnings;
   run.add(nonfinite);
-  runner.atlas().watch(run);
-  forecast.watch(run);
+  launcher.figures().watch(run);
+  early_warnings.watch(run);
   if (!recording.save.empty()) run.add(latest);
   if (!recording.trace.empty() && !(has_no_step && would_replace_content(recording.trace))) {
     run.add(trace.emplace(recording.trace));
     trace->writer.begin(with_settings(run.outcome(), settings, target.is_live()));
   }
   run.read_all();
-  runner.count(run);
+  launcher.count(run);
   if (trace) trace->writer.finish(with_settings(run.outcome(), settings, target.is_live()));
 
   // Running a program again has effects that `record` does not promise.
   Report report{.runs = {run.summary()},
-                .findings = target.is_live() ? nonfinite.finish(run) : find_origins(runner, nonfinite, run),
+                .findings = target.is_live() ? nonfinite.finish(run) : find_origins(launcher, nonfinite, run),
                 .inconclusive = flaw_of(run, settings),
                 .failure = run.outcome().failure};
-  forecast.add_to(report.findings);
+  early_warnings.add_to(report.findings);
   report.findings.insert(report.findings.end(), run.invalid().begin(), run.invalid().end());
   if (!report.inconclusive.empty()) {
     report.last_output = run.outcome().last_output;
@@ -85,7 +85,7 @@ Report record_run(Target& target, const CheckOptions& options, const Recording& 
     target.save_state(latest.tensors, run.first_step() + report.runs[0].steps, recording.save);
   }
   report.coverage.not_seen.insert("whether the run repeats: `record` runs once");
-  runner.complete(report);
+  launcher.complete(report);
   return report;
 }
 

@@ -13,13 +13,13 @@
 namespace detcheck {
 
 Report check_run(Target& target, const CheckOptions& options, const Comparison& comparison) {
-  Runner runner(target, options);
+  RunLauncher launcher(target, options);
   Report report;
   try {
     std::optional<Baseline> baseline;
     if (!comparison.baseline.empty()) baseline.emplace(comparison.baseline);
-    const Round first = play_round(runner, {});
-    runner.announce(first.findings);
+    const ComparedRuns first = make_compared_runs(launcher, {});
+    launcher.announce(first.findings);
     report = {.runs = first.runs,
               .findings = first.findings,
               .divergence = first.divergence,
@@ -30,49 +30,49 @@ Report check_run(Target& target, const CheckOptions& options, const Comparison& 
       report.coverage.not_seen.insert("what other draws of an unseeded generator would do; " +
                                       target.advice(pin));
     }
-    Search search(runner, first, first.threads_share && check_threads(runner, first, report));
+    Search search(launcher, first, first.threads_share && check_threads(launcher, first, report));
     search.run(report);
     if (first.flaw.empty()) {
-      if (comparison.side) compare_sides(runner, *comparison.side, search.working_pins(), report);
+      if (comparison.side) compare_sides(launcher, *comparison.side, search.working_pins(), report);
       if (comparison.variant != nullptr)
-        compare_variant(runner, *comparison.variant, search.working_pins(), report);
+        compare_variant(launcher, *comparison.variant, search.working_pins(), report);
       // A run that does not repeat differs from any baseline, for the reasons already given.
-      if (baseline && search.working_pins() == Pins()) baseline->compare(runner, report);
+      if (baseline && search.working_pins() == Pins()) baseline->compare(launcher, report);
     }
   } catch (const NoMoreRuns&) {
     report.inconclusive = "--max-runs is too low for this comparison";
   }
-  runner.complete(report);
+  launcher.complete(report);
   return report;
 }
 
 Report check_once(Target& target, const CheckOptions& options, bool replay) {
-  Runner runner(target, options);
+  RunLauncher launcher(target, options);
   // A model can be wound back to the step that went wrong, so only from there on need its ops be probed.
   const bool winds_back =
       !replay && !target.is_live() && options.max_runs != 1 && !target.casts_floats_to_integers();
-  RunSettings settings =
-      replay ? replaying(runner, {}) : runner.settings(winds_back ? ProbeLevel::Gradients : ProbeLevel::Ops);
+  RunSettings settings = replay ? replaying(launcher, {})
+                                : launcher.settings(winds_back ? ProbeLevel::Gradients : ProbeLevel::Ops);
   settings.inspect = !winds_back;
   settings.snapshots = true;
-  Forecast forecast;
+  EarlyWarnings early_warnings;
   NonfiniteWatcher watcher;
   VariationWatcher variations;
-  WatchedRun run = runner.start(settings, replay ? "replaying each op" : "watching for NaN and Inf");
+  WatchedRun run = launcher.start(settings, replay ? "replaying each op" : "watching for NaN and Inf");
   run.keep_if_interrupted();
   run.add(watcher);
-  runner.atlas().watch(run);
+  launcher.figures().watch(run);
   RaceWatcher races(true);
   if (target.is_live()) run.add(races);
   if (replay) run.add(variations);
-  forecast.watch(run);
+  early_warnings.watch(run);
   read_until_settled(run, watcher);
   if (replay) run.read_all();
-  runner.count(run);
+  launcher.count(run);
 
   Report report{.runs = {run.summary()},
-                .findings = winds_back ? find_origins(runner, watcher, run) : watcher.finish(run)};
-  forecast.add_to(report.findings);
+                .findings = winds_back ? find_origins(launcher, watcher, run) : watcher.finish(run)};
+  early_warnings.add_to(report.findings);
   std::ranges::copy(races.findings(), std::inserter(report.findings, report.findings.begin()));
   report.findings.insert(report.findings.end(), run.invalid().begin(), run.invalid().end());
   for (const Culprit& culprit : variations.culprits()) {
@@ -85,7 +85,7 @@ Report check_once(Target& target, const CheckOptions& options, bool replay) {
     report.coverage.not_seen.insert("races, and the NaNs that they cause: only one schedule was run");
   report.coverage.not_seen.insert(replay ? "whether seeds, data and control flow repeat: it ran only once"
                                          : "whether the run repeats: only NaN and Inf were watched");
-  runner.complete(report);
+  launcher.complete(report);
   return report;
 }
 

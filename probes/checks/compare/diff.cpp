@@ -59,11 +59,12 @@ std::string flaw_of_pair(const WatchedRun& first, const WatchedRun& second) {
                      counted(steps, "step"), with_commas(second.summary().steps));
 }
 
-void compare_runs(WatchedRun& first, WatchedRun& second, Atlas& atlas, Report& report) {
-  atlas.watch(first);
-  atlas.watch(second);
+void compare_runs(WatchedRun& first, WatchedRun& second, FigureCollector& figures, Report& report) {
+  figures.watch(first);
+  figures.watch(second);
   const bool live = variable(first.outcome(), "target") != "model";
-  const Pairing pairing = pair_ops(first, second, {.live = live, .common_steps_only = true, .atlas = &atlas});
+  const Pairing pairing =
+      pair_ops(first, second, {.live = live, .common_steps_only = true, .figures = &figures});
   report.divergence = pairing.divergence;
   for (Finding& finding : mismatches_of(pairing)) report.findings.push_back(std::move(finding));
   if (report.inconclusive.empty()) report.inconclusive = flaw_of_pair(first, second);
@@ -80,13 +81,13 @@ Outcome with_settings(Outcome outcome, const RunSettings& settings, bool live) {
 
 Baseline::Baseline(const std::filesystem::path& path) : trace_(open_trace(path)) {}
 
-void Baseline::compare(Runner& runner, Report& report) {
-  const RunSettings settings = runner.settings(level_of(trace_.outcome()));
-  WatchedRun run = runner.start(settings, "comparing with the baseline");
-  compare_runs(trace_, run, runner.atlas(), report);
-  runner.count(run);
+void Baseline::compare(RunLauncher& launcher, Report& report) {
+  const RunSettings settings = launcher.settings(level_of(trace_.outcome()));
+  WatchedRun run = launcher.start(settings, "comparing with the baseline");
+  compare_runs(trace_, run, launcher.figures(), report);
+  launcher.count(run);
   report.environment =
-      differences_of(trace_.outcome(), with_settings(run.outcome(), settings, runner.target().is_live()));
+      differences_of(trace_.outcome(), with_settings(run.outcome(), settings, launcher.target().is_live()));
 }
 
 Report diff_traces(const std::filesystem::path& first, const std::filesystem::path& second) {
@@ -99,8 +100,8 @@ Report diff_traces(const std::filesystem::path& first, const std::filesystem::pa
   for (size_t i = 0; i < runs.size(); ++i) runs[i].add(nonfinite[i]);
 
   Report report;
-  Atlas atlas;
-  compare_runs(runs[0], runs[1], atlas, report);
+  FigureCollector figures;
+  compare_runs(runs[0], runs[1], figures, report);
   report.environment = differences_of(runs[0].outcome(), runs[1].outcome());
   report.coverage = runs[0].coverage();
   report.coverage.runs = 2;
@@ -117,7 +118,7 @@ Report diff_traces(const std::filesystem::path& first, const std::filesystem::pa
       if (ids.insert(id_of(finding)).second) report.findings.push_back(std::move(finding));
     }
   }
-  atlas.draw(report);
+  figures.draw(report);
   return report;
 }
 

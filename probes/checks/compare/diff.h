@@ -13,7 +13,7 @@ Outcome with_settings(Outcome outcome, const RunSettings& settings, bool live);
 class Baseline {
  public:
   explicit Baseline(const std::filesystem::path& path);
-  void compare(Runner& runner, Report& report);
+  void compare(RunLauncher& launcher, Report& report);
 
  private:
   WatchedRun trace_;

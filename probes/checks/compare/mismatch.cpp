@@ -74,12 +74,12 @@ RunSettings on_side(RunSettings settings, const Side& side) {
 }
 
 // Runs both, adds the other to the report's compared runs, and returns whether they differ.
-bool run_beside(Runner& runner, const RunSettings& own, const RunSettings& other, Target* variant,
+bool run_beside(RunLauncher& launcher, const RunSettings& own, const RunSettings& other, Target* variant,
                 Report& report) {
-  WatchedRun first = runner.start(own, "comparing with the other side");
-  WatchedRun second = runner.start(other, "comparing with the other side", variant);
-  const std::optional<Divergence> divergence = read_in_lockstep({&first, &second}, &runner.atlas());
-  runner.count(second);
+  WatchedRun first = launcher.start(own, "comparing with the other side");
+  WatchedRun second = launcher.start(other, "comparing with the other side", variant);
+  const std::optional<Divergence> divergence = read_in_lockstep({&first, &second}, &launcher.figures());
+  launcher.count(second);
   report.runs.insert(report.runs.begin() + 1, second.summary());
   if (const std::string flaw = flaw_of(second, other); !flaw.empty()) {
     report.inconclusive = "on the other side, " + flaw;
@@ -139,28 +139,28 @@ std::vector<Finding> mismatches_of(const Pairing& pairing) {
   return findings;
 }
 
-void compare_sides(Runner& runner, const Side& side, const std::optional<Pins>& pins, Report& report) {
-  const RunSettings plain = runner.settings(ProbeLevel::Gradients, pins.value_or(Pins()));
-  const bool differ = run_beside(runner, plain, on_side(plain, side), nullptr, report);
-  const bool bitwise = runner.options().bitwise;
+void compare_sides(RunLauncher& launcher, const Side& side, const std::optional<Pins>& pins, Report& report) {
+  const RunSettings plain = launcher.settings(ProbeLevel::Gradients, pins.value_or(Pins()));
+  const bool differ = run_beside(launcher, plain, on_side(plain, side), nullptr, report);
+  const bool bitwise = launcher.options().bitwise;
 
-  RunSettings probed = runner.settings(ProbeLevel::Ops, plain.pins);
+  RunSettings probed = launcher.settings(ProbeLevel::Ops, plain.pins);
   RunSettings shadowed = probed;
   shadowed.other_side = on_side(probed, side).side;
   shadowed.inspect = true;
   SideWatcher watcher(bitwise);
-  if (differ || !runner.target().is_live()) {
-    WatchedRun shadow = runner.start(shadowed, "replaying each op on the other side");
+  if (differ || !launcher.target().is_live()) {
+    WatchedRun shadow = launcher.start(shadowed, "replaying each op on the other side");
     shadow.add(watcher);
-    runner.atlas().watch(shadow);
+    launcher.figures().watch(shadow);
     shadow.read_all();
-    runner.count(shadow);
+    launcher.count(shadow);
     if (report.inconclusive.empty()) report.inconclusive = flaw_of(shadow, shadowed);
   }
   std::vector<Finding> findings = watcher.findings();
   // Not every side can be reached from inside a run, and not every difference is made by an op.
   if (differ && findings.empty() && pins) {
-    findings = mismatches_of(runner.pair(probed, on_side(probed, side)));
+    findings = mismatches_of(launcher.pair(probed, on_side(probed, side)));
     for (Finding& finding : findings) {
       const bool may_be_rounding =
           !bitwise && finding.severity == Severity::Error && finding.cause == cause_of(Kind::Result);
@@ -174,11 +174,12 @@ void compare_sides(Runner& runner, const Side& side, const std::optional<Pins>& 
   report.findings.insert(report.findings.end(), findings.begin(), findings.end());
 }
 
-void compare_variant(Runner& runner, Target& variant, const std::optional<Pins>& pins, Report& report) {
-  const RunSettings plain = runner.settings(ProbeLevel::Gradients, pins.value_or(Pins()));
-  if (!run_beside(runner, plain, plain, &variant, report) || !pins) return;
-  const RunSettings probed = runner.settings(ProbeLevel::Ops, plain.pins);
-  for (Finding& finding : mismatches_of(runner.pair(probed, probed, &variant))) {
+void compare_variant(RunLauncher& launcher, Target& variant, const std::optional<Pins>& pins,
+                     Report& report) {
+  const RunSettings plain = launcher.settings(ProbeLevel::Gradients, pins.value_or(Pins()));
+  if (!run_beside(launcher, plain, plain, &variant, report) || !pins) return;
+  const RunSettings probed = launcher.settings(ProbeLevel::Ops, plain.pins);
+  for (Finding& finding : mismatches_of(launcher.pair(probed, probed, &variant))) {
     report.findings.push_back(std::move(finding));
   }
 }

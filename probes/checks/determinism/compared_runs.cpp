@@ -20,12 +20,12 @@ namespace detcheck {
 namespace {
 
 // All that can be said of a program that was interrupted before its second run.
-Round round_of_one_run(Runner& runner, WatchedRun& run) {
+ComparedRuns only_first_run(RunLauncher& launcher, WatchedRun& run) {
   NonfiniteWatcher nonfinite;
   run.add(nonfinite);
-  runner.atlas().watch(run);
+  launcher.figures().watch(run);
   run.read_all();
-  runner.count(run);
+  launcher.count(run);
   return {.runs = {run.summary()},
           .findings = nonfinite.finish(run),
           .flaw = kInterrupted,
@@ -42,12 +42,14 @@ bool is_fault(const Culprit& culprit) {
   return culprit.kind != Culprit::Kind::Elsewhere && !culprit.reached.empty();
 }
 
-bool Round::passes() const { return flaw.empty() && !divergence && std::ranges::none_of(culprits, is_fault); }
+bool ComparedRuns::passes() const {
+  return flaw.empty() && !divergence && std::ranges::none_of(culprits, is_fault);
+}
 
-RunSettings replaying(const Runner& runner, const Pins& pins) {
-  RunSettings settings = runner.settings(ProbeLevel::Ops, pins);
+RunSettings replaying(const RunLauncher& launcher, const Pins& pins) {
+  RunSettings settings = launcher.settings(ProbeLevel::Ops, pins);
   settings.replay = true;
-  settings.provoke = runner.options().provoke;
+  settings.provoke = launcher.options().provoke;
   return settings;
 }
 
@@ -65,19 +67,19 @@ std::string flaw_of(const WatchedRun& run, const RunSettings& settings) {
   return "";
 }
 
-Round play_round(Runner& runner, const Pins& pins) {
+ComparedRuns make_compared_runs(RunLauncher& launcher, const Pins& pins) {
   const bool is_first = pins.empty();
   const std::string_view purpose = is_first ? "comparing" : "verifying the fix";
-  RunSettings plain_settings = runner.settings(ProbeLevel::Gradients, pins);
-  RunSettings probed_settings = replaying(runner, pins);
+  RunSettings plain_settings = launcher.settings(ProbeLevel::Gradients, pins);
+  RunSettings probed_settings = replaying(launcher, pins);
   plain_settings.snapshots = probed_settings.snapshots = is_first;
   std::deque<WatchedRun> runs;
-  for (int i = 0; i < runner.options().runs; ++i) {
+  for (int i = 0; i < launcher.options().runs; ++i) {
     if (is_first && i > 0 && interrupts() > 0) break;
-    runs.push_back(runner.start(i == 1 ? probed_settings : plain_settings, purpose));
+    runs.push_back(launcher.start(i == 1 ? probed_settings : plain_settings, purpose));
     if (is_first) runs.back().keep_if_interrupted();
   }
-  if (runs.size() == 1) return round_of_one_run(runner, runs[0]);
+  if (runs.size() == 1) return only_first_run(launcher, runs[0]);
   WatchedRun& plain = runs[0];
   WatchedRun& probed = runs[1];
 
@@ -92,80 +94,84 @@ Round play_round(Runner& runner, const Pins& pins) {
   probed.add(variations);
   plain.add(replicas);
   RaceWatcher sharing(true);
-  if (is_first && runner.target().is_live()) probed.add(sharing);
-  Forecast forecast;
-  if (is_first) forecast.watch(probed);
+  if (is_first && launcher.target().is_live()) probed.add(sharing);
+  EarlyWarnings early_warnings;
+  if (is_first) early_warnings.watch(probed);
 
-  Round round;
-  round.divergence = read_in_lockstep(all, is_first ? &runner.atlas() : nullptr);
-  round.threads_share = sharing.has_shared();
-  round.culprits = variations.culprits();
+  ComparedRuns compared;
+  compared.divergence = read_in_lockstep(all, is_first ? &launcher.figures() : nullptr);
+  compared.threads_share = sharing.has_shared();
+  compared.culprits = variations.culprits();
   try {
-    clear_masked(runner, pins, round.culprits);
+    clear_masked(launcher, pins, compared.culprits);
   } catch (const NoMoreRuns&) {
     if (!is_first) throw;
   }
-  round.plain = plain.outcome();
-  round.probed = probed.outcome();
-  round.plain_history = plain.history();
-  round.probed_history = probed.history();
+  compared.plain = plain.outcome();
+  compared.probed = probed.outcome();
+  compared.plain_history = plain.history();
+  compared.probed_history = probed.history();
   for (const WatchedRun& run : runs) {
-    runner.count(run);
-    round.runs.push_back(run.summary());
+    launcher.count(run);
+    compared.runs.push_back(run.summary());
   }
   const bool suspects_files =
-      is_first && !runner.hides_files() && round.plain.failure.empty() &&
-      looks_resumed(round, plain.steps_of_all_streams() == probed.steps_of_all_streams());
+      is_first && !launcher.hides_files() && compared.plain.failure.empty() &&
+      looks_resumed(compared, plain.steps_of_all_streams() == probed.steps_of_all_streams());
   for (const WatchedRun* run : {&probed, &plain}) {
-    if (round.flaw.empty()) round.flaw = flaw_of(*run, run == &probed ? probed_settings : plain_settings);
-    if (round.last_output.empty() && !round.flaw.empty()) round.last_output = run->outcome().last_output;
+    if (compared.flaw.empty())
+      compared.flaw = flaw_of(*run, run == &probed ? probed_settings : plain_settings);
+    if (compared.last_output.empty() && !compared.flaw.empty())
+      compared.last_output = run->outcome().last_output;
   }
   for (const WatchedRun& run : runs) {
-    if (round.failure.empty()) round.failure = run.outcome().failure;
+    if (compared.failure.empty()) compared.failure = run.outcome().failure;
   }
-  if (round.flaw.empty()) round.flaw = round.failure;
-  if (!round.probed.failure.empty() && round.flaw == round.probed.failure && round.plain.failure.empty()) {
-    round.flaw += ", in the run with per-op probes but not in the one without";
+  if (compared.flaw.empty()) compared.flaw = compared.failure;
+  if (!compared.probed.failure.empty() && compared.flaw == compared.probed.failure &&
+      compared.plain.failure.empty()) {
+    compared.flaw += ", in the run with per-op probes but not in the one without";
   }
   // A run that failed, or had nothing to compare, has not thereby parted from the others.
   for (const WatchedRun& run : runs) {
     const bool failed = !run.outcome().failure.empty();
-    if ((failed || run.coverage().probes == 0) && round.divergence &&
-        round.divergence->step >= run.summary().steps)
-      round.divergence.reset();
+    if ((failed || run.coverage().probes == 0) && compared.divergence &&
+        compared.divergence->step >= run.summary().steps)
+      compared.divergence.reset();
   }
-  if (!is_first) return round;
+  if (!is_first) return compared;
 
   if (suspects_files) {
     try {
-      const RunSettings control = runner.settings(ProbeLevel::Gradients);
-      if (runner.history_of(control, "running again with the first run's files") != round.plain_history) {
-        if (std::string flaw = test_leftovers(runner, round); !flaw.empty()) {
-          round.flaw = std::move(flaw);
+      const RunSettings control = launcher.settings(ProbeLevel::Gradients);
+      if (launcher.history_of(control, "running again with the first run's files") !=
+          compared.plain_history) {
+        if (std::string flaw = test_leftovers(launcher, compared); !flaw.empty()) {
+          compared.flaw = std::move(flaw);
         } else {
-          return play_round(runner, pins);
+          return make_compared_runs(launcher, pins);
         }
       }
     } catch (const NoMoreRuns&) {
-      round.flaw =
+      compared.flaw =
           "the second run read files that the first wrote, and no run was left to test whether they matter";
     }
   }
 
-  runner.launches().compare(round.plain.launches, round.probed.launches,
-                            plain.first_step() + std::min(round.runs[0].steps, round.runs[1].steps));
-  round.findings = find_origins(runner, nonfinite[1], probed);
+  launcher.launches().compare(compared.plain.launches, compared.probed.launches,
+                              plain.first_step() + std::min(compared.runs[0].steps, compared.runs[1].steps));
+  compared.findings = find_origins(launcher, nonfinite[1], probed);
   for (size_t i = 0; i < runs.size(); ++i) {
-    const bool found = std::ranges::count(round.findings, Severity::Error, &Finding::severity) > 0;
+    const bool found = std::ranges::count(compared.findings, Severity::Error, &Finding::severity) > 0;
     if (!found && runs[i].history() != probed.history()) {
-      if (auto own = find_origins(runner, nonfinite[i], runs[i]); !own.empty())
-        round.findings = std::move(own);
+      if (auto own = find_origins(launcher, nonfinite[i], runs[i]); !own.empty())
+        compared.findings = std::move(own);
     }
   }
-  append(round.findings, probed.invalid().empty() ? plain.invalid() : probed.invalid());
-  forecast.add_to(round.findings);
-  if (replicas.finding()) round.findings.push_back(*replicas.finding());
-  return round;
+  append(compared.findings, probed.invalid().empty() ? plain.invalid() : probed.invalid());
+  early_warnings.add_to(compared.findings);
+  if (replicas.finding()) compared.findings.push_back(*replicas.finding());
+  return compared;
 }
 
 }  // namespace detcheck

@@ -9,7 +9,7 @@ namespace detcheck {
 
 // The compared runs under one set of pins: the first as it comes, and the second with every op probed and
 // replayed.
-struct Round {
+struct ComparedRuns {
   std::vector<RunSummary> runs;
   Outcome plain;
   Outcome probed;
@@ -29,10 +29,10 @@ struct Round {
 // Whether this culprit, left alone, makes the check fail.
 bool is_fault(const Culprit& culprit);
 
-RunSettings replaying(const Runner& runner, const Pins& pins);
+RunSettings replaying(const RunLauncher& launcher, const Pins& pins);
 
 // The first round, which has no pins, also watches for NaN, Inf, invalid values and replicas that part.
-Round play_round(Runner& runner, const Pins& pins);
+ComparedRuns make_compared_runs(RunLauncher& launcher, const Pins& pins);
 
 // Why nothing can be concluded from this run, or "".
 std::string flaw_of(const WatchedRun& run, const RunSettings& settings);

@@ -14,60 +14,61 @@ constexpr int kOtherOrders = 24;
 // Runs the model with some ops' results moved, and sees whether any probe of any step changes.
 class Experiment {
  public:
-  Experiment(Runner& runner, RunSettings steady) : runner_(runner), steady_(std::move(steady)) {}
+  Experiment(RunLauncher& launcher, RunSettings steady) : launcher_(launcher), steady_(std::move(steady)) {}
 
   bool is_absorbed(const std::vector<const Culprit*>& culprits) {
-    bool is_harmless =
-        changes_nothing(culprits, Shake::To::Highest) && changes_nothing(culprits, Shake::To::Lowest);
+    bool is_harmless = changes_nothing(culprits, Perturbation::To::Highest) &&
+                       changes_nothing(culprits, Perturbation::To::Lowest);
     for (int order = 0; is_harmless && order < kOtherOrders; ++order)
-      is_harmless = changes_nothing(culprits, Shake::To::OtherOrder, order);
+      is_harmless = changes_nothing(culprits, Perturbation::To::OtherOrder, order);
     return is_harmless;
   }
 
   bool is_cut_off(const std::vector<const Culprit*>& culprits) {
-    return changes_nothing(culprits, Shake::To::FarUp) && changes_nothing(culprits, Shake::To::FarDown) &&
-           changes_nothing(culprits, Shake::To::OtherOrder);
+    return changes_nothing(culprits, Perturbation::To::FarUp) &&
+           changes_nothing(culprits, Perturbation::To::FarDown) &&
+           changes_nothing(culprits, Perturbation::To::OtherOrder);
   }
 
  private:
-  bool changes_nothing(const std::vector<const Culprit*>& culprits, Shake::To to, int order = 0) {
+  bool changes_nothing(const std::vector<const Culprit*>& culprits, Perturbation::To to, int order = 0) {
     RunSettings settings = steady_;
-    settings.shake = {.to = to, .order = order};
+    settings.perturbation = {.to = to, .order = order};
     for (const Culprit* culprit : culprits)
-      settings.shake.ops.emplace(culprit->site->node, culprit->site->phase);
-    // The steady run is read only as far as some shaken one has agreed with it.
-    if (!still_) still_.emplace(runner_.start(steady_, kPurpose));
-    WatchedRun shaken = runner_.start(settings, kPurpose);
-    for (size_t step = 0; shaken.read_step(); ++step) {
+      settings.perturbation.ops.emplace(culprit->site->node, culprit->site->phase);
+    // The steady run is read only as far as some perturbed one has agreed with it.
+    if (!still_) still_.emplace(launcher_.start(steady_, kPurpose));
+    WatchedRun perturbed = launcher_.start(settings, kPurpose);
+    for (size_t step = 0; perturbed.read_step(); ++step) {
       if (step == still_->history().size() && !still_->read_step()) return false;
-      if (shaken.history()[step] != still_->history()[step]) return false;
+      if (perturbed.history()[step] != still_->history()[step]) return false;
     }
     // The first orders are those in which the op was seen to vary.
-    const bool has_moved = shaken.outcome().shaken > 0 || order > 0;
-    return has_moved && shaken.history().size() == still_->history().size() && !still_->read_step();
+    const bool has_moved = perturbed.outcome().perturbed > 0 || order > 0;
+    return has_moved && perturbed.history().size() == still_->history().size() && !still_->read_step();
   }
 
-  Runner& runner_;
+  RunLauncher& launcher_;
   RunSettings steady_;
   std::optional<WatchedRun> still_;
 };
 
 }  // namespace
 
-void clear_masked(Runner& runner, const Pins& pins, std::vector<Culprit>& culprits) {
-  if (runner.target().is_live() || !runner.options().verify || runner.options().max_runs) return;
-  RunSettings steady = runner.settings(ProbeLevel::Gradients, pins);
+void clear_masked(RunLauncher& launcher, const Pins& pins, std::vector<Culprit>& culprits) {
+  if (launcher.target().is_live() || !launcher.options().verify || launcher.options().max_runs) return;
+  RunSettings steady = launcher.settings(ProbeLevel::Gradients, pins);
   steady.entropy = 0;
   steady.list_launches = false;
   for (const Culprit& culprit : culprits) steady.pins.insert(culprit.site->pin);
 
-  Experiment experiment(runner, steady);
+  Experiment experiment(launcher, steady);
   std::vector<const Culprit*> harmless;
   std::set<const Culprit*> absorbed;
   for (const Culprit& culprit : culprits) {
-    const bool can_shake =
+    const bool can_perturb =
         culprit.kind == Culprit::Kind::Result && is_float(culprit.variation->difference.dtype);
-    if (!is_fault(culprit) || !can_shake) continue;
+    if (!is_fault(culprit) || !can_perturb) continue;
     if (!experiment.is_cut_off({&culprit})) {
       if (!experiment.is_absorbed({&culprit})) continue;
       absorbed.insert(&culprit);

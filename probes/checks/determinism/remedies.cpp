@@ -7,10 +7,10 @@ Pins united(Pins pins, const Pins& more) {
   return pins;
 }
 
-std::optional<Pins> fewest_remedies(Runner& runner, const Pins& settled, const Pins& candidates) {
+std::optional<Pins> fewest_remedies(RunLauncher& launcher, const Pins& settled, const Pins& candidates) {
   const auto history_with = [&](const Pins& pins) {
-    return runner.history_of(runner.settings(ProbeLevel::Gradients, united(settled, pins)),
-                             "trying remedies");
+    return launcher.history_of(launcher.settings(ProbeLevel::Gradients, united(settled, pins)),
+                               "trying remedies");
   };
   const std::vector<uint64_t> mended = history_with(candidates);
   if (mended.empty() || history_with(candidates) != mended) return std::nullopt;

@@ -10,6 +10,6 @@ Pins united(Pins pins, const Pins& more);
 
 // The candidates that, beside the settled pins, make the target repeat, less each one that it repeats
 // without. Nothing if all of them together do not.
-std::optional<Pins> fewest_remedies(Runner& runner, const Pins& settled, const Pins& candidates);
+std::optional<Pins> fewest_remedies(RunLauncher& launcher, const Pins& settled, const Pins& candidates);
 
 }  // namespace detcheck

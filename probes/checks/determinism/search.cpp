@@ -67,96 +67,100 @@ void Search::run(Report& report) {
     report.findings.push_back(unexplained(*unexplained_));
   }
   if (!pins_.empty()) {
-    if (const auto fixed = runner_.target().save_fixed(pins_, runner_.options().out)) {
+    if (const auto fixed = launcher_.target().save_fixed(pins_, launcher_.options().out)) {
       report.fixed_model = fixed->string();
     }
   }
 }
 
 void Search::pin_until_runs_agree() {
-  std::optional<Round> latest;
-  for (const Round* round = &first_; round->flaw.empty() || round == &first_; round = &*latest) {
+  std::optional<ComparedRuns> latest;
+  for (const ComparedRuns* compared = &first_; compared->flaw.empty() || compared == &first_;
+       compared = &*latest) {
     const size_t known = pins_.size();
-    if (!order_differs_) unexplained_ = round->divergence;
+    if (!order_differs_) unexplained_ = compared->divergence;
     // Replays would place a source at the first step that they saw.
     const bool is_before_window =
-        round->divergence && round->divergence->step < runner_.options().settings.ops_from_step;
-    if (is_before_window && round->flaw.empty() && !runner_.target().is_live()) explain(*round);
-    for (const Culprit& culprit : round->culprits)
+        compared->divergence && compared->divergence->step < launcher_.options().settings.ops_from_step;
+    if (is_before_window && compared->flaw.empty() && !launcher_.target().is_live()) explain(*compared);
+    for (const Culprit& culprit : compared->culprits)
       add(culprit, is_fault(culprit) ? own_pins(culprit) : Pins());
-    if (!round->flaw.empty()) return;
+    if (!compared->flaw.empty()) return;
     // With no later round to show them, a model's other sources are looked for now.
-    const bool last_chance = !runner_.options().verify && !runner_.target().is_live();
-    if (round->divergence && !order_differs_ && (pins_.size() == known || last_chance)) explain(*round);
+    const bool last_chance = !launcher_.options().verify && !launcher_.target().is_live();
+    if (compared->divergence && !order_differs_ && (pins_.size() == known || last_chance)) explain(*compared);
 
-    const bool replays_agree = std::ranges::none_of(round->culprits, is_fault);
-    repeats_ = round->passes() || (probes_interfere_ && replays_agree && pins_.size() == known);
+    const bool replays_agree = std::ranges::none_of(compared->culprits, is_fault);
+    repeats_ = compared->passes() || (probes_interfere_ && replays_agree && pins_.size() == known);
     if (repeats_ && first_.runs[0].step_seconds > 0) {
-      time_ratio_ = round->runs[0].step_seconds / first_.runs[0].step_seconds;
+      time_ratio_ = compared->runs[0].step_seconds / first_.runs[0].step_seconds;
     }
-    if (pins_.size() == known || !runner_.options().verify || order_differs_) return;
-    latest = play_round(runner_, pins_);
+    if (pins_.size() == known || !launcher_.options().verify || order_differs_) return;
+    latest = make_compared_runs(launcher_, pins_);
   }
 }
 
-Pairing Search::pair(const Round& round, const Pins& pins) {
-  RunSettings settings = runner_.settings(ProbeLevel::Ops, pins);
-  if (round.divergence->step <= settings.ops_from_step) settings.ops_from_step = 0;
-  return runner_.pair(settings, settings);
+Pairing Search::pair(const ComparedRuns& compared, const Pins& pins) {
+  RunSettings settings = launcher_.settings(ProbeLevel::Ops, pins);
+  if (compared.divergence->step <= settings.ops_from_step) settings.ops_from_step = 0;
+  return launcher_.pair(settings, settings);
 }
 
 // The runs differ, and replays have not said why.
-void Search::explain(const Round& round) {
-  const bool live = runner_.target().is_live();
+void Search::explain(const ComparedRuns& compared) {
+  const bool live = launcher_.target().is_live();
   for (int tries = 0; tries < kPairingTries; ++tries) {
-    const Pairing pairing = pair(round, pins_);
+    const Pairing pairing = pair(compared, pins_);
     if (pairing.divergence) {
       const size_t known = pins_.size();
       for (const Culprit& culprit : pairing.culprits) {
         if (!live || culprit.kind == Kind::Result)
           add(culprit, is_fault(culprit) ? own_pins(culprit) : Pins());
       }
-      if (live && pins_.size() == known) try_remedies(round, pairing);
+      if (live && pins_.size() == known) try_remedies(compared, pairing);
       return;
     }
     if (!live) return;
     if (tries == 0) {
       doubts_probes_ = true;
-      explain_by_elimination(round);
+      explain_by_elimination(compared);
       doubts_probes_ = false;
     }
     if (probes_interfere_ || !report_->inconclusive.empty()) return;
   }
 }
 
-// Two runs with per-op probes agreed, so what set the round's runs apart may not be chance.
-void Search::explain_by_elimination(const Round& round) {
-  if (round.plain_history == round.probed_history) return;
-  WatchedRun plain = runner_.start(runner_.settings(ProbeLevel::Gradients, pins_), "checking the probes");
+// Two runs with per-op probes agreed, so what set the compared runs apart may not be chance.
+void Search::explain_by_elimination(const ComparedRuns& compared) {
+  if (compared.plain_history == compared.probed_history) return;
+  WatchedRun plain = launcher_.start(launcher_.settings(ProbeLevel::Gradients, pins_), "checking the probes");
   plain.read_all();
-  if (plain.history() != round.plain_history || !plain.outcome().failure.empty()) {
+  if (plain.history() != compared.plain_history || !plain.outcome().failure.empty()) {
     // Only the first run differs from the others, and only it found none of its own files.
-    if (&round == &first_ && !runner_.hides_files() && !leftovers_of(round.plain, round.probed).empty())
-      report_->inconclusive = test_leftovers(runner_, round);
+    if (&compared == &first_ && !launcher_.hides_files() &&
+        !leftovers_of(compared.plain, compared.probed).empty())
+      report_->inconclusive = test_leftovers(launcher_, compared);
     return;
   }
-  if (runner_.history_of(replaying(runner_, pins_), "checking the probes") != round.probed_history) return;
-  if (!std::exchange(probes_interfere_, true)) report_->findings.push_back(probe_effect(*round.divergence));
-  if (&round == &first_) {
+  if (launcher_.history_of(replaying(launcher_, pins_), "checking the probes") != compared.probed_history)
+    return;
+  if (!std::exchange(probes_interfere_, true))
+    report_->findings.push_back(probe_effect(*compared.divergence));
+  if (&compared == &first_) {
     report_->runs[1] = plain.summary();
     report_->divergence.reset();
   }
 }
 
 // What enters a program from outside its ops does not say what would mend it, so the remedies are tried.
-void Search::try_remedies(const Round& round, const Pairing& pairing) {
+void Search::try_remedies(const ComparedRuns& compared, const Pairing& pairing) {
   const auto blame = [&](const Pairing& shown, const Pins& pins) {
     for (const Culprit& culprit : shown.culprits) {
       if (is_fault(culprit) && culprit.kind != Kind::Result) add(culprit, pins);
     }
   };
-  Pins candidates = runner_.target().outside_pins();
-  candidates.insert(round.plain.unseeded.begin(), round.plain.unseeded.end());
+  Pins candidates = launcher_.target().outside_pins();
+  candidates.insert(compared.plain.unseeded.begin(), compared.plain.unseeded.end());
   for (const Source& source : sources_) {
     if (source.culprit.kind == Kind::Result) candidates.merge(own_pins(source.culprit));
   }
@@ -165,12 +169,12 @@ void Search::try_remedies(const Round& round, const Pairing& pairing) {
   // Blamed before the trials, so that running out of runs does not lose it.
   const std::vector<Source> before = sources_;
   blame(pairing, {});
-  if (!runner_.options().verify || candidates.empty()) return;
+  if (!launcher_.options().verify || candidates.empty()) return;
   const Pins settled = pins_;
-  const std::optional<Pins> remedy = fewest_remedies(runner_, settled, candidates);
+  const std::optional<Pins> remedy = fewest_remedies(launcher_, settled, candidates);
   if (!remedy) {
     // What is left once every generator is seeded is a source of its own.
-    if (!round.plain.unseeded.empty()) blame(pair(round, united(settled, candidates)), {});
+    if (!compared.plain.unseeded.empty()) blame(pair(compared, united(settled, candidates)), {});
     return;
   }
 
@@ -178,7 +182,7 @@ void Search::try_remedies(const Round& round, const Pairing& pairing) {
   for (const std::string& pin : *remedy) {
     Pins others = united(settled, *remedy);
     others.erase(pin);
-    shown.emplace_back(pin, remedy->size() == 1 ? pairing : pair(round, others));
+    shown.emplace_back(pin, remedy->size() == 1 ? pairing : pair(compared, others));
   }
   sources_ = before;
   for (const auto& [pin, without_it] : shown) {
@@ -198,14 +202,14 @@ void Search::try_remedies(const Round& round, const Pairing& pairing) {
 }
 
 bool Search::control_fails() {
-  const bool live = runner_.target().is_live();
-  const RunSettings plain = runner_.settings(ProbeLevel::Gradients);
-  if (!first_.divergence && !live && runner_.options().provoke) {
+  const bool live = launcher_.target().is_live();
+  const RunSettings plain = launcher_.settings(ProbeLevel::Gradients);
+  if (!first_.divergence && !live && launcher_.options().provoke) {
     RunSettings reordered = plain;
     reordered.reorder = true;
-    WatchedRun natural = runner_.start(plain, "control, without the fix");
-    WatchedRun provoked = runner_.start(reordered, "control, without the fix");
-    report_->divergence = read_in_lockstep({&natural, &provoked}, &runner_.atlas());
+    WatchedRun natural = launcher_.start(plain, "control, without the fix");
+    WatchedRun provoked = launcher_.start(reordered, "control, without the fix");
+    report_->divergence = read_in_lockstep({&natural, &provoked}, &launcher_.figures());
     if (report_->divergence) return report_->divergence->provoked = true;
   }
   std::vector<Finding> suspects;
@@ -213,19 +217,19 @@ bool Search::control_fails() {
     if (live && source.culprit.variation) suspects.push_back(finding_of(source.culprit));
   }
   if (suspects.empty() && first_.divergence && !probes_interfere_) {
-    const std::vector<uint64_t> history = runner_.history_of(plain, "control, without the fix");
+    const std::vector<uint64_t> history = launcher_.history_of(plain, "control, without the fix");
     if (!history.empty() && history != first_.plain_history) return true;
   }
 
-  RunSettings settings = replaying(runner_, {});
+  RunSettings settings = replaying(launcher_, {});
   settings.inspect = !suspects.empty();
   VariationWatcher variations;
-  ReproducerWatcher reproducers(runner_.options(), suspects);
-  WatchedRun control = runner_.start(settings, "control, without the fix");
+  ReproducerWatcher reproducers(launcher_.options(), suspects);
+  WatchedRun control = launcher_.start(settings, "control, without the fix");
   control.add(variations);
   control.add(reproducers);
   control.read_all();
-  runner_.count(control);
+  launcher_.count(control);
   reproducers.attach(suspects);
   reproduced_ = suspects;
   return control.outcome().failure.empty() &&
@@ -239,7 +243,7 @@ void Search::add(const Culprit& culprit, Pins pins) {
       std::ranges::find(sources_, culprit.key(), [](const Source& s) { return s.culprit.key(); });
   if (known == sources_.end()) {
     sources_.push_back({culprit, std::move(pins)});
-    runner_.announce({finding_of(culprit)});
+    launcher_.announce({finding_of(culprit)});
     return;
   }
   for (const std::string& tensor : culprit.reached) known->culprit.reach(tensor);
@@ -251,7 +255,7 @@ Finding Search::finding_for(const Source& source) const {
   const bool is_op = source.culprit.kind == Kind::Result || source.culprit.kind == Kind::Elsewhere;
   std::vector<std::string> advice;
   for (const std::string& pin : source.pins.empty() && is_op ? own_pins(source.culprit) : source.pins) {
-    advice.push_back(runner_.target().advice(pin));
+    advice.push_back(launcher_.target().advice(pin));
   }
   if (!advice.empty()) finding.fix.advice = fmt::format("{}", fmt::join(advice, "; "));
   finding.fix.verified = verified_ && !source.pins.empty();

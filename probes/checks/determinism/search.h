@@ -14,8 +14,8 @@ Finding unexplained(const Divergence& divergence);
 class Search {
  public:
   // Where the order of threads makes the runs differ, only what replays show is pursued.
-  Search(Runner& runner, const Round& first, bool order_differs = false)
-      : runner_(runner), first_(first), order_differs_(order_differs) {}
+  Search(RunLauncher& launcher, const ComparedRuns& first, bool order_differs = false)
+      : launcher_(launcher), first_(first), order_differs_(order_differs) {}
 
   // Adds its findings, and what it learnt of the runs, to the report.
   void run(Report& report);
@@ -29,16 +29,16 @@ class Search {
   };
 
   void pin_until_runs_agree();
-  void explain(const Round& round);
-  void explain_by_elimination(const Round& round);
-  void try_remedies(const Round& round, const Pairing& pairing);
+  void explain(const ComparedRuns& compared);
+  void explain_by_elimination(const ComparedRuns& compared);
+  void try_remedies(const ComparedRuns& compared, const Pairing& pairing);
   bool control_fails();
-  Pairing pair(const Round& round, const Pins& pins);
+  Pairing pair(const ComparedRuns& compared, const Pins& pins);
   void add(const Culprit& culprit, Pins pins);
   Finding finding_for(const Source& source) const;
 
-  Runner& runner_;
-  const Round& first_;
+  RunLauncher& launcher_;
+  const ComparedRuns& first_;
   bool order_differs_;
   Report* report_ = nullptr;
   std::vector<Source> sources_;

@@ -8,20 +8,22 @@ namespace detcheck {
 namespace {
 
 // The workers' order explains neither an op that varies, nor what the main thread drew or read at the start.
-std::vector<Finding> other_sources(Runner& runner, const Round& round) {
+std::vector<Finding> other_sources(RunLauncher& launcher, const ComparedRuns& compared) {
   using Kind = Culprit::Kind;
-  RunSettings settings = runner.settings(ProbeLevel::Ops);
+  RunSettings settings = launcher.settings(ProbeLevel::Ops);
   settings.ops_from_step = 0;
   std::vector<Finding> findings;
-  for (const Culprit& culprit : runner.pair(settings, settings).culprits) {
-    const bool is_unseeded = culprit.kind == Kind::Draw && round.plain.unseeded.contains(culprit.site->pin);
+  for (const Culprit& culprit : launcher.pair(settings, settings).culprits) {
+    const bool is_unseeded =
+        culprit.kind == Kind::Draw && compared.plain.unseeded.contains(culprit.site->pin);
     const bool is_brought_in = culprit.kind == Kind::Data || culprit.kind == Kind::Allocation;
-    const bool is_replayed = std::ranges::count(round.culprits, culprit.key(), &Culprit::key) > 0;
+    const bool is_replayed = std::ranges::count(compared.culprits, culprit.key(), &Culprit::key) > 0;
     if (!is_fault(culprit)) continue;
     if (is_unseeded || (is_brought_in && culprit.stream == 0 && culprit.step == 0) ||
         (culprit.kind == Kind::Result && !is_replayed)) {
       findings.push_back(finding_of(culprit));
-      if (!culprit.site->pin.empty()) findings.back().fix.advice = runner.target().advice(culprit.site->pin);
+      if (!culprit.site->pin.empty())
+        findings.back().fix.advice = launcher.target().advice(culprit.site->pin);
     }
   }
   return findings;
@@ -29,30 +31,30 @@ std::vector<Finding> other_sources(Runner& runner, const Round& round) {
 
 }  // namespace
 
-bool check_threads(Runner& runner, const Round& round, Report& report) {
-  RunSettings settings = runner.settings(ProbeLevel::Ops);
+bool check_threads(RunLauncher& launcher, const ComparedRuns& compared, Report& report) {
+  RunSettings settings = launcher.settings(ProbeLevel::Ops);
   settings.inspect = true;  // Only then do the events of different streams keep their order.
   RaceWatcher watcher(true);
-  WatchedRun run = runner.start(settings, "looking for races");
+  WatchedRun run = launcher.start(settings, "looking for races");
   run.add(watcher);
   run.read_all();
-  runner.count(run);
+  launcher.count(run);
   report.coverage.not_seen.insert("the orders of threads that did not come up in these runs");
   if (const std::vector<Finding> races = watcher.findings(); !races.empty()) {
     report.findings.insert(report.findings.begin(), races.begin(), races.end());
     return true;
   }
   if (report.inconclusive.empty()) report.inconclusive = flaw_of(run, settings);
-  if (!round.divergence || !report.inconclusive.empty()) return false;
+  if (!compared.divergence || !report.inconclusive.empty()) return false;
   if (watcher.stale().empty()) return false;
 
   report.findings.push_back(
-      stale_note(watcher.stale(), round.divergence->step, "different values in two runs"));
-  const std::vector<Finding> others = other_sources(runner, round);
+      stale_note(watcher.stale(), compared.divergence->step, "different values in two runs"));
+  const std::vector<Finding> others = other_sources(launcher, compared);
   report.findings.insert(report.findings.end(), others.begin(), others.end());
-  if (!round.plain.unseeded.empty()) {
+  if (!compared.plain.unseeded.empty()) {
     report.inconclusive = "the workers' order would hide what an unseeded generator does; " +
-                          runner.target().advice(*round.plain.unseeded.begin());
+                          launcher.target().advice(*compared.plain.unseeded.begin());
   }
   report.coverage.not_seen.insert("whether the workers' data repeats: their order already makes runs differ");
   return true;

@@ -23,9 +23,9 @@ Marks marks_of(const Digest& digest) {
 
 }  // namespace
 
-class Atlas::RunWatcher : public Watcher {
+class FigureCollector::RunWatcher : public Watcher {
  public:
-  explicit RunWatcher(Atlas& atlas) : atlas_(atlas) {}
+  explicit RunWatcher(FigureCollector& figures) : figures_(figures) {}
 
   void on(const Event& event, Inspector* /*inspector*/) override {
     if (event.kind == Event::Kind::Op) {
@@ -33,17 +33,17 @@ class Atlas::RunWatcher : public Watcher {
     } else if (event.kind == Event::Kind::Release) {
       writers_.erase(event.reads[0].storage);
     } else if (event.kind == Event::Kind::Probe) {
-      mark(atlas_.place_of(event.text, event.part), event, marks_of(event.reads[0].digest));
+      mark(figures_.place_of(event.text, event.part), event, marks_of(event.reads[0].digest));
     }
   }
 
  private:
   void on_op(const Event& event) {
-    const int place = atlas_.place_of(event.site);
+    const int place = figures_.place_of(event.site);
     for (const TensorUse& read : event.reads) {
       const auto writer = writers_.find(read.storage);
       if (writer == writers_.end() || writer->second == kNoPlace || place == kNoPlace) continue;
-      std::vector<int>& inputs = atlas_.places_[place].inputs;
+      std::vector<int>& inputs = figures_.places_[place].inputs;
       if (writer->second != place && inputs.size() < kMostInputs &&
           std::ranges::count(inputs, writer->second) == 0)
         inputs.push_back(writer->second);
@@ -61,21 +61,23 @@ class Atlas::RunWatcher : public Watcher {
 
   // A run that resumes at a later step reports its initial values there.
   void mark(int place, const Event& event, Marks marks) {
-    const std::vector<StepMap::Column>& columns = atlas_.grid_.columns();
+    const std::vector<StepMap::Column>& columns = figures_.grid_.columns();
     const bool is_repeated =
         event.phase == Phase::Init && !has_begun_ && !columns.empty() && event.step > columns.front().first;
     has_begun_ = has_begun_ || event.phase != Phase::Init;
-    if (!is_repeated) atlas_.mark(place, event.step, marks);
+    if (!is_repeated) figures_.mark(place, event.step, marks);
   }
 
-  Atlas& atlas_;
+  FigureCollector& figures_;
   std::unordered_map<uint64_t, int> writers_;  // The place that wrote each storage last.
   bool has_begun_ = false;
 };
 
-void Atlas::watch(WatchedRun& run) { run.add(*watchers_.emplace_back(std::make_unique<RunWatcher>(*this))); }
+void FigureCollector::watch(WatchedRun& run) {
+  run.add(*watchers_.emplace_back(std::make_unique<RunWatcher>(*this)));
+}
 
-void Atlas::compare_probes(const WatchedRun& first, const WatchedRun& second) {
+void FigureCollector::compare_probes(const WatchedRun& first, const WatchedRun& second) {
   if (first.history().empty() || second.history().empty() || first.step() != second.step()) return;
   const bool agree = first.history().back() == second.history().back();
   std::unordered_set<uint64_t> contents;
@@ -92,23 +94,23 @@ void Atlas::compare_probes(const WatchedRun& first, const WatchedRun& second) {
   }
 }
 
-void Atlas::compare_op(const Site* site, int64_t step, bool differs) {
+void FigureCollector::compare_op(const Site* site, int64_t step, bool differs) {
   if (site->origin != Origin::Allocation)
     mark(place_of(site), step, differs ? StepGrid::kDiffers : StepGrid::kSame);
 }
 
-void Atlas::compare_tensor(const std::string& name, int64_t step, bool differs) {
+void FigureCollector::compare_tensor(const std::string& name, int64_t step, bool differs) {
   const auto place = by_tensor_.find(name);
   if (place != by_tensor_.end()) mark(place->second, step, differs ? StepGrid::kDiffers : StepGrid::kSame);
 }
 
-void Atlas::draw(Report& report) const {
+void FigureCollector::draw(Report& report) const {
   if (grid_.columns().empty()) return;
   std::set<int> blamed;
   for (size_t i = 0; i < std::min(report.findings.size(), kMostGraphs); ++i) {
     const std::vector<int> path = places_of(report.findings[i], places_);
     if (path.empty()) continue;
-    report.findings[i].graph = graph_round(path, places_);
+    report.findings[i].graph = graph_around(path, places_);
     blamed.insert(path.begin(), path.end());
   }
   StepGrid grid = grid_;
@@ -120,7 +122,7 @@ void Atlas::draw(Report& report) const {
   }
 }
 
-int Atlas::place_of(const Site* site) {
+int FigureCollector::place_of(const Site* site) {
   const auto [known, is_new_site] = by_site_.try_emplace(site);
   if (!is_new_site) return known->second;
   const auto [entry, is_new] = by_node_.try_emplace({site->node, site->op, site->phase});
@@ -130,7 +132,7 @@ int Atlas::place_of(const Site* site) {
   return known->second = entry->second;
 }
 
-int Atlas::place_of(const std::string& tensor, Part part) {
+int FigureCollector::place_of(const std::string& tensor, Part part) {
   if (const auto known = by_tensor_.find(tensor); known != by_tensor_.end()) return known->second;
   constexpr std::array kGroups = {Group::Loss, Group::Result, Group::Gradient, Group::Parameter,
                                   Group::State};
@@ -139,14 +141,14 @@ int Atlas::place_of(const std::string& tensor, Part part) {
   return place;
 }
 
-int Atlas::add(Place place) {
+int FigureCollector::add(Place place) {
   is_full_ = std::ssize(places_) == kMostPlaces;
   if (is_full_) return kNoPlace;
   places_.push_back(std::move(place));
   return static_cast<int>(places_.size()) - 1;
 }
 
-void Atlas::mark(int place, int64_t step, Marks marks) {
+void FigureCollector::mark(int place, int64_t step, Marks marks) {
   if (place == kNoPlace) return;
   const auto note = [&](std::optional<int64_t>& first, Marks wanted) {
     if ((marks & wanted) != 0) first = std::min(step, first.value_or(step));

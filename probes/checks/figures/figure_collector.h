@@ -12,7 +12,7 @@ namespace detcheck {
 
 // Collects what a report draws: the map of steps against nodes and tensors, and which op read which. It
 // decides nothing, and what several runs show of one step is added together.
-class Atlas {
+class FigureCollector {
  public:
   // Notes the run's NaNs, Infs and ops that vary, and its graph.
   void watch(WatchedRun& run);

@@ -42,7 +42,7 @@ void walk(int start, const Places& places, Neighbours neighbours_of, std::set<in
 
 }  // namespace
 
-Graph graph_round(const std::vector<int>& path, const Places& places) {
+Graph graph_around(const std::vector<int>& path, const Places& places) {
   const std::vector<std::vector<int>> readers = readers_of(places);
   std::set<int> chosen;
   const auto inputs_of = [&](int place) -> const std::vector<int>& { return places[place].inputs; };

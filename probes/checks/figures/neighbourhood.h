@@ -5,6 +5,6 @@
 namespace detcheck {
 
 // The graph of `path`, and of a few places up to two ops before and after its first.
-Graph graph_round(const std::vector<int>& path, const Places& places);
+Graph graph_around(const std::vector<int>& path, const Places& places);
 
 }  // namespace detcheck

@@ -56,36 +56,37 @@ LinkPtr untested(const LinkPtr& link) {
   return std::make_shared<Link>(std::move(copy));
 }
 
-Marks by_counts(const Event& event, const std::vector<LinkPtr>& incoming, const Digest& written, Link here) {
-  Marks marks;
+ElementOrigins by_counts(const Event& event, const std::vector<LinkPtr>& incoming, const Digest& written,
+                         Link here) {
+  ElementOrigins origins;
   if (incoming.empty()) {
     here.tested = written.nans == 0 || written.infs == 0;
     if (written.nans > 0)
-      marks.add_everywhere(make_link(here, kind_of_birth(event, true), true, written.nans));
+      origins.add_everywhere(make_link(here, kind_of_birth(event, true), true, written.nans));
     if (written.infs > 0)
-      marks.add_everywhere(make_link(here, kind_of_birth(event, false), false, written.infs));
-    return marks;
+      origins.add_everywhere(make_link(here, kind_of_birth(event, false), false, written.infs));
+    return origins;
   }
   here.tested = false;
   const bool read_nan =
       std::ranges::any_of(event.reads, [](const auto& read) { return read.digest.nans > 0; });
   for (const LinkPtr& link : incoming) {
-    if (link->nan ? read_nan : written.infs > 0) marks.add_everywhere(untested(link));
+    if (link->nan ? read_nan : written.infs > 0) origins.add_everywhere(untested(link));
     if (!link->nan && !read_nan && written.nans > 0) {
-      marks.add_everywhere(make_link(here, Kind::InfToNan, true, written.nans, link));
+      origins.add_everywhere(make_link(here, Kind::InfToNan, true, written.nans, link));
     }
   }
-  return marks;
+  return origins;
 }
 
 class Experiment {
  public:
-  Experiment(const Event& event, const std::vector<Marks>& reads, Inspector& inspector)
+  Experiment(const Event& event, const std::vector<ElementOrigins>& reads, Inspector& inspector)
       : event_(event), reads_(reads), inspector_(inspector) {
     for (size_t i = 0; i < reads.size(); ++i) {
       operands_.push_back(event.reads[i].digest.finite() ? Tensor() : inspector.operand(i));
       operand_sorts_.push_back(sorts_of(operands_.back()));
-      Marks::Set used = 0;
+      ElementOrigins::Set used = 0;
       for (int64_t element = 0; element < std::ssize(operand_sorts_[i]); ++element) {
         used |= links_at(i, element);
       }
@@ -101,7 +102,7 @@ class Experiment {
     }
   }
 
-  std::optional<std::vector<Marks>> run(const Link& here) {
+  std::optional<std::vector<ElementOrigins>> run(const Link& here) {
     std::vector<Sorts> born = results_;
     // Two stand-ins, since an op may have a pole at either: log(1 - x).
     for (const double stand_in : {1.0, 0.5}) {
@@ -119,9 +120,9 @@ class Experiment {
       if (possible_) alone.push_back(is_plain ? results_ : replay(link.get(), 0.75));
     }
     if (!possible_) return std::nullopt;
-    std::vector<Marks> marks;
-    for (size_t i = 0; i < results_.size(); ++i) marks.push_back(mark(i, born[i], alone, here));
-    return marks;
+    std::vector<ElementOrigins> origins;
+    for (size_t i = 0; i < results_.size(); ++i) origins.push_back(mark(i, born[i], alone, here));
+    return origins;
   }
 
  private:
@@ -132,13 +133,13 @@ class Experiment {
   }
 
   // A NaN belongs to the chains that ended in one, and an Inf to the others.
-  Marks::Set links_at(size_t read, int64_t element) const {
+  ElementOrigins::Set links_at(size_t read, int64_t element) const {
     const Sort sort = operand_sorts_[read][element];
     if (sort == Sort::Finite) return 0;
-    const Marks::Set marked = reads_[read].at(element);
-    Marks::Set fitting = 0;
+    const ElementOrigins::Set marked = reads_[read].at(element);
+    ElementOrigins::Set fitting = 0;
     for (size_t bit = 0; bit < reads_[read].links().size(); ++bit) {
-      if (reads_[read].links()[bit]->nan == (sort == Sort::Nan)) fitting |= Marks::Set{1} << bit;
+      if (reads_[read].links()[bit]->nan == (sort == Sort::Nan)) fitting |= ElementOrigins::Set{1} << bit;
     }
     if ((marked & fitting) != 0) return marked & fitting;
     return fitting != 0 ? fitting : marked;
@@ -149,9 +150,9 @@ class Experiment {
     std::vector<Tensor> substitutes(operands_.size());
     for (size_t i = 0; i < operands_.size(); ++i) {
       if (operand_sorts_[i].empty()) continue;
-      Marks::Set keep = 0;
+      ElementOrigins::Set keep = 0;
       for (size_t bit = 0; bit < reads_[i].links().size(); ++bit) {
-        if (reads_[i].links()[bit].get() == kept) keep |= Marks::Set{1} << bit;
+        if (reads_[i].links()[bit].get() == kept) keep |= ElementOrigins::Set{1} << bit;
       }
       const Tensor filler = Tensor::from_doubles(operands_[i].dtype(), {}, std::array{stand_in});
       substitutes[i] = Tensor::uninitialized(operands_[i].dtype(), operands_[i].shape());
@@ -171,9 +172,9 @@ class Experiment {
     return sorts;
   }
 
-  Marks mark(size_t write, const Sorts& born, const std::vector<std::vector<Sorts>>& alone,
-             const Link& here) {
-    Marks marks;
+  ElementOrigins mark(size_t write, const Sorts& born, const std::vector<std::vector<Sorts>>& alone,
+                      const Link& here) {
+    ElementOrigins origins;
     // The links that this op adds: a birth of Inf, a birth of NaN, then each chain's Inf turned to NaN.
     std::vector<std::shared_ptr<Link>> made(2 + incoming_.size());
     const auto add_made = [&](size_t which, size_t at) {
@@ -184,14 +185,14 @@ class Experiment {
           describe_element(event_, inspector_, write, static_cast<int64_t>(at), *made[which]);
       }
       ++made[which]->count;
-      return marks.add(made[which]);
+      return origins.add(made[which]);
     };
     for (size_t at = 0; at < born.size(); ++at) {
       const Sort result = results_[write][at];
       if (result == Sort::Finite) continue;
-      Marks::Set links = 0;
+      ElementOrigins::Set links = 0;
       const auto add_chain = [&](size_t i) {
-        links |= result == Sort::Nan && !incoming_[i]->nan ? add_made(2 + i, at) : marks.add(incoming_[i]);
+        links |= result == Sort::Nan && !incoming_[i]->nan ? add_made(2 + i, at) : origins.add(incoming_[i]);
       };
       // Where the op gives this anyway, leaving a chain in proves nothing.
       if (born[at] == result) links = add_made(result == Sort::Nan ? 1 : 0, at);
@@ -203,13 +204,13 @@ class Experiment {
           if (pass == 2 || by_itself == result || (pass == 1 && by_itself != Sort::Finite)) add_chain(i);
         }
       }
-      marks.set(static_cast<int64_t>(at), links);
+      origins.set(static_cast<int64_t>(at), links);
     }
-    return marks;
+    return origins;
   }
 
   const Event& event_;
-  const std::vector<Marks>& reads_;
+  const std::vector<ElementOrigins>& reads_;
   Inspector& inspector_;
   std::vector<Tensor> operands_;  // Only those with bad elements.
   std::vector<Sorts> operand_sorts_;
@@ -220,18 +221,20 @@ class Experiment {
 
 }  // namespace
 
-std::vector<Marks> attribute(const Event& event, const std::vector<Marks>& reads, const Link& here,
-                             Inspector* inspector) {
+std::vector<ElementOrigins> attribute(const Event& event, const std::vector<ElementOrigins>& reads,
+                                      const Link& here, Inspector* inspector) {
   if (inspector != nullptr) {
-    if (auto marks = Experiment(event, reads, *inspector).run(here)) return std::move(*marks);
+    if (auto origins = Experiment(event, reads, *inspector).run(here)) return std::move(*origins);
   }
   std::vector<LinkPtr> incoming;
-  for (const Marks& read : reads) incoming.insert(incoming.end(), read.links().begin(), read.links().end());
-  std::vector<Marks> marks;
+  for (const ElementOrigins& read : reads)
+    incoming.insert(incoming.end(), read.links().begin(), read.links().end());
+  std::vector<ElementOrigins> origins;
   for (const TensorUse& write : event.writes) {
-    marks.push_back(write.digest.finite() ? Marks() : by_counts(event, incoming, write.digest, here));
+    origins.push_back(write.digest.finite() ? ElementOrigins()
+                                            : by_counts(event, incoming, write.digest, here));
   }
-  return marks;
+  return origins;
 }
 
 }  // namespace detcheck

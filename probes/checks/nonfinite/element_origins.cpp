@@ -25,7 +25,7 @@ void for_each_element(const TensorUse& view, Visit visit) {
 
 }  // namespace
 
-Marks::Set Marks::add(const LinkPtr& link) {
+ElementOrigins::Set ElementOrigins::add(const LinkPtr& link) {
   auto place = std::ranges::find_if(links_, [&](const LinkPtr& held) { return same_route(*held, *link); });
   if (place == links_.end() && links_.size() < std::numeric_limits<Set>::digits) {
     place = links_.insert(place, link);
@@ -40,19 +40,19 @@ Marks::Set Marks::add(const LinkPtr& link) {
   return Set{1} << (place - links_.begin());
 }
 
-void Marks::set(int64_t element, Set links) {
+void ElementOrigins::set(int64_t element, Set links) {
   if (element >= std::ssize(elements_)) elements_.resize(element + 1, rest_);
   elements_[element] = links;
 }
 
-void Marks::add_everywhere(const LinkPtr& link) {
+void ElementOrigins::add_everywhere(const LinkPtr& link) {
   const Set added = add(link);
   rest_ |= added;
   for (Set& element : elements_) element |= added;
 }
 
-Marks Marks::of_view(const TensorUse& view) const {
-  Marks seen;
+ElementOrigins ElementOrigins::of_view(const TensorUse& view) const {
+  ElementOrigins seen;
   seen.links_ = links_;
   seen.rest_ = rest_;
   if (links_.size() > 1 && !elements_.empty()) {
@@ -61,7 +61,7 @@ Marks Marks::of_view(const TensorUse& view) const {
   return seen;
 }
 
-void Marks::write_view(const TensorUse& view, const Marks& written) {
+void ElementOrigins::write_view(const TensorUse& view, const ElementOrigins& written) {
   if (view.whole) *this = {};
   if (links_.empty() && (written.elements_.empty() || written.links_.size() == 1)) {
     for (const LinkPtr& link : written.links_) add_everywhere(link);

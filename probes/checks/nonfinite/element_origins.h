@@ -8,7 +8,7 @@ namespace detcheck {
 
 // Which chains lie behind each NaN and Inf of one tensor or storage. What it says of a finite element
 // means nothing.
-class Marks {
+class ElementOrigins {
  public:
   using Set = uint64_t;  // Of positions in links().
 
@@ -25,10 +25,10 @@ class Marks {
   void set(int64_t element, Set links);
   void add_everywhere(const LinkPtr& link);
 
-  // The marks of a view of this storage, by the view's row-major positions.
-  Marks of_view(const TensorUse& view) const;
-  // Takes on the marks of what was written through a view.
-  void write_view(const TensorUse& view, const Marks& written);
+  // The origins of a view of this storage, by the view's row-major positions.
+  ElementOrigins of_view(const TensorUse& view) const;
+  // Takes on the origins of what was written through a view.
+  void write_view(const TensorUse& view, const ElementOrigins& written);
 
  private:
   Set all() const { return links_.empty() ? 0 : ~Set{0} >> (64 - links_.size()); }

@@ -11,32 +11,33 @@ void read_until_settled(WatchedRun& run, const NonfiniteWatcher& watcher) {
   }
 }
 
-std::vector<Finding> find_origins(Runner& runner, NonfiniteWatcher& watcher, const WatchedRun& watched) {
+std::vector<Finding> find_origins(RunLauncher& launcher, NonfiniteWatcher& watcher,
+                                  const WatchedRun& watched) {
   std::vector<Finding> first = watcher.finish(watched);
-  const bool is_live = runner.target().is_live();
+  const bool is_live = launcher.target().is_live();
   const bool wants_reproducer =
-      is_live && runner.options().writes_reproducers && std::ranges::any_of(first, is_error);
+      is_live && launcher.options().writes_reproducers && std::ranges::any_of(first, is_error);
   // A model's executor runs ahead of its events, so only an inspected run has the operands of the fault.
   const bool wants_operands = wants_reproducer || (!is_live && !first.empty());
   if (!wants_operands && !watcher.has_doubt() && std::ranges::none_of(first, &Finding::approximate))
     return first;
 
-  RunSettings settings = runner.settings(ProbeLevel::Ops);
+  RunSettings settings = launcher.settings(ProbeLevel::Ops);
   settings.inspect = true;
   settings.ops_from_step = 0;
   settings.entropy = watched.outcome().entropy;
   settings.snapshots = true;
   settings.resume = watcher.last_sound_state();
-  if (watcher.steps_needed()) settings.steps = *watcher.steps_needed() - runner.target().first_step();
+  if (watcher.steps_needed()) settings.steps = *watcher.steps_needed() - launcher.target().first_step();
   const auto trace = [&](const std::vector<Finding>& suspects) {
     NonfiniteWatcher again;
-    ReproducerWatcher reproducers(runner.options(), suspects);
-    WatchedRun run = runner.start(settings, "tracing NaN and Inf");
+    ReproducerWatcher reproducers(launcher.options(), suspects);
+    WatchedRun run = launcher.start(settings, "tracing NaN and Inf");
     run.add(again);
-    runner.atlas().watch(run);
+    launcher.figures().watch(run);
     run.add(reproducers);
     read_until_settled(run, again);
-    runner.count(run);
+    launcher.count(run);
     std::vector<Finding> tested = again.finish(run);
     reproducers.attach(tested);
     // A run that does not repeat may not show it again, and that does not clear the first.

@@ -32,14 +32,15 @@ void Tracer::on_op(const Event& event, Inspector* inspector) {
   for (const TensorUse& read : event.reads) touched = Taint::joined(touched, touched_.of(read.storage));
   if (cast_nan != nullptr)
     touched = Taint::joined(touched, Taint::only(note_cast(event, *cast_nan, link_at(event))));
-  std::vector<Marks> written(event.writes.size());
+  std::vector<ElementOrigins> written(event.writes.size());
   Link here;
   if (wrote_bad) {
     here = link_at(event);
     here.upstream = touched;
-    std::vector<Marks> reads;
+    std::vector<ElementOrigins> reads;
     reads.reserve(event.reads.size());
-    for (const TensorUse& read : event.reads) reads.push_back(is_bad(read) ? marks_of(read, here) : Marks());
+    for (const TensorUse& read : event.reads)
+      reads.push_back(is_bad(read) ? origins_of(read, here) : ElementOrigins());
     written = attribute(event, reads, here, inspector);
   }
 
@@ -54,7 +55,7 @@ void Tracer::on_op(const Event& event, Inspector* inspector) {
     touched_.write(write.storage, write.whole, causes);
     if (is_bad(write)) {
       Held& held = held_[write.storage];
-      held.marks.write_view(write, written[i]);
+      held.origins.write_view(write, written[i]);
       held.writer = here;
     } else if (write.whole) {
       held_.erase(write.storage);
@@ -74,11 +75,11 @@ void Tracer::end_step(int stream, StepFate fate) {
 int Tracer::note_cast(const Event& event, const TensorUse& read, Link here) {
   const int number = unit_of({.unit = "the cast of " + event.site->unit});
   if (casts_.contains(number)) return number;
-  const Marks marks = marks_of(read, here);
+  const ElementOrigins origins = origins_of(read, here);
   here.kind = Kind::NanToInteger;
   here.nan = true;
   here.count = read.digest.nans;
-  here.previous = *std::ranges::find_if(marks.links(), &Link::nan);
+  here.previous = *std::ranges::find_if(origins.links(), &Link::nan);
   casts_[number] = std::make_shared<const Link>(std::move(here));
   return number;
 }
@@ -102,11 +103,11 @@ std::vector<Arrival> Tracer::casts_behind(const Event& probe) const {
 
 std::vector<Arrival> Tracer::arrivals(const Event& probe) {
   const TensorUse& tensor = probe.reads[0];
-  const Marks marks = marks_of(tensor, link_at(probe));
+  const ElementOrigins origins = origins_of(tensor, link_at(probe));
   const auto held = held_.find(tensor.storage);
   std::vector<Arrival> arrivals;
-  for (const LinkPtr& link : marks.links()) {
-    if (link->nan && tensor.digest.nans == 0 && marks.links().size() > 1) continue;
+  for (const LinkPtr& link : origins.links()) {
+    if (link->nan && tensor.digest.nans == 0 && origins.links().size() > 1) continue;
     arrivals.push_back(
         {link, held != held_.end() ? held->second.writer : Link(), probe.part, probe.text, probe.step});
   }
@@ -126,35 +127,35 @@ Link Tracer::link_at(const Event& event) {
           .step_fate = fate};
 }
 
-Marks Tracer::marks_of(const TensorUse& read, const Link& here) {
-  Marks marks;
+ElementOrigins Tracer::origins_of(const TensorUse& read, const Link& here) {
+  ElementOrigins origins;
   if (const auto held = held_.find(read.storage); held != held_.end()) {
     if (held->second.writer.step < here.step) carry(held->second);
-    marks = held->second.marks.of_view(read);
+    origins = held->second.origins.of_view(read);
   }
-  const bool unmarked = marks.links().empty();
+  const bool has_no_origin = origins.links().empty();
   for (const bool nan : {false, true}) {
     const int64_t count = nan ? read.digest.nans : read.digest.infs;
-    const bool explained = nan ? std::ranges::any_of(marks.links(), &Link::nan) : !unmarked;
+    const bool explained = nan ? std::ranges::any_of(origins.links(), &Link::nan) : !has_no_origin;
     if (count == 0 || explained) continue;
     Link source = here;
     source.kind = read.literal ? Kind::Constant : Kind::Unknown;
     source.nan = nan;
     source.count = count;
-    marks.add_everywhere(std::make_shared<const Link>(std::move(source)));
+    origins.add_everywhere(std::make_shared<const Link>(std::move(source)));
   }
-  return marks;
+  return origins;
 }
 
 // A value that goes round a loop of steps passes each write once, so chains stay short.
 void Tracer::carry(Held& held) {
-  for (size_t i = 0; i < held.marks.links().size(); ++i) {
-    const LinkPtr last = held.marks.links()[i];
+  for (size_t i = 0; i < held.origins.links().size(); ++i) {
+    const LinkPtr last = held.origins.links()[i];
     if (std::ranges::count(chain_of(*last), held.writer.site, &Link::site) > 0) continue;
     Link carried = held.writer;
     carried.nan = last->nan;
     carried.previous = last;
-    held.marks.replace(i, std::make_shared<const Link>(std::move(carried)));
+    held.origins.replace(i, std::make_shared<const Link>(std::move(carried)));
   }
 }
 

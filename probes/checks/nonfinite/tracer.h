@@ -27,12 +27,12 @@ class Tracer {
 
  private:
   struct Held {
-    Marks marks;
+    ElementOrigins origins;
     Link writer;  // The last op that wrote a bad element, as the link that carries it on.
   };
 
   Link link_at(const Event& event);
-  Marks marks_of(const TensorUse& read, const Link& here);
+  ElementOrigins origins_of(const TensorUse& read, const Link& here);
   static void carry(Held& held);
   int note_cast(const Event& event, const TensorUse& read, Link here);
 

@@ -45,8 +45,8 @@ Arrival as_first_seen(Arrival arrival, const std::vector<Arrival>& before) {
 // Causes that were seen come before those that were only received or met, and then the earliest.
 auto rank_of(const Arrival& arrival) {
   const Link& link = blamed_link(arrival);
-  const bool hearsay = link.kind == Kind::Received || link.site == nullptr;
-  return std::tuple(arrival.severity, hearsay, link.step, link.kind == Kind::Carry, link.order);
+  const bool is_secondhand = link.kind == Kind::Received || link.site == nullptr;
+  return std::tuple(arrival.severity, is_secondhand, link.step, link.kind == Kind::Carry, link.order);
 }
 
 }  // namespace
@@ -201,12 +201,12 @@ std::vector<Finding> NonfiniteWatcher::finish(const Run& run) {
   for (const Cause* cause : ranked) {
     const Link& blamed = blamed_link(cause->arrival);
     const auto is_reported = [&](int unit) { return reported.contains(unit); };
-    const bool hearsay = blamed.kind == Kind::Received || blamed.site == nullptr;
+    const bool is_secondhand = blamed.kind == Kind::Received || blamed.site == nullptr;
     // What an earlier fault had already touched is its effect, even where the values were finite.
     const bool follows = blamed.upstream && std::ranges::any_of(*blamed.upstream, is_reported);
     // Values that have grown past their type's range in one place go on to do so in others.
     const bool grew_on = blamed.overflowed && first_overflow && *first_overflow < blamed.step;
-    if (follows || grew_on || (hearsay && !findings.empty())) continue;
+    if (follows || grew_on || (is_secondhand && !findings.empty())) continue;
     const Site* site = site_of_cause(cause->arrival);
     if (site != nullptr && !reported.insert(tracer_.unit_of(*site)).second) continue;
     findings.push_back(finding_of(cause->arrival));

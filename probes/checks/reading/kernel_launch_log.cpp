@@ -15,12 +15,12 @@ std::vector<KernelLaunch> launched_before(const Launches& launches, const Site* 
 
 }  // namespace
 
-void LaunchBook::add(const Launches& launches) {
+void KernelLaunchLog::add(const Launches& launches) {
   if (gap_.empty()) gap_ = launches.gap;
   for (const auto& [site, list] : launches.by_site) entries_.try_emplace(key_of(*site), Entry{list});
 }
 
-void LaunchBook::compare(const Launches& first, const Launches& second, int64_t steps) {
+void KernelLaunchLog::compare(const Launches& first, const Launches& second, int64_t steps) {
   // A lost record is no difference.
   if (!first.gap.empty() || !second.gap.empty()) return;
   for (const Launches* run : {&first, &second}) {
@@ -32,7 +32,7 @@ void LaunchBook::compare(const Launches& first, const Launches& second, int64_t 
   }
 }
 
-void LaunchBook::annotate(Report& report) const {
+void KernelLaunchLog::annotate(Report& report) const {
   if (!gap_.empty()) report.coverage.not_seen.insert("which GPU kernels some ops launched: " + gap_);
   for (Finding& finding : report.findings) {
     const auto entry = entries_.find(key_of(finding.site));

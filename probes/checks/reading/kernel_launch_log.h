@@ -9,7 +9,7 @@
 namespace detcheck {
 
 // The GPU kernels that each op launched, for its findings.
-class LaunchBook {
+class KernelLaunchLog {
  public:
   // An op keeps those of the first run that listed any, which is one without the fixes.
   void add(const Launches& launches);

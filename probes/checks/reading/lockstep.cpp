@@ -48,10 +48,10 @@ GapPoint gap_of(const WatchedRun& first, const WatchedRun& second) {
 
 }  // namespace
 
-std::optional<Divergence> read_in_lockstep(const std::vector<WatchedRun*>& runs, Atlas* atlas) {
+std::optional<Divergence> read_in_lockstep(const std::vector<WatchedRun*>& runs, FigureCollector* figures) {
   for (WatchedRun* run : runs) {
     run->keep_values();
-    if (atlas != nullptr) atlas->watch(*run);
+    if (figures != nullptr) figures->watch(*run);
   }
   const WatchedRun& first = *runs.front();
   const WatchedRun* parted = nullptr;
@@ -59,7 +59,7 @@ std::optional<Divergence> read_in_lockstep(const std::vector<WatchedRun*>& runs,
   for (bool more = true; more;) {
     more = false;
     for (WatchedRun* run : runs) more = run->read_step() || more;
-    for (size_t i = 1; atlas != nullptr && i < runs.size(); ++i) atlas->compare_probes(first, *runs[i]);
+    for (size_t i = 1; figures != nullptr && i < runs.size(); ++i) figures->compare_probes(first, *runs[i]);
     for (const WatchedRun* run : runs) {
       const bool as_long = run->history().size() == first.history().size();
       if (parted != nullptr ||

@@ -44,7 +44,7 @@ class Matcher {
 
   Pairing run(const PairingRules& rules) {
     common_steps_only_ = rules.common_steps_only;
-    atlas_ = rules.atlas;
+    figures_ = rules.figures;
     while (!first_.reader.ended() || !second_.reader.ended()) {
       if (rules.common_steps_only && (is_beyond(first_, second_) || is_beyond(second_, first_))) break;
       const bool first_due = is_due(first_, second_);
@@ -99,7 +99,7 @@ class Matcher {
         // An op is not missing from a run that was not watching for it.
         if (half.has_ops && !other.has_ops) continue;
         const Taint::Causes causes = causes_of(record, half, other);
-        if (atlas_ != nullptr) atlas_->compare_op(record.site, window.step, causes != nullptr);
+        if (figures_ != nullptr) figures_->compare_op(record.site, window.step, causes != nullptr);
         for (const UseRecord& write : window.writes(record))
           half.taint.write(write.storage, write.whole, causes);
       } else if (record.kind == Event::Kind::Release) {
@@ -107,7 +107,7 @@ class Matcher {
       } else if (record.kind == Event::Kind::Probe) {
         const bool differs = !other.index.contains(record.outputs);
         if (differs) probe_differs(window, record, half);
-        if (atlas_ != nullptr) atlas_->compare_tensor(window.names[record.name], window.step, differs);
+        if (figures_ != nullptr) figures_->compare_tensor(window.names[record.name], window.step, differs);
       } else if (record.kind == Event::Kind::StepEnd && !pairing_.generators_part) {
         if (other.index.contains(record.op) && !other.index.contains(record.outputs)) {
           pairing_.generators_part = window.step;
@@ -224,7 +224,7 @@ class Matcher {
   Half second_;
   std::vector<Root> roots_;
   Pairing pairing_;
-  Atlas* atlas_ = nullptr;
+  FigureCollector* figures_ = nullptr;
   bool common_steps_only_ = false;
   bool differed_unseen_ = false;  // Before per-op probes began.
 };

@@ -8,7 +8,7 @@
 
 namespace detcheck {
 
-class Atlas;
+class FigureCollector;
 
 struct Pairing {
   std::optional<Divergence> divergence;  // Of the probes; without its growth.
@@ -23,8 +23,8 @@ struct PairingRules {
   // outside only the first is blamed.
   bool live = false;
   bool common_steps_only = false;
-  bool by_node = false;    // Both runs give their ops the same names, as another commit may not.
-  Atlas* atlas = nullptr;  // Is told what differs.
+  bool by_node = false;                // Both runs give their ops the same names, as another commit may not.
+  FigureCollector* figures = nullptr;  // Is told what differs.
 };
 
 // Compares two runs op by op, in bounded memory. Ops are matched within a step by what they are and what

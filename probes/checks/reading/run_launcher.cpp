@@ -6,14 +6,14 @@
 
 namespace detcheck {
 
-RunSettings Runner::settings(ProbeLevel probes, const Pins& pins) const {
+RunSettings RunLauncher::settings(ProbeLevel probes, const Pins& pins) const {
   RunSettings settings = options_->settings;
   settings.probes = probes;
   settings.pins = pins;
   return settings;
 }
 
-WatchedRun Runner::start(const RunSettings& settings, std::string_view purpose, Target* other) {
+WatchedRun RunLauncher::start(const RunSettings& settings, std::string_view purpose, Target* other) {
   stop_if_interrupted();
   if (options_->max_runs && coverage_.runs >= *options_->max_runs) throw NoMoreRuns{"--max-runs"};
   const auto tell = [progress = options_->progress, number = ++coverage_.runs,
@@ -36,43 +36,43 @@ WatchedRun Runner::start(const RunSettings& settings, std::string_view purpose, 
   return WatchedRun((other != nullptr ? other : target_)->start(told), tell);
 }
 
-std::vector<uint64_t> Runner::history_of(const RunSettings& settings, std::string_view purpose) {
+std::vector<uint64_t> RunLauncher::history_of(const RunSettings& settings, std::string_view purpose) {
   WatchedRun run = start(settings, purpose);
   run.read_all();
   count(run);
   return run.outcome().failure.empty() ? run.history() : std::vector<uint64_t>();
 }
 
-void Runner::announce(const std::vector<Finding>& findings) const {
+void RunLauncher::announce(const std::vector<Finding>& findings) const {
   if (options_->on_finding) std::ranges::for_each(findings, options_->on_finding);
 }
 
-void Runner::hide(const std::set<std::string>& files) {
+void RunLauncher::hide(const std::set<std::string>& files) {
   hidden_files_ = files;
   coverage_.not_seen.insert(
       "what the program does with the files of an earlier run, which were hidden from it");
 }
 
-Pairing Runner::pair(const RunSettings& first, const RunSettings& second, Target* other) {
+Pairing RunLauncher::pair(const RunSettings& first, const RunSettings& second, Target* other) {
   WatchedRun first_run = start(first, "comparing op by op");
   WatchedRun second_run = start(second, "comparing op by op", other);
   const bool cut_short = !first_run.outcome().failure.empty() || !second_run.outcome().failure.empty();
   // With some of the fixes applied, the runs are not the user's.
-  Atlas* atlas = first.pins.empty() ? &atlas_ : nullptr;
-  if (atlas != nullptr) {
-    atlas->watch(first_run);
-    atlas->watch(second_run);
+  FigureCollector* figures = first.pins.empty() ? &figures_ : nullptr;
+  if (figures != nullptr) {
+    figures->watch(first_run);
+    figures->watch(second_run);
   }
   Pairing pairing = pair_ops(first_run, second_run,
                              {.live = target_->is_live(),
                               .common_steps_only = cut_short || other != nullptr,
                               .by_node = !target_->is_live(),
-                              .atlas = atlas});
+                              .figures = figures});
   count(first_run);
   return pairing;
 }
 
-void Runner::complete(Report& report) const {
+void RunLauncher::complete(Report& report) const {
   std::set<std::string> not_seen = std::move(report.coverage.not_seen);
   report.coverage = coverage_;
   report.coverage.are_workers = !target_->is_live();
@@ -99,10 +99,10 @@ void Runner::complete(Report& report) const {
   }
   launches_.annotate(report);
   std::ranges::stable_sort(report.findings, {}, &Finding::severity);
-  atlas_.draw(report);
+  figures_.draw(report);
 }
 
-void Runner::count(const WatchedRun& run) {
+void RunLauncher::count(const WatchedRun& run) {
   // Later runs may stop early on purpose.
   if (steps_ == 0) {
     steps_ = run.summary().steps;

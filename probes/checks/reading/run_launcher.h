@@ -32,9 +32,9 @@ struct CheckOptions {
 };
 
 // Starts the runs of one check, and counts what they cover.
-class Runner {
+class RunLauncher {
  public:
-  Runner(Target& target, const CheckOptions& options) : target_(&target), options_(&options) {}
+  RunLauncher(Target& target, const CheckOptions& options) : target_(&target), options_(&options) {}
 
   Target& target() const { return *target_; }
   const CheckOptions& options() const { return *options_; }
@@ -48,8 +48,8 @@ class Runner {
   // From every run that starts after this.
   void hide(const std::set<std::string>& files);
   bool hides_files() const { return !hidden_files_.empty(); }
-  LaunchBook& launches() { return launches_; }
-  Atlas& atlas() { return atlas_; }
+  KernelLaunchLog& launches() { return launches_; }
+  FigureCollector& figures() { return figures_; }
   // Adds what all the runs covered, and what the target says of itself, and puts errors first.
   void complete(Report& report) const;
   // The probes of each step of one more run, for comparing with another's. Empty if it failed.
@@ -64,8 +64,8 @@ class Runner {
   int64_t steps_ = 0;  // Of the first run.
   bool skipped_every_update_ = false;
   Coverage coverage_;
-  LaunchBook launches_;
-  Atlas atlas_;
+  KernelLaunchLog launches_;
+  FigureCollector figures_;
 };
 
 }  // namespace detcheck

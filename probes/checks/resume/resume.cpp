@@ -146,7 +146,8 @@ bool has_restart(const Alignment& pair) {
 
 class ResumeCheck {
  public:
-  ResumeCheck(Target& whole, const CheckOptions& options) : runner_(whole, options), live_(whole.is_live()) {}
+  ResumeCheck(Target& whole, const CheckOptions& options)
+      : launcher_(whole, options), live_(whole.is_live()) {}
 
   Report run(const std::function<std::unique_ptr<Target>()>& open_resumed) {
     try {
@@ -154,19 +155,19 @@ class ResumeCheck {
     } catch (const NoMoreRuns&) {
       report_.inconclusive = "--max-runs is too low to compare the runs and to show that the first repeats";
     }
-    runner_.complete(report_);
+    launcher_.complete(report_);
     return report_;
   }
 
  private:
   // False if the run cannot be used.
   bool record(Target* target, std::string_view purpose, HistoryWatcher& watcher) {
-    RunSettings settings = runner_.settings(ProbeLevel::Gradients);
+    RunSettings settings = launcher_.settings(ProbeLevel::Gradients);
     settings.probes_all_state = true;
-    WatchedRun run = runner_.start(settings, purpose, target);
+    WatchedRun run = launcher_.start(settings, purpose, target);
     run.add(watcher);
     run.read_all();
-    runner_.count(run);
+    launcher_.count(run);
     report_.runs.push_back(run.summary());
     outcomes_.push_back(run.outcome());
     report_.findings.insert(report_.findings.end(), run.invalid().begin(), run.invalid().end());
@@ -217,7 +218,7 @@ class ResumeCheck {
   // The control: a run that differs from itself would differ from any resumed one.
   bool repeats(const Histories& whole, int64_t until) {
     HistoryWatcher again;
-    const bool has_run = runner_.options().verify && record(nullptr, "the second uninterrupted run", again);
+    const bool has_run = launcher_.options().verify && record(nullptr, "the second uninterrupted run", again);
     report_.runs.resize(2);
     if (!has_run || !leftovers_of(outcomes_[0], outcomes_[2]).empty()) {
       report_.inconclusive.clear();
@@ -236,7 +237,7 @@ class ResumeCheck {
     return true;
   }
 
-  Runner runner_;
+  RunLauncher launcher_;
   bool live_;
   Report report_;
   std::vector<Outcome> outcomes_;

@@ -8,7 +8,7 @@
 namespace detcheck {
 
 // All the warnings that come before a NaN.
-class Forecast {
+class EarlyWarnings {
  public:
   void watch(WatchedRun& run) {
     run.add(range_);

@@ -22,7 +22,7 @@ def check(
     the command would not exit with 0. In a program that detcheck is already probing, it does nothing.
     """
     from detcheck import _startup
-    from detcheck._check_process import Judge
+    from detcheck._check_process import CheckProcess
     from detcheck._recorder.hooks import Hooks
 
     report: dict[str, Any] = {}
@@ -31,10 +31,10 @@ def check(
         return
     options = ["--fail-on", fail_on, *(["--allow", os.fspath(allow)] if allow else [])]
     with ExitStack() as stack:
-        judge = Judge(stack, options)
+        checker = CheckProcess(stack, options)
         try:
             with Hooks() as hooks:
-                recorder = _startup.attach(judge.probe_folder, judge.library, hooks, at_startup=False)
+                recorder = _startup.attach(checker.probe_folder, checker.library, hooks, at_startup=False)
                 try:
                     yield report
                 except BaseException as error:
@@ -42,7 +42,7 @@ def check(
                     raise
                 recorder.finish()
         finally:
-            status, text = judge.conclude(report)
+            status, text = checker.conclude(report)
     if status != 0:
         raise CheckFailed("\n" + text)
     print(text, end="")

@@ -24,7 +24,7 @@ with socket.socket(socket.AF_UNIX) as block:
 """
 
 
-class Judge:
+class CheckProcess:
     def __init__(self, stack: ExitStack, options: list[str]) -> None:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="detcheck-"))
         self._report = os.path.join(folder, "report.json")

@@ -28,9 +28,9 @@ def attach(folder: str, library: str, hooks: Hooks, *, at_startup: bool) -> Reco
     hooks.callback(_attached.remove, recorder)
 
     def attach_to_torch(_module: object) -> None:
-        from detcheck._adapters.torch.adapter import TorchProbe
+        from detcheck._adapters.torch.adapter import TorchAdapter
 
-        probe = TorchProbe(recorder, hooks, library)
+        probe = TorchAdapter(recorder, hooks, library)
         recorder.frameworks.insert(0, probe)
         if not at_startup:
             probe.modules.add_existing()
@@ -38,9 +38,9 @@ def attach(folder: str, library: str, hooks: Hooks, *, at_startup: bool) -> Reco
     def attach_to_tensorflow(_module: object) -> None:
         own = hooks.enter_context(Hooks())
         try:
-            from detcheck._adapters.tensorflow.adapter import TensorFlowProbe
+            from detcheck._adapters.tensorflow.adapter import TensorFlowAdapter
 
-            recorder.frameworks.append(TensorFlowProbe(recorder, own, library))
+            recorder.frameworks.append(TensorFlowAdapter(recorder, own, library))
         except (AttributeError, ImportError) as error:
             # Many PyTorch programs import some version of it, and never use it.
             own.close()

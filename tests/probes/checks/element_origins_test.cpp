@@ -5,25 +5,25 @@
 namespace detcheck {
 namespace {
 
-Marks marked_by(const std::string& node, Link::Kind kind = Link::Kind::Born) {
-  Marks marks;
-  marks.add_everywhere(std::make_shared<Link>(Link{.kind = kind, .site = intern({.node = node})}));
-  return marks;
+ElementOrigins marked_by(const std::string& node, Link::Kind kind = Link::Kind::Born) {
+  ElementOrigins origins;
+  origins.add_everywhere(std::make_shared<Link>(Link{.kind = kind, .site = intern({.node = node})}));
+  return origins;
 }
 
-std::string nodes_at(const Marks& marks, int64_t element) {
+std::string nodes_at(const ElementOrigins& origins, int64_t element) {
   std::string nodes;
-  for (size_t i = 0; i < marks.links().size(); ++i) {
-    if ((marks.at(element) >> i & 1U) != 0) nodes += marks.links()[i]->site->node;
+  for (size_t i = 0; i < origins.links().size(); ++i) {
+    if ((origins.at(element) >> i & 1U) != 0) nodes += origins.links()[i]->site->node;
   }
   return nodes;
 }
 
-TEST_CASE("a write through a strided view marks only its elements") {
-  Marks storage;
+TEST_CASE("a write through a strided view origins only its elements") {
+  ElementOrigins storage;
   storage.write_view({.shape = {2, 3}}, marked_by("a"));
   storage.write_view({.shape = {2}, .offset = 1, .strides = {3}, .whole = false}, marked_by("b"));
-  const Marks transposed = storage.of_view({.shape = {3, 2}, .strides = {1, 3}});
+  const ElementOrigins transposed = storage.of_view({.shape = {3, 2}, .strides = {1, 3}});
   std::string nodes;
   for (int64_t element = 0; element < 6; ++element) nodes += nodes_at(transposed, element);
   CHECK(nodes == "aabbaa");
@@ -33,11 +33,11 @@ TEST_CASE("a write through a strided view marks only its elements") {
 }
 
 TEST_CASE("a fault is not crowded out by masks") {
-  Marks marks;
+  ElementOrigins origins;
   for (int i = 0; i < 90; ++i)
-    marks.add_everywhere(marked_by(std::to_string(i), Link::Kind::Constant).links()[0]);
-  marks.add_everywhere(marked_by("fault").links()[0]);
-  CHECK(nodes_at(marks, 0).find("fault") != std::string::npos);
+    origins.add_everywhere(marked_by(std::to_string(i), Link::Kind::Constant).links()[0]);
+  origins.add_everywhere(marked_by("fault").links()[0]);
+  CHECK(nodes_at(origins, 0).find("fault") != std::string::npos);
 }
 
 }  // namespace

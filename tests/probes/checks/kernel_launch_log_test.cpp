@@ -10,7 +10,7 @@ const Site* product() { return intern({.node = "layer", .kernel = "MatMul"}); }
 Launches launching(const std::vector<KernelLaunch>& kernels) { return {{{product(), kernels}}}; }
 
 Finding finding_after(const Launches& first, const Launches& second, int64_t steps) {
-  LaunchBook book;
+  KernelLaunchLog book;
   book.add(first);
   book.add(second);
   book.compare(first, second, steps);

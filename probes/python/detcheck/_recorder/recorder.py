@@ -32,7 +32,7 @@ from detcheck._recorder.environment import describe_environment
 from detcheck._recorder.files import Files
 from detcheck._recorder.last_op import LastOp
 from detcheck._recorder.seeds import Seeds
-from detcheck._recorder.threads import Lanes
+from detcheck._recorder.threads import Threads
 
 # Answers one request about the event at which the process is paused.
 Inspector = Callable[[Request, Reader], bytes]
@@ -102,7 +102,7 @@ class Recorder:
 
     def _begin(self) -> None:
         self.lock = threading.RLock()
-        self.lanes = Lanes(self.lock)
+        self.threads = Threads(self.lock)
         self.last_op = LastOp(os.path.dirname(self.settings.socket))
         self.is_on = True
         self.released: list[bytes] = []
@@ -113,7 +113,7 @@ class Recorder:
 
     @property
     def step(self) -> int:
-        return self.lanes.actor.lane.step
+        return self.threads.actor.lane.step
 
     def after_fork(self) -> None:
         was_on = self.is_on
@@ -143,7 +143,7 @@ class Recorder:
                 self._identify()
             number = self._sites[site] = len(self._sites) + 1
             self._channel.send(site.pack())
-        actor = self.lanes.actor
+        actor = self.threads.actor
         rest = text + b"".join(reads + writes)
         self._send(
             EVENT.pack(
@@ -197,8 +197,8 @@ class Recorder:
             self._send_step_end(skipped, generator, accumulates)
             self._channel.flush()
             if self.step == self.settings.steps:
-                self.lanes.wait_for_others()
-                if self.lanes.has_workers:
+                self.threads.wait_for_others()
+                if self.threads.has_workers:
                     self._end_run()
                 self.stop()
 
@@ -214,7 +214,7 @@ class Recorder:
         """By an exception, so that `finally` and `with` blocks run. Nothing that they do is probed."""
         if self.is_on:
             self.is_on = False
-            self.lanes.release_waiting()
+            self.threads.release_waiting()
             main = threading.main_thread()
             if main is not threading.current_thread() and main.ident:
                 signal.pthread_kill(main.ident, signal.SIGINT)
@@ -240,7 +240,7 @@ class Recorder:
             self._channel.flush()
 
     def _end_run(self) -> None:
-        self.lanes.join()
+        self.threads.join()
         for framework in self.frameworks:
             framework.probe_abandoned_loss()
         if self.step > 0:
@@ -254,7 +254,7 @@ class Recorder:
 
     def _send_step_end(self, skipped: bool, generator: int, accumulates: bool = False) -> None:
         self._send_releases()
-        lane = self.lanes.actor.lane
+        lane = self.threads.actor.lane
         began, lane.began = lane.began, time.perf_counter()
         self._event(
             Kind.STEP_END,
@@ -283,7 +283,7 @@ class Recorder:
         thread: int = 0,
     ) -> None:
         rest = _wire.encode(text) + use
-        lane = self.lanes.actor.lane
+        lane = self.threads.actor.lane
         header = EVENT.pack(
             *(EVENT.size - SIZE.size + len(rest), Message.PAUSED_EVENT if inspector else Message.EVENT),
             *(kind, phase, part, flags, lane.number, thread, lane.step, 0, 0, generator, 0),

@@ -18,8 +18,8 @@ _LATECOMER_SECONDS = 2
 _handovers = itertools.count()
 
 
-class Lane:
-    """A sequence of steps, which becomes a stream. Lane 0 has all that is in no other."""
+class ThreadStream:
+    """A sequence of steps, which becomes a stream. ThreadStream 0 has all that is in no other."""
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -31,7 +31,7 @@ class Lane:
 class Actor:
     """A thread, with any that only take turns on its behalf."""
 
-    def __init__(self, number: int, lane: Lane) -> None:
+    def __init__(self, number: int, lane: ThreadStream) -> None:
         self.number = number
         self.lane = lane
         self.hand_over()
@@ -45,9 +45,9 @@ class _Local(threading.local):
     actor: Actor | None = None
 
 
-class Lanes:
+class Threads:
     def __init__(self, lock: Any) -> None:
-        self._lanes = {0: Lane(0)}
+        self._lanes = {0: ThreadStream(0)}
         self._local = _Local()
         self._numbers = itertools.count(1)
         self._started = weakref.WeakKeyDictionary({threading.main_thread(): 0})
@@ -92,7 +92,7 @@ class Lanes:
     def enter(self) -> None:
         """From now on, this thread's steps are its own."""
         number = self.actor.number
-        self.actor.lane = self._lanes.setdefault(number, Lane(number))
+        self.actor.lane = self._lanes.setdefault(number, ThreadStream(number))
 
     def join(self) -> None:
         """What this thread sends from now on follows every lane's steps."""
@@ -104,8 +104,8 @@ class Lanes:
         self.actor.lane.has_stopped = True
         seen = None
         while self.has_workers and seen != (seen := self._steps()):
-            lanes = list(self._lanes.values())
-            is_last = all(lane.has_stopped or lane.number == lane.step == 0 for lane in lanes)
+            threads = list(self._lanes.values())
+            is_last = all(lane.has_stopped or lane.number == lane.step == 0 for lane in threads)
             self._stopping.wait(_LATECOMER_SECONDS if is_last else _PATIENCE_SECONDS)
 
     def release_waiting(self) -> None:

@@ -30,7 +30,7 @@ class Activity(threading.local):
     update: Update | None = None  # The outermost one, since an optimizer may call another.
     is_vectorizing = False  # The ops that are being traced are a pattern, and will not run.
     # The variables that are being made are no state of the training.
-    keeps_books = False
+    is_bookkeeping = False
     makes_generator = False
 
     @contextmanager

@@ -34,7 +34,7 @@ _UNSEEN_RESULTS = "results that go only into NumPy's arithmetic, or to `tf.print
 _config = module("framework.config")
 
 
-class TensorFlowProbe:
+class TensorFlowAdapter:
     def __init__(self, recorder: Recorder, hooks: Hooks, library: str) -> None:
         self._recorder = recorder
         settings = recorder.settings

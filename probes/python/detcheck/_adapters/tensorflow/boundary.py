@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from detcheck._adapters.tensorflow.internals import Tensor
 from detcheck._adapters.tensorflow.marks import Backward, Gradient, Gradients, Mark, Update
 from detcheck._adapters.tensorflow.results import Results
-from detcheck._adapters.tensorflow.sites import Spot, site_of
+from detcheck._adapters.tensorflow.sites import OpLocation, site_of
 from detcheck._adapters.tensorflow.state import TrainingState
 from detcheck._adapters.tensorflow.tensors import array_of
 from detcheck._adapters.tensorflow.threads import is_foreign_thread
@@ -24,7 +24,7 @@ class _Step:
     has_overflowed: bool = False  # In one of them.
     # Of the latest. They need no look of their own if they go straight to an optimizer.
     unchecked_gradients: Sequence[Tensor] = ()
-    # Held back until it is known whether their batch is dropped.
+    # NamedTensor back until it is known whether their batch is dropped.
     bad_losses: list[Tensor] = field(default_factory=list)
     has_kept_bad_loss: bool = False  # Its gradients were finite, so no gate had cause to drop it.
     begun: set[object] = field(default_factory=set)  # The optimizers whose variables have been probed.
@@ -53,13 +53,13 @@ class Boundary:
 
     @property
     def _lane(self) -> _Lane:
-        number = self._recorder.lanes.actor.lane.number
+        number = self._recorder.threads.actor.lane.number
         return self._lanes.get(number) or self._lanes.setdefault(number, _Lane())
 
     @property
     def _is_worker(self) -> bool:
         """A worker leaves alone the variables that it does not train, since others may be changing them."""
-        return self._recorder.lanes.actor.lane.number > 0
+        return self._recorder.threads.actor.lane.number > 0
 
     def before_call(self, marks: Sequence[Mark]) -> None:
         """Of a graph that may reach these marks."""
@@ -165,10 +165,10 @@ class Boundary:
 
     def _take_lane(self) -> None:
         """A thread that makes updates counts steps of its own."""
-        lanes = self._recorder.lanes
+        threads = self._recorder.threads
         is_own_thread = threading.current_thread() is not threading.main_thread() and not is_foreign_thread()
-        if is_own_thread and lanes.actor.lane.number == 0:
-            lanes.enter()
+        if is_own_thread and threads.actor.lane.number == 0:
+            threads.enter()
 
     def _is_gate_shut(self, has_other_cause: bool = False) -> bool:
         """Whether an update is due, and a NaN or Inf explains that it has not come."""
@@ -221,8 +221,8 @@ class Boundary:
             use = self._state.probe(name, values := next(remaining), Part.GRADIENT, Phase.REDUCE)
             step.has_finite_gradients = step.has_finite_gradients and is_finite(use)
             if gradient.is_sparse and (flaw := _flaw_of_rows(gradient, indices, values)):
-                spot = Spot(mark.place, "apply_gradients", Phase.UPDATE)
-                self._recorder.invalid(site_of(spot, "outside", Origin.COMPUTED), flaw)
+                location = OpLocation(mark.place, "apply_gradients", Phase.UPDATE)
+                self._recorder.invalid(site_of(location, "outside", Origin.COMPUTED), flaw)
                 self._recorder.stop()
         # The gradients that they spoilt are gone, and a later batch has taken their place.
         self._send_bad_losses(SKIPPED if step.has_finite_gradients and step.passes > 1 else 0)

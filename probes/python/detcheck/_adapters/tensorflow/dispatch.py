@@ -92,20 +92,20 @@ class Dispatch:
             return self._call_function(self._functions.named(name), call, run, sees_ops)
         if not sees_ops:
             return run()
-        return self.observer.observe(call, self._sites.spot_here(name), run)
+        return self.observer.observe(call, self._sites.location_here(name), run)
 
     def _call_function(self, function: Function, call: Call, run: Original, sees_ops: bool) -> list[Tensor]:
         boundary = self._boundary
         if function.updates:
             activity.guess = Phase.FORWARD  # Its tracing is over.
         boundary.before_call(function.marks)
-        actor = self._recorder.lanes.actor
+        actor = self._recorder.threads.actor
         made: list[Update] = []
 
         def on_mark(mark: Mark, tensors: Sequence[Tensor]) -> None:
             if isinstance(mark, Update):
                 made.append(mark)
-            with self._recorder.lanes.acting_for(actor):
+            with self._recorder.threads.acting_for(actor):
                 boundary.on_mark(mark, tensors)
 
         if sees_ops and not function.is_compiled and not function.needs_executor:
@@ -125,14 +125,14 @@ class Dispatch:
         elif function.marks:
             # A tap that waited for a parameter server could hold the very thread that has to answer.
             waits = sees_ops or is_remote(call.device)
-            caller = None if is_foreign_thread() else self._recorder.lanes.actor
+            caller = None if is_foreign_thread() else self._recorder.threads.actor
             with self._recorder.lock:
                 taps = self._taps.setdefault(caller, Taps(len(self._taps), on_mark))
                 taps.on_mark = (lambda mark, tensors: late.append((mark, tensors))) if waits else on_mark
                 run = partial(run, taps.copy_of(function))
         if sees_ops:
-            spot = self._sites.spot_here("function")
-            outputs = self._interpreter.run_whole(call, spot, run, compiled=function.is_compiled)
+            location = self._sites.location_here("function")
+            outputs = self._interpreter.run_whole(call, location, run, compiled=function.is_compiled)
         else:
             outputs = run()
         for mark, tensors in late:

@@ -10,7 +10,7 @@ from typing import Any
 from detcheck._adapters.tensorflow.internals import Attributes, Tensor, context, op_registry
 from detcheck._adapters.tensorflow.marks import Mark, Marks, Update
 from detcheck._adapters.tensorflow.operators import Operator, operator_of
-from detcheck._adapters.tensorflow.sites import Sites, Spot
+from detcheck._adapters.tensorflow.sites import OpLocation, Sites
 
 # The ops that run functions in line, with the attributes that name them.
 _CALLERS = {
@@ -94,20 +94,20 @@ def _names_in(proto: Any, key: str) -> list[str]:
 
 
 class Function:
-    def __init__(self, proto: Any, functions: Functions, spots: dict[str, Spot]) -> None:
+    def __init__(self, proto: Any, functions: Functions, locations: dict[str, OpLocation]) -> None:
         self.proto = proto
         self.name: str = proto.signature.name
         self.is_compiled = _is_compiled(proto.attr)
         self.parameters = [argument.name for argument in proto.signature.input_arg]
         self.results = [proto.ret[output.name] for output in proto.signature.output_arg]
-        self._spots = spots
+        self._locations = locations
         self.nodes = self._needed(list(_in_order([Node(node, functions) for node in proto.node_def])))
         self.marks: list[Mark] = [mark for node in self.nodes for mark in node.marks]
         self.updates = list(dict.fromkeys(update for node in self.nodes for update in node.updates))
 
-    def spot_of(self, node: Node) -> Spot | None:
+    def location_of(self, node: Node) -> OpLocation | None:
         """A node whose name an argument has taken gets a number."""
-        return self._spots.get(node.name) or self._spots.get(node.name.rpartition("_")[0])
+        return self._locations.get(node.name) or self._locations.get(node.name.rpartition("_")[0])
 
     @cached_property
     def collective_devices(self) -> set[str]:
@@ -198,8 +198,8 @@ class Functions:
 
     def named(self, name: str) -> Function:
         if name not in self._known:
-            spots = self._sites.by_function.get(name, {})
-            self._known[name] = Function(context.get_function_def(name), self, spots)
+            locations = self._sites.by_function.get(name, {})
+            self._known[name] = Function(context.get_function_def(name), self, locations)
         return self._known[name]
 
     def forget(self, name: str) -> None:

@@ -14,7 +14,7 @@ from detcheck._adapters.tensorflow.marks import Mark
 from detcheck._adapters.tensorflow.memory import Memory, share
 from detcheck._adapters.tensorflow.observer import Observer
 from detcheck._adapters.tensorflow.operators import Operator
-from detcheck._adapters.tensorflow.sites import Sites, Spot
+from detcheck._adapters.tensorflow.sites import OpLocation, Sites
 from detcheck._adapters.tensorflow.tensors import array_of
 from detcheck._recorder.recorder import Recorder
 
@@ -33,7 +33,7 @@ class Interpreter:
         return list(map(_anew, self._run(function, inputs, device, on_mark)))
 
     def run_whole(
-        self, call: Call, spot: Spot, run: Callable[[], list[Tensor]], *, compiled: bool
+        self, call: Call, location: OpLocation, run: Callable[[], list[Tensor]], *, compiled: bool
     ) -> list[Tensor]:
         name = "XLA region" if compiled else "function"
         self._recorder.unseen(
@@ -42,7 +42,7 @@ class Interpreter:
             else "the ops inside functions with v1 control flow or nested collectives; each counts as one op"
         )
         return self._observer.observe(
-            call._replace(operator=Operator(name, None)), spot._replace(op=name), run
+            call._replace(operator=Operator(name, None)), location._replace(op=name), run
         )
 
     def _run(
@@ -78,12 +78,14 @@ class Interpreter:
         ]
         results = _run_at_once(calls)
         for node, call, outputs in zip(nodes, calls, results):
-            self._observer.observe(call, self._spot_of(function, node), outputs.copy)
+            self._observer.observe(call, self._location_of(function, node), outputs.copy)
             values.update(zip(node.outputs, outputs))
 
-    def _spot_of(self, function: Function, node: Node) -> Spot:
+    def _location_of(self, function: Function, node: Node) -> OpLocation:
         """A function that was loaded has no lines, and gets its caller's."""
-        return function.spot_of(node) or self._sites.spot_here(node.proto.op, node.name.rpartition("/")[0])
+        return function.location_of(node) or self._sites.location_here(
+            node.proto.op, node.name.rpartition("/")[0]
+        )
 
     def _run_node(
         self, function: Function, node: Node, operands: list[Tensor], device: str, on_mark: OnMark
@@ -95,15 +97,15 @@ class Interpreter:
             return operands
         if node.callees and not node.is_compiled:
             return self._run_callees(node, operands, device, on_mark)
-        spot = self._spot_of(function, node)
+        location = self._location_of(function, node)
         if node.kind == "Const":
-            return [self._constant(node, spot)]
+            return [self._constant(node, location)]
         if not node.is_compiled:
             call = Call(node.operator, operands, node.attributes, len(node.outputs), device)
-            return self._observer.observe(call, spot, call.run)
+            return self._observer.observe(call, location, call.run)
 
         call = Call(Operator(node.callees[0].name, None), operands, (), len(node.outputs), device)
-        outputs = self.run_whole(call, spot, call.run, compiled=True)
+        outputs = self.run_whole(call, location, call.run, compiled=True)
         for update in dict.fromkeys(node.updates):
             on_mark(update, [])
         return outputs
@@ -119,12 +121,12 @@ class Interpreter:
         branch = int(array_of(operands[0])) if node.kind == "Case" else int(not _is_true(operands[0]))
         return self._run(callees[branch if 0 <= branch < len(callees) else -1], operands[1:], device, on_mark)
 
-    def _constant(self, node: Node, spot: Spot) -> Tensor:
+    def _constant(self, node: Node, location: OpLocation) -> Tensor:
         with self._recorder.lock:
             if node.constant is None:
                 value = node.proto.attr["value"].tensor
                 node.constant = make_tensor(tf.make_ndarray(value), value.dtype)
-                self._memory.read(node.constant, spot)
+                self._memory.read(node.constant, location)
         return node.constant
 
 

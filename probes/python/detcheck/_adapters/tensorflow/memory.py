@@ -7,7 +7,7 @@ import os
 
 from detcheck._adapters.tensorflow.inspector import inspect_values
 from detcheck._adapters.tensorflow.internals import RESOURCE, VARIANT, Tensor, type_of
-from detcheck._adapters.tensorflow.sites import Sites, Spot, site_of
+from detcheck._adapters.tensorflow.sites import OpLocation, Sites, site_of
 from detcheck._adapters.tensorflow.tensors import NO_CONTENT, Content, content_of
 from detcheck._adapters.tensorflow.variables import Variable, variable_of
 from detcheck._protocol import wire as _wire
@@ -63,14 +63,14 @@ class Memory:
     def content_of(self, tensor: Tensor) -> Content:
         return content_of(tensor, self._digester)
 
-    def read(self, tensor: Tensor, spot: Spot | None = None) -> Use:
+    def read(self, tensor: Tensor, location: OpLocation | None = None) -> Use:
         """A tensor that no op made first gets an event of its own."""
         if block := block_of(tensor):
             return block.use
         if not self.sees_ops():
             return self._new_storage() + self.content_of(tensor)
         use = self.wrote(tensor, self.content_of(tensor))
-        self._bring_in(tensor, use, "tensor", spot)
+        self._bring_in(tensor, use, "tensor", location)
         return use
 
     def wrote(self, tensor: Tensor, content: Content, *, is_data: bool = False) -> Use:
@@ -85,7 +85,9 @@ class Memory:
             block.released = []  # A bad loss or a result is probed late.
         return real
 
-    def read_variable(self, variable: Variable, value: Tensor | None, spot: Spot | None = None) -> Use:
+    def read_variable(
+        self, variable: Variable, value: Tensor | None, location: OpLocation | None = None
+    ) -> Use:
         """With its present value, this also checks that ops have made every change to it."""
         if value is None and variable.use is not None:
             return variable.use
@@ -94,7 +96,9 @@ class Memory:
         if self.sees_ops() and use != variable.use and value is not None:
             if variable.use is not None:
                 self._recorder.unseen("what an input pipeline or another process wrote into a variable")
-            self._bring_in(value, use, "variable" if variable.use is None else "write outside any op", spot)
+            self._bring_in(
+                value, use, "variable" if variable.use is None else "write outside any op", location
+            )
             variable.use = use
         return use
 
@@ -112,12 +116,12 @@ class Memory:
     def _new_storage(self) -> bytes:
         return _wire.SIZE.pack(next(self._numbers))
 
-    def _bring_in(self, tensor: Tensor, use: Use, name: str, spot: Spot | None) -> None:
+    def _bring_in(self, tensor: Tensor, use: Use, name: str, location: OpLocation | None) -> None:
         if type_of(tensor) in (RESOURCE, VARIANT):
             return
-        place, _, phase, _ = spot or self._sites.spot_here(name)
+        place, _, phase, _ = location or self._sites.location_here(name)
         file = os.path.join(self._recorder.settings.working_folder, place.file)
         is_mask = _wire.has_only_infs(use) and (tensor._num_elements() == 1 or spells_inf(file, place.line))
-        site = site_of(Spot(place, name, phase), "outside", Origin.CONSTANT if is_mask else Origin.DATA)
+        site = site_of(OpLocation(place, name, phase), "outside", Origin.CONSTANT if is_mask else Origin.DATA)
         pauses = self._recorder.settings.inspect and not _wire.is_finite(use)
         self._recorder.op(site, [], [use], inspect_values([], [tensor]) if pauses else None)

@@ -11,7 +11,7 @@ from detcheck._adapters.tensorflow.call import Call
 from detcheck._adapters.tensorflow.inspector import inspect_op, inspect_values
 from detcheck._adapters.tensorflow.internals import RESOURCE, VARIANT, Tensor, pywrap, tf, type_of
 from detcheck._adapters.tensorflow.memory import Memory, block_of, share
-from detcheck._adapters.tensorflow.sites import Spot, site_of
+from detcheck._adapters.tensorflow.sites import OpLocation, site_of
 from detcheck._adapters.tensorflow.tensors import NO_CONTENT, content_made_from, pack_tensor
 from detcheck._adapters.tensorflow.variables import Variable, variable_of
 from detcheck._protocol import wire as _wire
@@ -37,46 +37,50 @@ class Observer:
         # Many programs stop at a NaN loss, before a tape could show which tensor the loss is.
         self.unused_loss: Tensor | None = None
 
-    def observe(self, call: Call, spot: Spot, run: Callable[[], list[Tensor]]) -> list[Tensor]:
+    def observe(self, call: Call, location: OpLocation, run: Callable[[], list[Tensor]]) -> list[Tensor]:
         operator, lock = call.operator, self._recorder.lock
         if operator.keeps_values:
-            return self._pass_on(call, spot, run)
+            return self._pass_on(call, location, run)
         if operator.name == "AssignVariableOp" and not variable_of(call.inputs[0]):
             Variable(call.inputs[0], type_of(call.inputs[1]))
         if operator.name.startswith("IteratorGetNext"):
             self._recorder.unseen("the work of tf.data pipelines; their elements count as data")
         variables = {} if operator.is_collective else call.variables()
-        site = site_of(spot, operator.name, _origin_of(call, bool(variables)))
+        site = site_of(location, operator.name, _origin_of(call, bool(variables)))
         can_rerun = _can_rerun(call, site)
         replays = self._replays_for(call, site) if can_rerun else 0
         # Races are found from the order of events, which must then be that of the ops.
         with lock if variables and not operator.is_opaque else nullcontext():
             with lock:
-                reads, operands = self._read(call, spot, replays > 0 or self._settings.inspect)
+                reads, operands = self._read(call, location, replays > 0 or self._settings.inspect)
                 self._recorder.last_op.begin(operator.name, site.source)
             outputs = run()
             with lock:
-                self._report(call, spot, site, reads, operands, outputs, replays, can_rerun)
-        if operator.name == "AssignVariableOp" and site.phase is not Phase.INIT and not spot.is_optimizers:
+                self._report(call, location, site, reads, operands, outputs, replays, can_rerun)
+        if (
+            operator.name == "AssignVariableOp"
+            and site.phase is not Phase.INIT
+            and not location.is_optimizers
+        ):
             self._let_others_in(site)
         return outputs
 
     def _let_others_in(self, site: Site) -> None:
-        worker = self._recorder.lanes.actor.number
+        worker = self._recorder.threads.actor.number
         if worker > 0 and self._settings.inspect:
             self._assignments[worker, site] += 1
             if self._assignments[worker, site] <= _PAUSES:
                 time.sleep(_PAUSE_SECONDS)
 
-    def _pass_on(self, call: Call, spot: Spot, run: Callable[[], list[Tensor]]) -> list[Tensor]:
+    def _pass_on(self, call: Call, location: OpLocation, run: Callable[[], list[Tensor]]) -> list[Tensor]:
         outputs = run()
         with self._recorder.lock:
             for given, output in zip(call.inputs, outputs):
-                self._memory.read(given, spot)
+                self._memory.read(given, location)
                 share(given, output)
         return outputs
 
-    def _read(self, call: Call, spot: Spot, keeps_values: bool) -> tuple[list[Use], list[Tensor]]:
+    def _read(self, call: Call, location: OpLocation, keeps_values: bool) -> tuple[list[Use], list[Tensor]]:
         reads, operands = [], []
         # The value is at hand, so this is the place to notice a write that was not seen.
         keeps_values = keeps_values or call.operator.name == "ReadVariableOp"
@@ -84,16 +88,16 @@ class Observer:
             operand = call.inputs[at]
             if variable := variable_of(operand):
                 operand = variable.read() if keeps_values else None
-                reads.append(self._memory.read_variable(variable, operand, spot))
+                reads.append(self._memory.read_variable(variable, operand, location))
             else:
-                reads.append(self._memory.read(operand, spot))
+                reads.append(self._memory.read(operand, location))
             operands.append(operand)
         return reads, operands
 
     def _report(
         self,
         call: Call,
-        spot: Spot,
+        location: OpLocation,
         site: Site,
         reads: list[Use],
         operands: list[Tensor],
@@ -134,7 +138,7 @@ class Observer:
             inspector = (
                 inspect_op(site, call, operands, written) if can_rerun else inspect_values(operands, written)
             )
-        name, part = _named_variable(call, spot)
+        name, part = _named_variable(call, location)
         self._recorder.op(site, reads, writes, inspector, arguments, seeds, replays, text=name, part=part)
 
     def _note_loss(self, site: Site, result: Tensor, use: Use) -> None:
@@ -173,11 +177,11 @@ class Observer:
         return bool(pairs)
 
 
-def _named_variable(call: Call, spot: Spot) -> tuple[bytes, Part]:
+def _named_variable(call: Call, location: OpLocation) -> tuple[bytes, Part]:
     """See RaceWatcher. What a function does to its variables, and in which order, is not known."""
     operator = call.operator
     variable = variable_of(call.inputs[0]) if call.inputs and not operator.is_opaque else None
-    if variable and operator.writes_variables and not spot.is_optimizers:
+    if variable and operator.writes_variables and not location.is_optimizers:
         return _wire.encode(variable.name), Part.STATE
     return _wire.encode(variable.name) if variable and operator.reads_variables else b"", Part.RESULT
 

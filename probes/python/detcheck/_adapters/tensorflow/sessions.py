@@ -28,7 +28,7 @@ from detcheck._adapters.tensorflow.observer import Observer
 from detcheck._adapters.tensorflow.operators import Operator, operator_of
 from detcheck._adapters.tensorflow.results import Results
 from detcheck._adapters.tensorflow.session_plan import Item, Plan, can_fetch, is_reference, takes_references
-from detcheck._adapters.tensorflow.sites import Sites, Spot, spots_of
+from detcheck._adapters.tensorflow.sites import OpLocation, Sites, locations_of
 from detcheck._adapters.tensorflow.variables import doubles_in, readers_in, variable_of
 from detcheck._protocol.wire import Origin
 from detcheck._recorder.hooks import Function, Hooks
@@ -132,21 +132,24 @@ class Sessions:
             self._recorder.unseen(
                 "the ops inside a session's conditions and loops; their results count as data"
             )
-        spot = spots_of(op.graph).get(op.name) or self._sites.spot_here(op.type, op.name.rpartition("/")[0])
+        location = locations_of(op.graph).get(op.name) or self._sites.location_here(
+            op.type, op.name.rpartition("/")[0]
+        )
         if op.type == "Const":
             value = op.get_attr("value")
             self._memory.read(
-                values.setdefault(op.outputs[0].name, make_tensor(tf.make_ndarray(value), value.dtype)), spot
+                values.setdefault(op.outputs[0].name, make_tensor(tf.make_ndarray(value), value.dtype)),
+                location,
             )
         elif item.eager is None:
             if outputs := {one.name: fetched(one) for one in op.outputs if can_fetch(one)}:
                 inputs = [values[one.name] for one in op.inputs if one.name in values]
                 call = Call(_as_source(op.type), inputs, (), len(outputs), "")
-                self._observer.observe(call, spot, lambda: list(outputs.values()))
+                self._observer.observe(call, location, lambda: list(outputs.values()))
                 values.update(outputs)
         else:
             try:
-                inputs = [self._input(plan, op, one, values, spot) for one in op.inputs]
+                inputs = [self._input(plan, op, one, values, location) for one in op.inputs]
                 count = (
                     len(op_registry.get(item.eager.name).output_arg)
                     if takes_references(op)
@@ -154,12 +157,14 @@ class Sessions:
                 )
                 call = Call(item.eager, inputs, item.attributes, count, "")
                 values.update(
-                    zip((one.name for one in op.outputs), self._observer.observe(call, spot, call.run))
+                    zip((one.name for one in op.outputs), self._observer.observe(call, location, call.run))
                 )
             except (KeyError, OpFailure):
                 self._recorder.unseen(f"the `{op.type}` of a session, which could not be run again")
 
-    def _input(self, plan: Plan, op: Any, tensor: Any, values: dict[str, Tensor], spot: Spot) -> Tensor:
+    def _input(
+        self, plan: Plan, op: Any, tensor: Any, values: dict[str, Tensor], location: OpLocation
+    ) -> Tensor:
         if tensor.name in values or tensor.name not in plan.doubles:
             return values[tensor.name]
         double = plan.doubles[tensor.name]
@@ -167,7 +172,7 @@ class Sessions:
         if not is_reference(tensor) or any(one is tensor and argument.is_ref for one, argument in places):
             return double
         call = Call(_READ, [double], ("dtype", tensor.dtype.base_dtype.as_datatype_enum), 1, "")
-        return self._observer.observe(call, spot, call.run)[0]
+        return self._observer.observe(call, location, call.run)[0]
 
     def _catch_up(self, graph: Any, ends: dict[str, Any], *, is_explained: bool) -> None:
         """Where every op was followed, a double can differ only in its rounding."""

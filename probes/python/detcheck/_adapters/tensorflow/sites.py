@@ -21,7 +21,7 @@ _MOST_LIBRARY_FRAMES = 3
 _STATED = (Phase.BACKWARD, Phase.UPDATE)
 
 
-class Spot(NamedTuple):
+class OpLocation(NamedTuple):
     """A backward op has the place and the name of its forward op."""
 
     place: Place
@@ -42,7 +42,7 @@ class Sites:
         self._owners: dict[str, Owner] = {}
         self._places: dict[tuple[Frames, str], Place] = {}
         self._sources: dict[tuple[str, int], tuple[str, int, str]] = {}  # Of the code that AutoGraph wrote.
-        self.by_function: dict[str, dict[str, Spot]] = {}
+        self.by_function: dict[str, dict[str, OpLocation]] = {}
 
     def install(self, hooks: Hooks) -> None:
         hooks.wrap(module("autograph.impl.api"), "_convert_actual", self._convert)
@@ -61,11 +61,11 @@ class Sites:
         pywrap.TFE_Py_RegisterGradientFunction(differentiate)
         hooks.callback(pywrap.TFE_Py_RegisterGradientFunction, gradient)
 
-    def spot_here(self, op: str, scope: str | None = None) -> Spot:
+    def location_here(self, op: str, scope: str | None = None) -> OpLocation:
         if activity.forward and activity.phase is Phase.BACKWARD:
-            return Spot(*activity.forward, Phase.BACKWARD)
+            return OpLocation(*activity.forward, Phase.BACKWARD)
         phase = activity.guess if activity.phase is None else activity.phase
-        return Spot(self.place_here(scope), op, phase, activity.update is not None)
+        return OpLocation(self.place_here(scope), op, phase, activity.update is not None)
 
     def place_here(self, scope: str | None = None) -> Place:
         key = (self.frames_here(), (context.context().scope_name if scope is None else scope).rstrip("/"))
@@ -115,36 +115,36 @@ class Sites:
 
     def _create_op(self, original: Function, graph: Any, *args: Any, **kwargs: Any) -> Any:
         op = original(graph, *args, **kwargs)
-        spots_of(graph)[op.name] = self.spot_here(op.type, op.name.rpartition("/")[0])
+        locations_of(graph)[op.name] = self.location_here(op.type, op.name.rpartition("/")[0])
         return op
 
     def _define(self, original: Function, name: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
         function = original(name, graph, *args, **kwargs)
-        self.by_function[function.name.decode()] = spots_of(graph)
+        self.by_function[function.name.decode()] = locations_of(graph)
         return function
 
     def _record(self, original: Function, op: str, inputs: Any, attrs: Any, outputs: Any, scope: str) -> Any:
         tagged = _Scope(scope)
         node = outputs[0].op if outputs and isinstance(outputs[0], ops.SymbolicTensor) else None
-        spot = spots_of(node.graph).get(node.name) if node else None
-        tagged.forward = Forward(*(spot or self.spot_here(op, scope))[:2])
+        location = locations_of(node.graph).get(node.name) if node else None
+        tagged.forward = Forward(*(location or self.location_here(op, scope))[:2])
         return original(op, inputs, attrs, outputs, tagged)
 
 
-def spots_of(graph: Any) -> dict[str, Spot]:
+def locations_of(graph: Any) -> dict[str, OpLocation]:
     """By the names of its ops."""
-    return kept_by(graph, "spots")
+    return kept_by(graph, "locations")
 
 
 def _differentiate_node(original: Function, scope: str, op: Any, *args: Any) -> Any:
-    spot = spots_of(op.graph).get(op.name)
-    with activity.during(forward=Forward(*spot[:2]) if spot else None):
+    location = locations_of(op.graph).get(op.name)
+    with activity.during(forward=Forward(*location[:2]) if location else None):
         return original(scope, op, *args)
 
 
-def site_of(spot: Spot, kernel: str, origin: Origin) -> Site:
+def site_of(location: OpLocation, kernel: str, origin: Origin) -> Site:
     """A phase that is only guessed is settled when the site is first met, so that one line is one site."""
-    place, op, phase, _ = spot
+    place, op, phase, _ = location
     key = (op, kernel, origin, phase in _STATED and phase)
     if key not in place.sites:
         is_input = origin is Origin.DATA and phase in (Phase.FORWARD, Phase.REDUCE)

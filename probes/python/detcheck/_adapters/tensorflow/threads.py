@@ -44,39 +44,42 @@ class Threads:
                 hooks.wrap(owner, name, self._hand_over)
 
     def _hand_over(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        self._recorder.lanes.actor.hand_over()
+        self._recorder.threads.actor.hand_over()
         return original(*args, **kwargs)
 
     def _wait(self, original: Function, /, *args: Any, **kwargs: Any) -> bool:
         """A wait that times out was only a sleep."""
         if is_set := bool(original(*args, **kwargs)):
-            self._recorder.lanes.actor.hand_over()
+            self._recorder.threads.actor.hand_over()
         return is_set
 
     def _start(self, original: Function, thread: Any) -> None:
-        lanes = self._recorder.lanes
+        threads = self._recorder.threads
         if isinstance(thread, _mirrored._MirroredReplicaThread):
             # Replicas take turns while their caller waits.
-            thread._detcheck_caller = (lanes.actor, {**vars(activity), "callers": self._sites.frames_here()})
+            thread._detcheck_caller = (
+                threads.actor,
+                {**vars(activity), "callers": self._sites.frames_here()},
+            )
         else:
-            lanes.actor.hand_over()
-            lanes.number(thread)
+            threads.actor.hand_over()
+            threads.number(thread)
         original(thread)
 
     def _join(self, original: Function, /, thread: threading.Thread, *args: Any, **kwargs: Any) -> None:
         self._hand_over(original, thread, *args, **kwargs)
         if not thread.is_alive():
-            self._recorder.lanes.retire(thread)
+            self._recorder.threads.retire(thread)
 
     def _run_replica(self, original: Function, thread: Any) -> None:
         actor, state = thread._detcheck_caller
-        with self._recorder.lanes.acting_for(actor), activity.during(**state):
+        with self._recorder.threads.acting_for(actor), activity.during(**state):
             original(thread)
 
     def _execute_on(self, original: Function, closure: Any, worker: Any) -> None:
         with self._recorder.lock:
-            self._recorder.lanes.actor.number = 1 + worker.worker_index
-            self._recorder.lanes.enter()
+            self._recorder.threads.actor.number = 1 + worker.worker_index
+            self._recorder.threads.enter()
         self._hand_over(original, closure, worker)
 
 

@@ -69,10 +69,10 @@ class Variables:
 
         # Counters and metrics change no training, and a generator counts only through what it draws.
         def exempt(owner: Any, name: str) -> None:
-            hooks.wrap(owner, name, activity.around(keeps_books=True))
+            hooks.wrap(owner, name, activity.around(is_bookkeeping=True))
 
         def note_generator(owner: Any, name: str) -> None:
-            hooks.wrap(owner, name, activity.around(keeps_books=True, makes_generator=True))
+            hooks.wrap(owner, name, activity.around(is_bookkeeping=True, makes_generator=True))
 
         checkpoints = module("checkpoint.checkpoint")
         exempt(checkpoints.Checkpoint, "_maybe_create_save_counter")
@@ -121,7 +121,7 @@ class Variables:
         variable = variable_of(handle) or Variable(handle, dtype)
         if activity.makes_generator:
             self._generators.append(variable)
-        if not variable.name and not activity.keeps_books:
+        if not variable.name and not activity.is_bookkeeping:
             name = made.name.removesuffix(":0")
             self._names[name] += 1
             variable.name = name if self._names[name] == 1 else f"{name}#{self._names[name]}"

@@ -27,7 +27,7 @@ from detcheck._recorder.hooks import Function, Hooks
 from detcheck._recorder.recorder import Recorder, Setup
 
 
-class TorchProbe:
+class TorchAdapter:
     def __init__(self, recorder: Recorder, hooks: Hooks, library: str) -> None:
         self._recorder = recorder
         self.modules = Modules(hooks)

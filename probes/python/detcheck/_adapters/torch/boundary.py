@@ -17,7 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from detcheck import _steps
 from detcheck._adapters.torch.internals import C, skip_compilation
-from detcheck._adapters.torch.modules import Held
+from detcheck._adapters.torch.modules import NamedTensor
 from detcheck._adapters.torch.named_tensors import Prober
 from detcheck._adapters.torch.sites import Sites
 from detcheck._adapters.torch.state import TrainingState, leaves_of
@@ -56,9 +56,11 @@ class Boundary:
         self._has_updated = False
         self._has_finite_gradients = True
         self._backward_passes = 0
-        self._bad_losses: list[Tensor] = []  # Held back until it is known whether their batch is dropped.
+        self._bad_losses: list[
+            Tensor
+        ] = []  # NamedTensor back until it is known whether their batch is dropped.
         # Kept alive for the end of a run that takes no step.
-        self._learned: list[Held] = []
+        self._learned: list[NamedTensor] = []
 
     def install(self, hooks: Hooks) -> None:
         hooks.callback(register_optimizer_step_pre_hook(self._before_update).remove)
@@ -104,7 +106,7 @@ class Boundary:
             if self._state.probe_if_spoilt() or is_waiting:
                 self._recorder.end_step(True, self._prober.generator_state(), accumulates=is_waiting)
 
-    def _probe_waiting_gradients(self, trained: list[Held]) -> bool:
+    def _probe_waiting_gradients(self, trained: list[NamedTensor]) -> bool:
         """Without a gate, a NaN or Inf in an unfinished accumulation is state that the next update would use."""
         gradients = {
             name: tensor.grad for name, tensor, _ in trained if tensor.is_leaf and not self._has_gate
@@ -142,7 +144,9 @@ class Boundary:
         return original(*args, **kwargs)
 
     def _learn(self, leaves: list[Tensor]) -> None:
-        self._learned = [Held(f"parameter {at}", leaf, Part.PARAMETER) for at, leaf in enumerate(leaves)]
+        self._learned = [
+            NamedTensor(f"parameter {at}", leaf, Part.PARAMETER) for at, leaf in enumerate(leaves)
+        ]
 
     def _probe_loss(self, outputs: list[Tensor]) -> None:
         with self._prober.probing():

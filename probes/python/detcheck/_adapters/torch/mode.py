@@ -15,7 +15,7 @@ from detcheck._adapters.torch.collectives import observe_collective
 from detcheck._adapters.torch.internals import C, skip_compilation
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.observer import Observer
-from detcheck._adapters.torch.operators import Operator, Sort, operator_of
+from detcheck._adapters.torch.operators import Category, Operator, operator_of
 from detcheck._adapters.torch.pins import deterministic
 from detcheck._adapters.torch.regions import Regions
 from detcheck._adapters.torch.sites import Sites
@@ -96,11 +96,11 @@ class ProbeMode(TorchDispatchMode):
                 return func(*args, **kwargs) if _is_tracing() else NotImplemented
         operator = operator_of(func)
         sort = operator.sort
-        if sort is Sort.IGNORED or not self._recorder.is_on or _is_tracing():
+        if sort is Category.IGNORED or not self._recorder.is_on or _is_tracing():
             return func(*args, **kwargs)
-        if sort is Sort.COMPOSITE:
+        if sort is Category.COMPOSITE:
             return self._decompose(func, args, kwargs)
-        if sort is Sort.VIEW:
+        if sort is Category.VIEW:
             return self._view(operator, args, kwargs)
         if not self.is_observing():
             if self._has_pins and self._sites.of_op(operator, args).pin in self._recorder.settings.pins:
@@ -108,7 +108,7 @@ class ProbeMode(TorchDispatchMode):
                     return func(*args, **kwargs)
             return func(*args, **kwargs)
         call = Call(operator, args, kwargs)
-        if sort is Sort.COLLECTIVE:
+        if sort is Category.COLLECTIVE:
             site = self._sites.of_op(operator, args, Origin.RECEIVED)
             return observe_collective(call, site, self._recorder, self._memory)
         return self.observer.observe(call, self._sites.of_op(operator, args))

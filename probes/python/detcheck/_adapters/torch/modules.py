@@ -23,7 +23,7 @@ _WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 Kind = TypeVar("Kind", bound=Module)
 
 
-class Held(NamedTuple):
+class NamedTensor(NamedTuple):
     name: str
     tensor: Tensor
     part: Part
@@ -56,7 +56,7 @@ class Modules:
     def path_of(self, module: Module) -> str:
         return self._named().get(id(module)) or type(module).__name__
 
-    def models(self) -> list[list[Held]]:
+    def models(self) -> list[list[NamedTensor]]:
         """The parameters and buffers of each outermost module."""
         paths = self._named()
         return [list(self._tensors_of(model, paths)) for model in self._models]
@@ -114,7 +114,7 @@ class Modules:
             self._prefixes[id(model)] = next(name for name in choices if name not in self._prefixes.values())
         return self._prefixes[id(model)]
 
-    def _tensors_of(self, model: list[int], paths: dict[int, str]) -> Iterator[Held]:
+    def _tensors_of(self, model: list[int], paths: dict[int, str]) -> Iterator[NamedTensor]:
         for address in model:
             module = self._known[address]() if address in self._known else None
             if module is None:
@@ -122,7 +122,7 @@ class Modules:
             for tensors, part in ((module._parameters, Part.PARAMETER), (module._buffers, Part.STATE)):
                 for name, tensor in tensors.items():
                     if tensor is not None and not torch.nn.parameter.is_lazy(tensor):
-                        yield Held(_joined(paths[address], name), tensor, part)
+                        yield NamedTensor(_joined(paths[address], name), tensor, part)
 
 
 def _joined(path: str, name: str) -> str:

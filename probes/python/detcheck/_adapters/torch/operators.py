@@ -12,7 +12,7 @@ from detcheck._protocol.wire import Origin
 
 # What an op does with a tensor: its values matter to READ and UPDATE, and change under UPDATE and OVERWRITE.
 Role = Enum("Role", "READ UPDATE OVERWRITE TEMPLATE")
-Sort = Enum("Sort", "ORDINARY VIEW COMPOSITE COLLECTIVE IGNORED")
+Category = Enum("Category", "ORDINARY VIEW COMPOSITE COLLECTIVE IGNORED")
 
 _ALLOCATIONS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 _FILLS = {
@@ -96,19 +96,19 @@ class Operator:
         # One thread makes each element of their results, from a fixed set of operands.
         self.is_elementwise = self.is_blank or base in _COPIES or torch.Tag.pointwise in function.tags
 
-    def _sort(self) -> Sort:
+    def _sort(self) -> Category:
         schema = self.function._schema
         if self.namespace in ("c10d", "_c10d_functional"):
-            return Sort.COLLECTIVE
+            return Category.COLLECTIVE
         if self.namespace in ("profiler", "prim") or self.base in _IGNORED or self.base.startswith("sym_"):
-            return Sort.IGNORED
+            return Category.IGNORED
         if self._has_kernel("CompositeImplicitAutograd") and not self._has_kernel("CPU"):
-            return Sort.COMPOSITE
+            return Category.COMPOSITE
         aliases = [
             result.alias_info is not None and not result.alias_info.is_write for result in schema.returns
         ]
         is_view = (aliases and all(aliases)) or torch.Tag.inplace_view in self.function.tags
-        return Sort.VIEW if is_view or self.base in _VIEWS else Sort.ORDINARY
+        return Category.VIEW if is_view or self.base in _VIEWS else Category.ORDINARY
 
     def _has_kernel(self, key: str) -> bool:
         name = self.function.name()

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
-from detcheck._adapters.torch.modules import Held, Modules
+from detcheck._adapters.torch.modules import Modules, NamedTensor
 from detcheck._adapters.torch.named_tensors import Prober
 from detcheck._adapters.torch.replicas import Replicas
 from detcheck._protocol.wire import REPLICATED, Part, Phase, is_finite
@@ -30,9 +30,9 @@ class TrainingState:
         self._prober = prober
         self._bystanders: dict[Tensor, bytes] = WeakIdKeyDictionary()  # type: ignore[assignment]
         # What was there at the latest probing, with its digest. The program may drop it before it ends.
-        self._latest: dict[int, tuple[Held, bytes]] = {}
+        self._latest: dict[int, tuple[NamedTensor, bytes]] = {}
 
-    def trained(self, optimizers: Sequence[Optimizer]) -> list[Held]:
+    def trained(self, optimizers: Sequence[Optimizer]) -> list[NamedTensor]:
         """With no optimizer, the models that have gradients."""
         return self._divide(optimizers)[0]
 
@@ -60,7 +60,7 @@ class TrainingState:
         replicated = self._replicas.among([held.tensor for held in trained if held.part is Part.PARAMETER])
         before, self._latest = self._latest, {}
 
-        def probe(held: Held) -> None:
+        def probe(held: NamedTensor) -> None:
             flags = REPLICATED * (id(held.tensor) in replicated)
             self._latest[id(held.tensor)] = held, self._prober.probe(*held, phase, flags=flags)
 
@@ -68,7 +68,7 @@ class TrainingState:
             probe(held)
             for optimizer in optimizers:
                 for slot, value in _slots_of(optimizer, held.tensor):
-                    probe(Held(f"optimizer.{slot}:{held.name}", value, Part.STATE))
+                    probe(NamedTensor(f"optimizer.{slot}:{held.name}", value, Part.STATE))
         for held in others:
             digest = self._prober.digest_of(held.tensor)
             self._latest[id(held.tensor)] = held, digest
@@ -89,10 +89,10 @@ class TrainingState:
             self._prober.probe(*held, Phase.UPDATE)
         return True
 
-    def _divide(self, optimizers: Sequence[Optimizer]) -> tuple[list[Held], list[Held]]:
+    def _divide(self, optimizers: Sequence[Optimizer]) -> tuple[list[NamedTensor], list[NamedTensor]]:
         updated = _parameters_of(optimizers)
-        trained: dict[int, Held] = {}
-        others: dict[int, Held] = {}
+        trained: dict[int, NamedTensor] = {}
+        others: dict[int, NamedTensor] = {}
         for model in self._modules.models():
             if optimizers:
                 is_trained = any(id(held.tensor) in updated for held in model)
@@ -102,7 +102,7 @@ class TrainingState:
                 (trained if is_trained else others).setdefault(id(held.tensor), held)
         for position, (address, parameter) in enumerate(updated.items()):
             if address not in trained:
-                trained[address] = Held(f"parameter {position}", parameter, Part.PARAMETER)
+                trained[address] = NamedTensor(f"parameter {position}", parameter, Part.PARAMETER)
         return list(trained.values()), [held for address, held in others.items() if address not in trained]
 
 

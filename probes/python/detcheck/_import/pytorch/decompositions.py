@@ -69,7 +69,7 @@ def _arange(*bounds: Any, **options: Any) -> Tensor | None:
 
 
 # Each gives None where the exporter's own form will do.
-SPELLED_OUT: dict[Any, Callable[..., Tensor | None]] = {
+DECOMPOSITIONS: dict[Any, Callable[..., Tensor | None]] = {
     torch.arange: _arange,
     F.cross_entropy: _cross_entropy,
     F.binary_cross_entropy: _binary_cross_entropy,

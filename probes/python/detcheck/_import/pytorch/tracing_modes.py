@@ -14,7 +14,7 @@ from torch.fx.traceback import preserve_node_meta, set_stack_trace
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
-from detcheck._import.pytorch.decompositions import SPELLED_OUT
+from detcheck._import.pytorch.decompositions import DECOMPOSITIONS
 from detcheck._recorder.owners import Owner, owner_of
 
 _TORCH = (os.path.dirname(torch.__file__) + "/",)
@@ -71,7 +71,7 @@ class GradientStops(TorchFunctionMode):
         if func == _WRITE_DATA and not args[0].requires_grad:
             args[0].copy_(args[1])
             return None
-        result = SPELLED_OUT[func](*args, **kwargs) if func in SPELLED_OUT else None
+        result = DECOMPOSITIONS[func](*args, **kwargs) if func in DECOMPOSITIONS else None
         if result is None:
             result = func(*args, **kwargs)
         if not torch.is_grad_enabled():
