@@ -37,7 +37,7 @@ inline const std::map<std::string_view, uint64_t> kStoredFingerprints = {
     {"Cos", 0x4fad13a0d3c3c27f},
     {"Acos", 0x9d1a007658c8d0a9},
     {"Floor", 0xfc26eb9e46c00bea},
-    {"ComparedRuns", 0xd93f901298aed445},
+    {"Round", 0xd93f901298aed445},
     {"TanhGrad", 0x1ff06f3dacfa13bc},
     {"SigmoidGrad", 0x6d9b4e0cc523259e},
     {"ReluGrad", 0x8aa34b752ca50a84},

@@ -19,7 +19,7 @@ std::string nodes_at(const ElementOrigins& origins, int64_t element) {
   return nodes;
 }
 
-TEST_CASE("a write through a strided view origins only its elements") {
+TEST_CASE("a write through a strided view marks only its elements") {
   ElementOrigins storage;
   storage.write_view({.shape = {2, 3}}, marked_by("a"));
   storage.write_view({.shape = {2}, .offset = 1, .strides = {3}, .whole = false}, marked_by("b"));
