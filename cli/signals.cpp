@@ -4,6 +4,7 @@
 
 #include <cerrno>
 #include <csignal>
+#include <ctime>
 #include <initializer_list>
 #include <string_view>
 #include <tuple>
@@ -20,6 +21,7 @@ void do_nothing(int /*signal*/) {}
 
 std::atomic<bool> is_deferred = false;
 std::atomic<int> last_signal = 0;
+std::atomic<time_t> patient_until = 0;
 
 void say(std::string_view message) { std::ignore = write(STDERR_FILENO, message.data(), message.size()); }
 
@@ -36,7 +38,10 @@ void on_interrupt(int signal) {
   if (is_deferred && count == 1) {
     say("\ndetcheck: interrupted; ending the run, and reporting what was found. Interrupt again not to "
         "wait\n");
-  } else if (!is_deferred || count > 2) {
+  } else if (is_deferred && count == 2) {
+    // Putting files back takes a moment, however often the user presses the keys.
+    patient_until = std::time(nullptr) + 3;
+  } else if (std::time(nullptr) >= patient_until) {
     discard_draft();
     discard_scratch_folders();
     say("\ndetcheck: interrupted, so there is no verdict\n");

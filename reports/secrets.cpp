@@ -30,13 +30,22 @@ bool is_word_letter(char letter) { return std::isalnum(static_cast<unsigned char
 bool is_secret_name(const std::string& name) {
   static const std::regex word_break("([a-z0-9])([A-Z])|[-_.]+");
   static const std::regex secret(
-      R"((^|.* )(key|pass|pat|auth|authorization|sig|signature|dsn|cookie)|.+ pwd)"
-      R"(|.*(token|(api|access|secret|private)key|secrets?|passw(or)?d|passphrase|credentials?)( \d+)?)"
+      R"((^|.* )(key|pass|pw|pwd|pat|auth|authorization|sig|signature|dsn|cookie))"
+      R"(|.*(token|(api|access|secret|private) ?keys?|secrets?|passw(or)?d|passphrase|credentials?)( \d+)?)"
       R"(|.*(secret|passw(or)?d|api key|access key|access token|auth token) .*)");
   static const std::regex harmless(
       R"(.* (file|path|dir|name)|(.* )?(bos|eos|pad|unk|sep|cls|mask|per) token)");
   const std::string words = lower_case(std::regex_replace(name, word_break, "$1 $2"));
   return std::regex_match(words, secret) && !std::regex_match(words, harmless);
+}
+
+// With a name such as "HF_TOKEN_WRITE" or "--wandbkey", only a value that looks made up by a machine.
+bool is_secret(const std::string& name, const std::string& value) {
+  static const std::regex hint("token|key|secret|pass|auth|cred", std::regex::icase);
+  static const std::regex random(R"((?=.*\d)(?=.*[A-Za-z])[\w+=-]{12,512})");
+  static const std::regex harmless("tokeniz", std::regex::icase);
+  return is_secret_name(name) || (value.size() <= 512 && std::regex_match(value, random) &&
+                                  std::regex_search(name, hint) && !std::regex_search(name, harmless));
 }
 
 void for_each_match(const std::string& text, const std::regex& pattern,
@@ -47,7 +56,7 @@ void for_each_match(const std::string& text, const std::regex& pattern,
 // The secrets that their own form gives away. Repeats are bounded, as the regex library recurses on each.
 std::vector<Span> recognisable_in(const std::string& text) {
   static const std::regex pattern(
-      R"(://[^\s/:@]{0,256}:([^\s/]{1,2048})@|://([^\s/:@]{12,2048})@|\b(?:Bearer|Basic) ([\w.~+/=-]{16,4096}))"
+      R"((?:://|(?:^|\s)(?:-u|--user)[ =]'?(?=[^\s@]{1,512}(?:\s|$)))[^\s/:@]{0,256}:((?!\d+/)[^\s']{1,2048}(?=@)|(?!\d+\b)[^\s'/@]{1,2048})|://([^\s/:@]{12,2048})@|\b(?:Bearer|Basic|Token) ([\w.~+/=-]{16,4096}))"
       R"(|\b((?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-)(?=[\w-]{0,255}[A-Z0-9])[\w-]{20,255}|AKIA[0-9A-Z]{16})\b)");
   std::vector<Span> spans;
   for_each_match(text, pattern, [&](const std::smatch& match) {
@@ -78,22 +87,6 @@ Span value_at(const std::string& text, size_t begin, const char* enders) {
   return {begin, std::min(text.find_first_of(enders, begin), text.size())};
 }
 
-// `--token VALUE`, `--token=VALUE` and `TOKEN=VALUE`, also inside a command for a shell or in a URL.
-std::vector<Span> values_of_options(const std::string& line) {
-  static const std::regex option(R"((?:^|[\s'"])--?([\w.-]{1,80})['"]? +(?!-)|([\w.-]{1,80})=)");
-  std::vector<Span> spans = recognisable_in(line);
-  for_each_match(line, option, [&](const std::smatch& match) {
-    if (!is_secret_name(match[match[1].matched ? 1 : 2])) return;
-    const size_t begin = match.position() + match.length();
-    // The whole assignment may be one quoted word.
-    const size_t word = line.find_last_of(" '", match.position());
-    const bool is_quoted =
-        match[2].matched && word != std::string::npos && line[word] == '\'' && line[word + 1] == '-';
-    spans.push_back(is_quoted ? Span{begin, end_of_quotes(line, begin)} : value_at(line, begin, " \t\n'\"&"));
-  });
-  return spans;
-}
-
 // `api_key="VALUE"` and `'token': 'VALUE'`. Outside source code, the value need not be quoted.
 std::vector<Span> values_of_fields(const std::string& text, bool is_source) {
   static const std::regex field(R"(\b([\w.-]{1,80})['"\]]{0,2} ?[=:] ?)");
@@ -107,6 +100,29 @@ std::vector<Span> values_of_fields(const std::string& text, bool is_source) {
         !equal_but_for_case(match.str(1), "key") && is_secret_name(match[1])) {
       spans.push_back(value);
     }
+  });
+  return spans;
+}
+
+// `--token VALUE`, `--token=VALUE`, `TOKEN=VALUE` and `A.TOKEN VALUE`, also inside a command for a shell or
+// in a URL.
+std::vector<Span> values_of_options(const std::string& line) {
+  static const std::regex option(
+      R"((?:^|[\s'"])(?:--?|(?=\w{1,80}\.))([\w.-]{1,80})(?=(['"]? +)(?!--|-\S{0,6}(?:\s|$)))|([\w.-]{1,80})=)");
+  std::vector<Span> spans = values_of_fields(line, false);
+  for_each_match(line, option, [&](const std::smatch& match) {
+    const size_t begin = match.position() + match.length() + match.length(2);
+    // The whole assignment may be one quoted word. In a command for a shell that masks too much, which is
+    // safe.
+    const size_t word = line.find_last_of(" '", match.position());
+    const bool is_quoted = match[3].matched && word != std::string::npos && line[word] == '\'' &&
+                           word + 1 == static_cast<size_t>(match.position());
+    const Span first_word = value_at(line, begin, " \t\n'\"&");
+    if (!is_secret(match[match[1].matched ? 1 : 3],
+                   line.substr(first_word.begin, first_word.end - first_word.begin)))
+      return;
+    spans.push_back(first_word);
+    if (is_quoted) spans.push_back({begin, end_of_quotes(line, begin)});
   });
   return spans;
 }
@@ -162,8 +178,13 @@ class EachText {
 
 void Secrets::add_command_line(const std::string& line) {
   static const std::regex spelt_quote(R"('\\'')");
-  for (const auto& [begin, end] : values_of_options(line))
-    values_.insert(std::regex_replace(line.substr(begin, end - begin), spelt_quote, "'"));
+  for (const auto& [begin, end] : values_of_options(line)) {
+    const std::string value = std::regex_replace(line.substr(begin, end - begin), spelt_quote, "'");
+    values_.insert(value);
+    // It may be a list, as --vary takes.
+    std::istringstream items(value);
+    for (std::string item; std::getline(items, item, ',');) values_.insert(item);
+  }
 }
 
 void Secrets::add_environment(const char* const* entries) {
@@ -171,7 +192,7 @@ void Secrets::add_environment(const char* const* entries) {
     const std::string entry = *entries;
     const std::string value = entry.substr(entry.find('=') + 1);
     add_command_line(value);
-    if (!is_secret_name(entry.substr(0, entry.find('=')))) continue;
+    if (entry.starts_with("PWD=") || !is_secret(entry.substr(0, entry.find('=')), value)) continue;
     // A key of several lines may be printed one line at a time.
     std::istringstream lines(value);
     for (std::string line; std::getline(lines, line);) values_.insert(line);

@@ -16,7 +16,8 @@ const fs::file_time_type process_start = fs::file_time_type::clock::now();
 
 }  // namespace
 
-fs::path write_beside_others(const fs::path& path, const std::function<void(const fs::path&)>& write) {
+fs::path write_beside_others(const fs::path& path, const std::function<void(const fs::path&)>& write,
+                             const std::function<bool(const fs::path&)>& is_users_own) {
   static std::set<fs::path> own;
   // `write` reports whatever is wrong with the folder.
   std::error_code error;
@@ -26,7 +27,10 @@ fs::path write_beside_others(const fs::path& path, const std::function<void(cons
   if (lock) flock(dirfd(lock.get()), LOCK_EX);
 
   fs::path chosen = path;
-  for (int copy = 2; !own.contains(chosen) && fs::last_write_time(chosen, error) > process_start; ++copy) {
+  const auto is_taken = [&] {
+    return fs::last_write_time(chosen, error) > process_start || (is_users_own && is_users_own(chosen));
+  };
+  for (int copy = 2; !own.contains(chosen) && is_taken(); ++copy) {
     chosen.replace_filename(fmt::format("{}-{}{}", path.stem().string(), copy, path.extension().string()));
   }
   own.insert(chosen);

@@ -249,8 +249,16 @@ std::string ModelDocument::to_text(const fs::path& destination) const {
 }
 
 fs::path ModelDocument::save_as_fixed(const fs::path& folder) const {
-  return write_beside_others(folder / contents_->path.filename().replace_extension(".fixed.json"),
-                             [&](const fs::path& path) { write_file(path, {to_text(path)}); });
+  const auto is_no_model = [](const fs::path& path) {
+    try {
+      return would_replace_content(path) && read(path).json().find("forward") == nullptr;
+    } catch (const Error&) {
+      return true;
+    }
+  };
+  return write_beside_others(
+      folder / contents_->path.filename().replace_extension(".fixed.json"),
+      [&](const fs::path& path) { write_file(path, {to_text(path)}); }, is_no_model);
 }
 
 }  // namespace detcheck

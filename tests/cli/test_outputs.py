@@ -84,3 +84,10 @@ def test_the_old_trace_stays_until_the_new_one_has_a_whole_step(detcheck, target
     assert detcheck("record", "--trace", "main.trace", *target).status != 0
     assert (detcheck.folder / "main.trace").read_bytes() == before
     assert not list(detcheck.folder.glob("*.part"))
+
+
+def test_a_fixed_model_replaces_no_other_file(detcheck):
+    (detcheck.folder / "model.fixed.json").write_text('{"my": "notes"}')
+    result = detcheck("run", MODEL | {"seed": None}, "--out", ".")
+    assert result.report["fixed_model"] == "./model.fixed-2.json"
+    assert (detcheck.folder / "model.fixed.json").read_text() == '{"my": "notes"}'

@@ -33,6 +33,15 @@ def everything_shown(detcheck, *words, **variables):
         [f"https://store.example/data?a=1&sig={SECRET}&b=2"],
         [f"python train.py --api-key '{SECRET}' --epochs 2"],
         [f"AWS_SECRET_ACCESS_KEY={SECRET} python train.py"],
+        ["--config", json.dumps({"api_key": SECRET})],
+        ["--header", f"X-Api-Key: {SECRET}"],
+        [f"DB_PASSWORD=two words {SECRET}"],
+        [f"db.password=a#b&{SECRET}"],
+        ["--token", f"-{SECRET}"],
+        [f"https://me:a/{SECRET}@git.example/repo"],
+        ["--user", f"me:{SECRET}"],
+        ["--wandbkey", SECRET],
+        ["--opts", "WANDB.API_KEY", SECRET],
         ["--header", f"Authorization: Bearer {SECRET}{SECRET}"],
     ],
     ids=lambda words: " ".join(words).replace(SECRET, "X"),
@@ -46,6 +55,7 @@ def test_a_secret_in_the_command(detcheck, words):
     "variables",
     [
         {"HF_TOKEN": SECRET},
+        {"HF_TOKEN_WRITE": SECRET},
         {"MY_PASSWD": SECRET},
         {"SSH_KEY": f"begin\n{SECRET}\nend"},
         {"DB": f"db://me:{SECRET}@x"},
@@ -75,7 +85,14 @@ def test_ordinary_options_are_not_masked(detcheck):
         "--eos_token",
         "END",
     ]
-    words += ["--password-file", "secrets.txt", "--use-token", "--epochs", "3", "https://example.org/a@b"]
+    words += [
+        "--password-file",
+        "secrets.txt",
+        "--use-token",
+        "--epochs",
+        "3",
+        "https://example.org:8080/a@b",
+    ]
     result = detcheck("run", *ECHO, *words)
     assert result.report["target"].endswith(" ".join(words))
     assert " ".join(words) in result.report["last_output"]

@@ -146,7 +146,7 @@ class Experiment {
   }
 
   // With every bad operand made finite, but for those of one chain.
-  std::vector<Sorts> replay(const Link* kept, double stand_in) {
+  std::vector<Tensor> substitutes_for(const Link* kept, double stand_in) const {
     std::vector<Tensor> substitutes(operands_.size());
     for (size_t i = 0; i < operands_.size(); ++i) {
       if (operand_sorts_[i].empty()) continue;
@@ -163,7 +163,12 @@ class Experiment {
                     filler.byte_size());
       }
     }
-    const std::vector<Tensor> results = inspector_.replay(substitutes, Inspector::Mode::Same);
+    return substitutes;
+  }
+
+  std::vector<Sorts> replay(const Link* kept, double stand_in) {
+    const std::vector<Tensor> results =
+        inspector_.replay(substitutes_for(kept, stand_in), Inspector::Mode::Same);
     std::vector<Sorts> sorts(results_.size());
     for (size_t i = 0; i < sorts.size(); ++i) {
       if (i < results.size() && !results_[i].empty()) sorts[i] = sorts_of(results[i]);
@@ -182,7 +187,9 @@ class Experiment {
         made[which] = which < 2 ? make_link(here, kind_of_birth(event_, which == 1), which == 1, 0)
                                 : make_link(here, Kind::InfToNan, true, 0, incoming_[which - 2]);
         if (!made[which]->is_mask())
-          describe_element(event_, inspector_, write, static_cast<int64_t>(at), *made[which]);
+          describe_element(event_, inspector_,
+                           which < 2 ? substitutes_for(nullptr, 1) : std::vector<Tensor>(), write,
+                           static_cast<int64_t>(at), *made[which]);
       }
       ++made[which]->count;
       return origins.add(made[which]);

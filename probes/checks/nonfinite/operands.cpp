@@ -40,7 +40,8 @@ std::string plain_name(std::string_view op) {
   return synonym != synonyms.end() ? synonym->second : name;
 }
 
-void describe_element(const Event& event, Inspector& inspector, size_t write, int64_t at, Link& link) {
+void describe_element(const Event& event, Inspector& inspector, const std::vector<Tensor>& substitutes,
+                      size_t write, int64_t at, Link& link) {
   static const std::map<std::string, char> symbols = {
       {"add", '+'}, {"sub", '-'}, {"mul", '*'}, {"div", '/'}, {"pow", '^'}};
   constexpr std::array kFunctions = {"sqrt",  "rsqrt", "reciprocal", "exp",  "expm1", "log",
@@ -67,7 +68,7 @@ void describe_element(const Event& event, Inspector& inspector, size_t write, in
   if ((link.nan && event.site->phase < Phase::Backward) || !result.dtype) return;
 
   if (!wide) {
-    const std::vector<Tensor> results = inspector.replay({}, Inspector::Mode::Float64);
+    const std::vector<Tensor> results = inspector.replay(substitutes, Inspector::Mode::Float64);
     if (write < results.size() && results[write].has_storage()) wide = results[write].at(at);
   }
   if (wide) link.is_overflow = std::isfinite(*wide);

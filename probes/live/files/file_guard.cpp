@@ -72,7 +72,7 @@ int FileGuard::answer(const FileCall& call) {
   const auto flags = static_cast<int>(call.number);
   const bool follows_links =
       call.kind == Kind::Truncate || (call.kind == Kind::Open && (flags & (O_NOFOLLOW | O_EXCL)) == 0);
-  const auto [path, is_out_of_reach] = resolve_for(call.process, call.path, follows_links);
+  const auto [path, is_out_of_reach, is_held_open] = resolve_for(call.process, call.path, follows_links);
   const ResolvedPath to =
       call.kind == Kind::Rename ? resolve_for(call.process, call.new_path, false) : ResolvedPath();
   const bool only_adds = call.kind == Kind::Create || (call.kind == Kind::Open && (flags & O_TRUNC) == 0);
@@ -84,11 +84,14 @@ int FileGuard::answer(const FileCall& call) {
 
   switch (call.kind) {
     case Kind::Open:
-      return open(path, flags);
+      if (is_held_open && (flags & O_TRUNC) != 0) truncate(path, 0);
+      return open(path, is_held_open ? flags & ~O_TRUNC : flags);
     case Kind::Create:
       if (call.number == 1 || !FileIdentity(path).exists()) note_made(path);
       return kLetThrough;
     case Kind::Truncate:
+      // No close will follow, so whatever comes next at this path is taken for the program's.
+      others_.expect_write(path);
       return truncate(path, call.number);
     case Kind::Remove:
     case Kind::RemoveFolder:
@@ -114,7 +117,7 @@ int FileGuard::open(const fs::path& path, int flags) {
       others_.watch(path);
       made_[path] = {};
     } else if ((flags & O_APPEND) == 0) {
-      open_for_editing_.emplace(path, file);
+      open_for_editing_.try_emplace(file.inode, path, file);
     }
   } else if ((flags & O_TRUNC) != 0 && status.st_nlink > 1 && made_.contains(path) &&
              unlink(path.c_str()) == 0) {
@@ -129,10 +132,10 @@ int FileGuard::open(const fs::path& path, int flags) {
 int FileGuard::truncate(const fs::path& path, int64_t length) {
   const FileIdentity file(path);
   if (!file.is_file() || !is_users(path, file) || length == file.size) return kLetThrough;
-  const FileIdentity& before = open_for_editing_.emplace(path, file).first->second;
+  const FileIdentity& before = open_for_editing_.try_emplace(file.inode, path, file).first->second.second;
   // Once it has been written to, a copy would not be the old file.
   if (length < file.size && before == file && !is_database_in_use(path) && keep(path, How::Copy)) {
-    open_for_editing_.erase(path);
+    open_for_editing_.erase(file.inode);
     made_[path] = {};
   }
   return kLetThrough;
@@ -272,13 +275,23 @@ void FileGuard::put_back() {
     if (now.is_folder() || now == made.as_left) programs_own.insert(now.inode);
   }
   std::erase_if(made_, [&](const auto& entry) { return log_.will_put_back(entry.first); });
-  for (FileNote& one : log_.undo([&](const FileIdentity& file) { return programs_own.contains(file.inode); }))
-    note(std::move(one));
+  std::vector<FileNote> notes =
+      log_.undo([&](const FileIdentity& file) { return programs_own.contains(file.inode); });
   others_.clear();
   for (const auto& [path, made] : std::exchange(hidden_, {})) made_[path] = made;
-  for (const auto& [path, before] : std::exchange(open_for_editing_, {})) {
-    const FileIdentity now(path);
-    if (now.inode == before.inode && now != before) note({path, Fate::Edited});
+
+  // A file may have been edited under another name than its own.
+  const auto edited = std::exchange(open_for_editing_, {});
+  const auto has_changed = [&](const FileIdentity& now) {
+    return edited.contains(now.inode) && edited.at(now.inode).second != now;
+  };
+  for (const auto& [inode, opened] : edited) {
+    if (has_changed(FileIdentity(opened.first))) note({opened.first, Fate::Edited});
+  }
+  for (FileNote& one : notes) {
+    const FileIdentity now(one.path);
+    if (one.fate == Fate::PutBack && has_changed(now)) one.fate = Fate::Edited;
+    if (one.fate != Fate::PutBack || now.exists()) note(std::move(one));
   }
 }
 

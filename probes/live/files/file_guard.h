@@ -69,7 +69,8 @@ class FileGuard {
   OtherWriters others_;
   std::map<std::filesystem::path, Made> made_;
   std::map<std::filesystem::path, Made> hidden_;
-  std::map<std::filesystem::path, FileIdentity> open_for_editing_;  // As each was before.
+  // By inode, with the path and the state in which each was opened.
+  std::map<std::pair<dev_t, ino_t>, std::pair<std::filesystem::path, FileIdentity>> open_for_editing_;
   bool is_ending_ = false;
   std::set<FileNote> notes_;
   std::set<std::string> gaps_;

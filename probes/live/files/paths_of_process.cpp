@@ -1,3 +1,5 @@
+#include <map>
+
 #include "probes/live/files/paths_of_process.h"
 
 #include <fmt/format.h>
@@ -12,7 +14,15 @@ namespace fs = std::filesystem;
 
 constexpr int kMostLinks = 40;
 
-// Here, /dev/stdout and /proc/self would be detcheck's own.
+// The descriptor that a path such as /dev/stdout or /proc/self/fd/3 stands for, or "".
+std::string descriptor_named(const fs::path& path) {
+  const std::map<fs::path, std::string> standard = {
+      {"/dev/stdin", "0"}, {"/dev/stdout", "1"}, {"/dev/stderr", "2"}};
+  if (standard.contains(path)) return standard.at(path);
+  const bool is_own = path.parent_path() == "/dev/fd" || path.parent_path() == "/proc/self/fd";
+  return is_own ? path.filename().string() : "";
+}
+
 bool is_special(const fs::path& path) {
   const fs::path plain = path.lexically_normal();
   return is_within(plain, "/proc") || is_within(plain, "/sys") ||
@@ -32,8 +42,13 @@ ResolvedPath resolve_for(int process, const FileCall::Path& path, bool follows_l
   if (name.empty()) name = fs::read_symlink(folder, error);
   if (!name.has_filename()) name = name.parent_path();
 
-  for (int links = 0; links < kMostLinks && !is_special(name); ++links) {
-    if (!name.has_filename() || name.filename() == "." || name.filename() == "..") break;
+  for (int links = 0; links < kMostLinks; ++links) {
+    if (const std::string number = descriptor_named(name); follows_links && !number.empty()) {
+      // The call reaches the file through the descriptor, whatever becomes of its name.
+      name = fs::read_symlink(own / "fd" / number, error);
+      return {.path = FileIdentity(name).is_file() && name.is_absolute() ? name : "", .is_held_open = true};
+    }
+    if (is_special(name) || !name.has_filename() || name.filename() == "." || name.filename() == "..") break;
     const fs::path as_seen = name.is_absolute() ? own / "root" / name.relative_path() : folder / name;
     folder = fs::canonical(as_seen.parent_path(), error);
     if (error || !fs::equivalent(folder, as_seen.parent_path(), error))

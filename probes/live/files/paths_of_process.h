@@ -10,6 +10,7 @@ namespace detcheck {
 struct ResolvedPath {
   std::filesystem::path path;  // Canonical but for its last part. Empty if it can name no file of the user's.
   bool is_out_of_reach = false;  // The process sees another file system there, or cannot be looked into.
+  bool is_held_open = false;
 };
 
 // The file that another process means by a path.

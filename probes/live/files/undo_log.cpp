@@ -30,7 +30,6 @@ bool copy_with_time(const fs::path& from, const fs::path& to) {
 
 // Only if every file has left it.
 void remove_store(const fs::path& store) {
-  for (const fs::path& entry : entries_of(store)) rmdir(entry.c_str());
   if (entries_of(store) == std::vector{store / kJournal}) unlink((store / kJournal).c_str());
   rmdir(store.c_str());
 }
@@ -110,9 +109,10 @@ bool UndoLog::set_aside(const fs::path& path, How how, bool is_only_hidden) {
   for (const fs::path& folder : folders) {
     if ((how != How::Copy && FileIdentity(folder).inode.first != device) || store_in(folder).empty())
       continue;
-    const fs::path slot = store_in(folder) / std::to_string(moves_.size() + 1);
-    const fs::path kept = slot / path.filename();
-    mkdir(slot.c_str(), S_IRWXU);
+    // Under a name that no search of the program's for its checkpoints will match.
+    constexpr size_t kLongestName = 200;
+    const fs::path kept = store_in(folder) / fmt::format("{}-{}.kept", moves_.size() + 1,
+                                                         path.filename().native().substr(0, kLongestName));
     const bool is_kept = make({path, kept, how == How::Copy, is_only_hidden}, [&] {
       if (how == How::Copy) return copy_with_time(path, kept);
       return (how == How::Link && link(path.c_str(), kept.c_str()) == 0) ||
@@ -155,8 +155,11 @@ const fs::path& UndoLog::store_in(const fs::path& folder) {
 
 // Also in the store of another check, which may be running or have been killed.
 bool UndoLog::is_in_store(const fs::path& path) const {
-  return std::ranges::any_of(path.lexically_relative(working_folder_),
-                             [](const fs::path& part) { return part.native().starts_with(kStorePrefix); });
+  const auto holds_it = [&](const auto& entry) {
+    return !entry.second.empty() && is_within(path, entry.second);
+  };
+  return path.lexically_relative(working_folder_).native().starts_with(kStorePrefix) ||
+         std::ranges::any_of(stores_, holds_it);
 }
 
 bool UndoLog::has_moved_into(const fs::path& path) const {

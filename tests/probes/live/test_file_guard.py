@@ -83,6 +83,10 @@ WAYS = {
     "link-in-its-place": "os.remove('f'); os.symlink('nowhere', 'f')",
     "twice": "open('f', 'w').write('1'); os.remove('f'); open('f', 'w').write('2')",
     "shell": "os.system('echo new > f; rm f; echo newer > f')",
+    "own-output": "os.system('exec >> f; echo new > /dev/stdout; echo more >> /dev/fd/1')",
+    "own-new-output": "os.system('exec > f; echo new >> /dev/stdout')",
+    "write-and-truncate": "open('f', 'w').write('newer'); os.truncate('f', 3)",
+    "snapshot": "os.remove('f'); shutil.copytree('.', 'copy'); shutil.rmtree('copy')",
     "sed": "os.system('sed -i s/user/program/ f'); assert 'program' in open('f').read()",
     "c-stream": "import ctypes; ctypes.CDLL(None).fopen(b'f', b'w'); assert open('f').read() == ''",
     "safetensors": "import numpy, safetensors.numpy as s; s.save_file({'w': numpy.ones(2)}, 'f')",
@@ -182,15 +186,16 @@ def test_what_is_left_alone(guarded, tmp_path_factory):
 
 
 def test_a_file_that_is_edited_in_place_is_named(guarded):
-    guarded.give("edited", "only_opened")
+    guarded.give("edited", "only_opened", "renamed")
     with sqlite3.connect(guarded.folder / "runs.db") as database:
         database.execute("create table runs as select zeroblob(100000) as x")
     result = guarded.run("""
         import sqlite3
+        os.rename('renamed', 'busy'); open('busy', 'r+').write('W'); os.rename('busy', 'renamed')
         open('edited', 'r+').write('W'); open('only_opened', 'r+').close()
         sqlite3.connect('runs.db').executescript('delete from runs; vacuum; insert into runs values (1)')
     """)
-    assert fates(result) == {"edited": "edited", "runs.db": "edited"}
+    assert fates(result) == dict.fromkeys(["edited", "renamed", "runs.db"], "edited")
     assert sqlite3.connect(guarded.folder / "runs.db").execute("select * from runs").fetchall() == [(1,)]
 
 

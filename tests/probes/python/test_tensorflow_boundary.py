@@ -175,3 +175,16 @@ def test_probes_stay_out_of_a_saved_model(detcheck, tf_program):
     """)
     result = detcheck("record", *train.command)
     assert (result.status, result.report["findings"]) == (0, [])
+
+
+def test_steps_ends_a_fit_by_an_exit_that_no_handler_of_errors_catches(detcheck, tf_program, tmp_path):
+    train = tf_program("""
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    try:
+        model.fit(normal(32, 4), normal(32, 1), batch_size=8, epochs=1000, verbose=0)
+    except BaseException as error:
+        open("ended_by", "w").write(type(error).__name__)
+    """)
+    assert detcheck("record", "--steps", 2, "--in-place", *train.command).status == 0
+    assert (tmp_path / "ended_by").read_text() == "SystemExit"

@@ -29,6 +29,7 @@ from detcheck._protocol.wire import (
     pack_message,
 )
 from detcheck._recorder.environment import describe_environment
+from detcheck._recorder.exiting import abandon_helpers_at_exit, interrupt_main_thread
 from detcheck._recorder.files import Files
 from detcheck._recorder.last_op import LastOp
 from detcheck._recorder.seeds import Seeds
@@ -105,6 +106,7 @@ class Recorder:
         self.threads = Threads(self.lock)
         self.last_op = LastOp(os.path.dirname(self.settings.socket))
         self.is_on = True
+        self.is_exiting = False
         self.released: list[bytes] = []
         self._channel = Channel(self.settings.socket)
         self._sites: dict[Site, int] = {}
@@ -215,9 +217,10 @@ class Recorder:
         if self.is_on:
             self.is_on = False
             self.threads.release_waiting()
-            main = threading.main_thread()
-            if main is not threading.current_thread() and main.ident:
-                signal.pthread_kill(main.ident, signal.SIGINT)
+            self.is_exiting = True
+            abandon_helpers_at_exit()
+            if self.threads.actor.number != 0:
+                interrupt_main_thread()
         sys.exit(128 + signal.SIGINT)
 
     def finish(self, failure: str = "") -> None:

@@ -134,7 +134,12 @@ class Dispatch:
             location = self._sites.location_here("function")
             outputs = self._interpreter.run_whole(call, location, run, compiled=function.is_compiled)
         else:
-            outputs = run()
+            try:
+                outputs = run()
+            finally:
+                # TensorFlow has turned a tap's SystemExit into an error of its own, which the program may catch.
+                if self._recorder.is_exiting:
+                    self._recorder.stop()
         for mark, tensors in late:
             on_mark(mark, tensors)
         return outputs
