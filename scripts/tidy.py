@@ -17,14 +17,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path.cwd().resolve()
-TIDY = ["clang-tidy", "--quiet", "--extra-arg=-Wno-unknown-warning-option", "--extra-arg=-Wno-error"]
+OPTIONS = ["--quiet", "--extra-arg=-Wno-unknown-warning-option", "--extra-arg=-Wno-error"]
 
 
 @dataclass(frozen=True)
 class Source:
     path: Path
     folder: Path
-    command: tuple[str, ...]  # Without its output, and without -Werror, which TIDY overrides.
+    command: tuple[str, ...]  # Without its output, and without -Werror, which OPTIONS overrides.
 
 
 def read_sources(build: Path) -> dict[Path, Source]:
@@ -60,7 +60,7 @@ def key_of(source: Source, version: str) -> str:
     """Covers all that the result depends on, except where the checkout lies."""
     configs = [config for folder in source.path.parents if (config := folder / ".clang-tidy").exists()]
     files = [f"{path} {digest_of(path)}" for path in configs + files_read_by(source)]
-    text = "\n".join([version, *TIDY, *source.command, *files]).replace(str(ROOT), "")
+    text = "\n".join([version, *OPTIONS, *source.command, *files]).replace(str(ROOT), "")
     return hashlib.sha256(text.encode()).hexdigest()
 
 
@@ -77,8 +77,8 @@ def choose_sources(files: list[Path], sources: dict[Path, Source]) -> list[Sourc
     return chosen
 
 
-def check(source: Source, build: Path, mark: Path) -> bool:
-    done = subprocess.run([*TIDY, "-p", build, source.path], capture_output=True, text=True, check=False)
+def check(command: list[str], source: Source, mark: Path) -> bool:
+    done = subprocess.run([*command, source.path], capture_output=True, text=True, check=False)
     passed = done.returncode == 0
     print(f"clang-tidy {os.path.relpath(source.path)}", flush=True)
     if passed:
@@ -92,18 +92,23 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help="the folder with compile_commands.json")
     parser.add_argument("--cache", type=Path, required=True, help="where clean results are remembered")
+    parser.add_argument("--program", default="clang-tidy", help="which clang-tidy to run")
     parser.add_argument("files", type=Path, nargs="+")
     options = parser.parse_args()
     options.cache.mkdir(parents=True, exist_ok=True)
 
-    about = subprocess.check_output([TIDY[0], "--version"], text=True)
+    about = subprocess.check_output([options.program, "--version"], text=True)
     version = "".join(line for line in about.splitlines() if "version" in line)  # Not the host's CPU.
-    chosen = choose_sources([path.resolve() for path in options.files], read_sources(options.build))
+    command = [options.program, *OPTIONS, "-p", str(options.build)]
+    files, sources = [path.resolve() for path in options.files], read_sources(options.build)
     jobs = int(os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", len(os.sched_getaffinity(0))))
     with ThreadPoolExecutor(jobs) as pool:
+        # Listing the headers is most of the work when nothing has changed. Later calls find them cached.
+        list(pool.map(files_read_by, [sources[path] for path in files if path in sources]))
+        chosen = choose_sources(files, sources)
         marks = {source: options.cache / key_of(source, version) for source in chosen}
         stale = [source for source in chosen if not marks[source].exists()]
-        results = list(pool.map(lambda source: check(source, options.build, marks[source]), stale))
+        results = list(pool.map(lambda source: check(command, source, marks[source]), stale))
     print(f"clang-tidy: {len(chosen) - len(stale)} cached, {len(stale)} run, {results.count(False)} failed")
     return 0 if all(results) else 1
 
