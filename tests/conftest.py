@@ -1,13 +1,17 @@
 """Runs the built executable as a user would."""
 
+import contextlib
 import json
+import os
 import signal
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import jsonschema
 import pytest
+from shared_interpreter import shared_interpreter
 
 ROOT = Path(__file__).parents[1]
 
@@ -15,6 +19,11 @@ ROOT = Path(__file__).parents[1]
 for ending in (signal.SIGINT, signal.SIGHUP):
     if signal.getsignal(ending) is signal.SIG_IGN:
         signal.signal(ending, lambda *_: None)
+
+# Spinning threads starve each other where cores are shared.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+# Every run of a program would compile the probe anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def closed(schema):
@@ -92,3 +101,62 @@ class Detcheck:
 @pytest.fixture
 def detcheck(tmp_path):
     return Detcheck(tmp_path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def keras_settings(tmp_path_factory):
+    os.environ.update(KERAS_HOME=str(tmp_path_factory.mktemp("keras")), KERAS_BACKEND="tensorflow")
+
+
+@pytest.fixture(scope="session")
+def shared_interpreters():
+    """Each starts when a test first needs it, and serves the later tests of this pytest process."""
+    started = {}
+    with contextlib.ExitStack() as stack:
+
+        def get(*modules):
+            if modules not in started:
+                started[modules] = stack.enter_context(shared_interpreter(*modules))
+            return started[modules]
+
+        yield get
+
+
+@pytest.fixture
+def python_with(request, shared_interpreters):
+    """Gives the path of an interpreter that has imported these modules, unless the test needs a real one."""
+    if request.config.getoption("--real-processes") or request.node.get_closest_marker("real_processes"):
+        return lambda *_modules: sys.executable
+    return shared_interpreters
+
+
+@pytest.fixture
+def torch_python(python_with):
+    # An optimizer imports torch._dynamo on first use.
+    return python_with("torch", "torch._dynamo")
+
+
+@pytest.fixture
+def tensorflow_python(python_with):
+    return python_with("tensorflow", "keras", "tf_keras")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--real-processes", action="store_true", help="share no interpreter among programs")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Starts the longest tests first, so that the workers end together, and marks the rest that are slow."""
+
+    def length(item):
+        starts_framework = "python_with" in item.fixturenames
+        if item.get_closest_marker("slow") or (
+            starts_framework and item.get_closest_marker("real_processes")
+        ):
+            return 2
+        return int(starts_framework or "browser" in item.fixturenames)
+
+    items.sort(key=length, reverse=True)
+    for item in filter(length, items):
+        item.add_marker("slow")

@@ -1,7 +1,6 @@
 """What users stored opens whole. The files in testdata/format-1 are never made again."""
 
 import json
-import sys
 from pathlib import Path
 
 import pytest
@@ -54,8 +53,12 @@ def test_the_traces_of_a_program_keep_their_events_and_settings(detcheck):
 
 @pytest.mark.parametrize(
     ("trace", "rate", "blamed"),
-    [("program.trace", 0.125, []), ("program.trace", 0.25, [("add", 0)]), ("program-reference.trace", 0.125, [])],
+    [
+        ("program.trace", 0.125, []),
+        ("program.trace", 0.25, [("add", 0)]),
+        ("program-reference.trace", 0.125, []),
+    ],
 )
-def test_the_trace_of_a_program_is_still_a_baseline(detcheck, trace, rate, blamed):
-    result = detcheck("run", "--baseline", KEPT / trace, "--", sys.executable, KEPT / "train.py", rate)
+def test_the_trace_of_a_program_is_still_a_baseline(detcheck, torch_python, trace, rate, blamed):
+    result = detcheck("run", "--baseline", KEPT / trace, "--", torch_python, KEPT / "train.py", rate)
     assert (result.status, result.blamed("op", "step")) == (len(blamed), blamed)

@@ -1,15 +1,19 @@
-"""Writes small training programs. Each run of one costs seconds, so a program often holds several cases."""
+"""Writes small training programs, which share an interpreter unless the test is marked `real_processes`."""
 
-import sys
 import textwrap
 
 import pytest
 
+# Keeping the garbage collector away from a framework's own objects saves a third of a real process's time.
 PRELUDE = """\
-import os, random, sys
+import gc, os, random, sys
+gc.disable()
 import torch
+import torch._dynamo
 import torch.nn.functional as F
 from torch import nn
+gc.freeze()
+gc.enable()
 
 def update(optimizer, loss):
     optimizer.zero_grad()
@@ -17,10 +21,13 @@ def update(optimizer, loss):
     optimizer.step()  # optimizer
 """
 TENSORFLOW_PRELUDE = """\
-import os, sys, threading
+import gc, os, sys, threading
+gc.disable()
 import numpy as np
 import tensorflow as tf
 import keras
+gc.freeze()
+gc.enable()
 
 rng = np.random.default_rng(0)
 
@@ -30,10 +37,11 @@ def normal(*shape):
 
 
 class Program:
-    def __init__(self, path, body, prelude=PRELUDE):
+    def __init__(self, path, body, python, prelude):
         self.path = path
+        self.python = python
         path.write_text(prelude + textwrap.dedent(body))
-        self.command = ["--", sys.executable, path.name]
+        self.command = ["--", python, path.name]
 
     def at(self, mark):
         """The `file:line` of the line that ends in this comment."""
@@ -43,16 +51,12 @@ class Program:
 
 
 @pytest.fixture
-def program(tmp_path, monkeypatch):
-    # Spinning threads starve each other where cores are shared.
-    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")
+def program(tmp_path, monkeypatch, torch_python):
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
-    return lambda body, name="train.py": Program(tmp_path / name, body)
+    return lambda body, name="train.py": Program(tmp_path / name, body, torch_python, PRELUDE)
 
 
 @pytest.fixture
-def tf_program(tmp_path, monkeypatch):
-    monkeypatch.setenv("KERAS_HOME", str(tmp_path / "keras"))
-    monkeypatch.setenv("KERAS_BACKEND", "tensorflow")
+def tf_program(tmp_path, monkeypatch, tensorflow_python):
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
-    return lambda body, name="train.py": Program(tmp_path / name, body, TENSORFLOW_PRELUDE)
+    return lambda body, name="train.py": Program(tmp_path / name, body, tensorflow_python, TENSORFLOW_PRELUDE)

@@ -50,8 +50,10 @@ def test_a_block_without_ops_does_not_pass(package):
 
 def test_the_blocks_own_exception_is_kept(package):
     with pytest.raises(KeyError), package.check() as report:
+        train(torch.nn.Linear(2, 1), torch.ones(1, 2))
         raise KeyError
     assert report["verdict"] == "inconclusive"
+    assert "KeyError" in report["inconclusive"]
 
 
 def test_bad_options_are_refused(package):

@@ -1,6 +1,6 @@
 import os
+import re
 import subprocess
-import sys
 
 GRAPH = """
     import contextlib, detcheck
@@ -23,6 +23,37 @@ GRAPH = """
     for edges in (10, 4000):
         update(optimizer, model["round"](torch.randn(30, 48), *torch.randint(30, (2, edges))).square().mean())
 """
+# Runs a reproducer on one thread, and stands in for racing threads by shuffling the rows that it adds up.
+IN_CHOSEN_ORDER = """
+import runpy, sys, torch
+from torch.utils._pytree import tree_map_only
+
+def load(*args, load=torch.load, **kwargs):
+    torch.set_num_threads(1)
+    order = torch.randperm(4000) if sys.argv[2] == "shuffled" else torch.arange(4000)
+    return tree_map_only(torch.Tensor, lambda t: t[order] if len(t) == 4000 else t, load(*args, **kwargs))
+
+torch.load = load
+runpy.run_path(sys.argv[1])
+"""
+
+
+def check_reproducer(python, script, error):
+    """Whether threads really race is up to the machine, so the op is also made to vary, and not to."""
+
+    def run(*words):
+        shown = subprocess.run([python, *words], capture_output=True, text=True)
+        place = re.escape(f"{error['op']} at {error['source']}")
+        said = re.fullmatch(
+            rf"{place}: (\d+) distinct in 50 results; 0 elements are NaN or Inf\n", shown.stdout
+        )
+        assert said, shown.stdout + shown.stderr
+        return shown.returncode, int(said[1])
+
+    status, distinct = run(script)
+    assert status == (distinct > 1)
+    assert run("-c", IN_CHOSEN_ORDER, script, "shuffled") == (1, 50)
+    assert run("-c", IN_CHOSEN_ORDER, script, "as given") == (0, 1)
 
 
 def test_every_varying_op_is_blamed_verified_and_reproduced(detcheck, program, tmp_path):
@@ -38,10 +69,7 @@ def test_every_varying_op_is_blamed_verified_and_reproduced(detcheck, program, t
         assert "grad:round.message.weight" in error["tensors"]
         assert error["stack"][0] == error["source"] + " in forward"
         assert sum(error["size"]["histogram"]) > 0 and error["size"]["widest"]
-    # Whether threads really race is up to the machine, so only that it runs is asserted.
-    error = result.errors[0]
-    shown = subprocess.run([sys.executable, tmp_path / error["reproducer"]], capture_output=True, text=True)
-    assert shown.stdout.startswith(f"{error['op']} at {error['source']}: ")
+        check_reproducer(train.python, tmp_path / error["reproducer"], error)
 
 
 def test_pin_mends_forward_and_backward(detcheck, program):

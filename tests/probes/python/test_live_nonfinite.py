@@ -1,5 +1,6 @@
 import subprocess
-import sys
+
+import pytest
 
 
 def test_a_backward_nan_is_blamed_on_its_forward_line_and_reproduced(detcheck, program, tmp_path):
@@ -22,7 +23,7 @@ def test_a_backward_nan_is_blamed_on_its_forward_line_and_reproduced(detcheck, p
     )
     assert (error["module"], error["tensors"][0], error["approximate"]) == ("1", "0.weight", False)
     assert error["stack"][1].startswith(train.at("call"))
-    shown = subprocess.run([sys.executable, tmp_path / error["reproducer"]], capture_output=True, text=True)
+    shown = subprocess.run([train.python, tmp_path / error["reproducer"]], capture_output=True, text=True)
     assert shown.returncode == 1
     assert "5 elements are NaN or Inf" in shown.stdout
 
@@ -102,6 +103,7 @@ def test_a_program_that_stops_at_a_bad_loss_still_gets_its_origin(detcheck, prog
     ]
 
 
+@pytest.mark.real_processes
 def test_a_healthy_program_of_many_layers_passes(detcheck, program):
     train = program("""
     torch.manual_seed(0)
@@ -141,8 +143,11 @@ def test_an_overflow_in_only_some_gradients_is_skipped_without_a_finding(detchec
     small, large = nn.Parameter(torch.ones(2)), nn.Parameter(torch.ones(2))
     optimizer = torch.optim.SGD([small, large], lr=0.1)
     scaler = torch.amp.GradScaler("cpu", init_scale=2.0**120)
-    scaler.scale((small + (large - 1) * 1000).sum()).backward()
-    scaler.step(optimizer)
+    for factor in (1000, 1):
+        optimizer.zero_grad()
+        scaler.scale((small + (large - 1) * factor).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
     """)
     result = detcheck("run", "--only", "replay", *train.command)
     assert (result.status, result.report["findings"]) == (0, [])

@@ -9,6 +9,8 @@ import zipfile
 
 import pytest
 
+pytestmark = pytest.mark.real_processes
+
 STEPS = """
     torch.manual_seed(0)
     model = nn.Linear(3, 1)
@@ -97,7 +99,13 @@ def test_steps_lets_finally_run_and_saves_no_checkpoint(detcheck, program, tmp_p
     result = detcheck("record", "--steps", 2, "--", sys.executable, "-c", launcher)
     assert (result.status, result.report["runs"][0]["steps"]) == (0, 2)
     assert [(tmp_path / name).read_text() for name in ("log", "best.pt")] == ["buffered", "good"]
-    assert sorted(os.listdir(tmp_path)) == ["best.pt", "detcheck-out", "log", "report.json", "train.py"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "best.pt",
+        "detcheck-out",
+        "log",
+        "report.json",
+        "train.py",
+    ]
     assert zipfile.is_zipfile(tmp_path / "detcheck-out/saved-while-ending/last.pt")
 
 
@@ -105,7 +113,9 @@ def test_an_error_is_shown_while_the_program_runs_and_an_interrupt_reports_it(de
     train = program(STEPS + "    train(1)\n    model.weight.data.sub_(torch.inf)\n    train(10**9)")
     command = [detcheck.executable, "run", "--json", "r.json", *train.command]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
-        assert "NaN or Inf in `Linear.weight`" in next(line for line in process.stderr if "found an error" in line)
+        assert "NaN or Inf in `Linear.weight`" in next(
+            line for line in process.stderr if "found an error" in line
+        )
         process.terminate()
         process.communicate()
     report = json.loads((tmp_path / "r.json").read_text())
@@ -149,4 +159,7 @@ def test_a_leftover_file_is_not_blamed_for_what_the_probes_change(detcheck, prog
     """
     )
     result = detcheck("run", *train.command)
-    assert (result.status, [finding["kind"] for finding in result.report["findings"]]) == (0, ["probe_effect"])
+    assert (result.status, [finding["kind"] for finding in result.report["findings"]]) == (
+        0,
+        ["probe_effect"],
+    )

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.real_processes
+
 RANKS = """
     import torch.distributed as dist
     rank = int(os.environ["RANK"])

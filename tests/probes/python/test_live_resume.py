@@ -1,5 +1,5 @@
-import shlex
-import sys
+import os
+from pathlib import Path
 
 import pytest
 
@@ -36,13 +36,19 @@ TRAINING = """
         update(optimizer, model(data[step]).square().mean())
         schedule.step()
 """
-TRAIN = f"{shlex.quote(sys.executable)} train.py"
+TRAIN = "python train.py"
+
+
+@pytest.fixture(autouse=True)
+def python_in_path(torch_python, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(torch_python).parent), prepend=os.pathsep)
 
 
 def resume(detcheck, program, command, *options):
     return detcheck("resume", "--resumed", command, *options, *program(TRAINING).command, "whole")
 
 
+@pytest.mark.real_processes
 def test_two_processes_that_hand_everything_over_pass(detcheck, program):
     result = resume(detcheck, program, f"{TRAIN} stop && {TRAIN} resume")
     assert (result.status, result.report["findings"], result.report["coverage"]["not_seen"]) == (0, [], [])
@@ -80,10 +86,12 @@ def test_a_program_that_does_not_repeat_is_inconclusive(detcheck, program):
 def test_a_resumed_command_that_fails_is_inconclusive(detcheck, program):
     result = resume(detcheck, program, "echo no checkpoint; exit 3")
     assert (result.status, result.report["last_output"]) == (2, "no checkpoint\n")
+    assert result.report["inconclusive"] == "in the resumed run, the command exited with status 3"
 
 
 def test_a_run_that_never_loads_its_checkpoint_is_inconclusive(detcheck, program):
-    assert resume(detcheck, program, f"{TRAIN} whole").status == 2
+    result = resume(detcheck, program, f"{TRAIN} whole")
+    assert result.status == 2 and "loaded no state on the way" in result.report["inconclusive"]
 
 
 RIVALS = """
@@ -120,6 +128,7 @@ def test_two_optimizers_a_clamp_and_an_averaged_copy(detcheck, program, forgotte
     )
 
 
+@pytest.mark.real_processes
 def test_an_old_checkpoint_is_put_back_only_after_the_resumed_run(detcheck, program, tmp_path):
     (tmp_path / "saved.pt").write_text("old")
     result = resume(detcheck, program, f"{TRAIN} resume")

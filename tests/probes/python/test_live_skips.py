@@ -106,6 +106,7 @@ def test_a_loss_scaler_excuses_only_overflow(detcheck, program, scale, bad_steps
     report = detcheck("run", "--only", "nonfinite", *train.command, scale, bad_steps).report
     found = [(one["severity"], one["source"]) for one in report["findings"] if one["kind"] == "nonfinite"]
     assert (report["verdict"], found) == (verdict, [(severity, train.at("root")) for severity in severities])
+    assert ("every update was skipped" in (report["inconclusive"] or "")) == (verdict == "inconclusive")
 
 
 @pytest.mark.parametrize("window", [4, 16])
@@ -134,4 +135,6 @@ def test_a_nan_that_is_cast_to_a_small_integer(detcheck, program):
         update(optimizer, model(pixels.to(torch.uint8).float() + buckets).sum())
     """)
     result = detcheck("run", "--only", "nonfinite", *train.command)
-    assert [(one["severity"], one["source"]) for one in result.report["findings"]] == [("error", train.at("root"))]
+    assert [(one["severity"], one["source"]) for one in result.report["findings"]] == [
+        ("error", train.at("root"))
+    ]

@@ -2,6 +2,8 @@ import os
 import signal
 import subprocess
 
+import pytest
+
 TRAINING = """
     import detcheck
     torch.manual_seed(0)
@@ -47,12 +49,15 @@ def test_traces_of_a_program_gate_a_change(detcheck, program):
     assert error["step"] == 2
     assert "generators in different states from step 1" in error["seen"]
 
-    assert record("crashed", "--crash").status == 2
+    crash = record("crashed", "--crash")
+    assert crash.status == 2 and "MemoryError" in crash.report["last_output"]
     crashed = detcheck("diff", "base", "crashed")
     assert (crashed.status, crashed.errors) == (2, [])
+    assert "the second run is not whole" in crashed.report["inconclusive"]
     assert [run["steps"] for run in crashed.report["runs"]] == [4, 2]
 
 
+@pytest.mark.real_processes
 def test_a_trace_keeps_its_whole_steps_when_detcheck_is_killed(detcheck, program, tmp_path):
     train = program(TRAINING)
     os.mkfifo(tmp_path / "pipe")

@@ -9,6 +9,7 @@ def rows(result, group):
     return {row["name"]: row["cells"] for row in result.report["map"]["rows"] if row["group"] == group}
 
 
+@pytest.mark.real_processes
 def test_fit_with_mixed_precision_is_healthy_though_it_skips_overflows(detcheck, tf_program):
     train = tf_program("""
     keras.utils.set_random_seed(0)
@@ -60,6 +61,7 @@ EVERY_OPTIMIZER = """
 """
 
 
+@pytest.mark.real_processes
 def test_each_optimizer_makes_one_step_with_its_gradients(detcheck, tf_program):
     result = detcheck("run", *tf_program(EVERY_OPTIMIZER).command)
     assert (result.status, result.report["findings"]) == (0, [])

@@ -2,7 +2,8 @@
 
 import shlex
 import subprocess
-import sys
+
+import pytest
 
 TRAINING = """
     import tf_keras
@@ -36,6 +37,7 @@ def resume(detcheck, tf_program, *words):
     return detcheck("resume", "--resumed", shlex.join([*train.command[1:], *words]), *train.command)
 
 
+@pytest.mark.real_processes
 def test_slots_of_shards_that_are_made_too_late_are_named(detcheck, tf_program):
     [error] = resume(detcheck, tf_program, "resume").errors
     assert (error["kind"], error["step"]) == ("resume", 3)
@@ -68,7 +70,7 @@ def test_diff_joins_shards_and_names_what_differs(detcheck, tf_program, tmp_path
     save("second", 3, 0.0)
     """)
     subprocess.run(save.command[1:], cwd=tmp_path, check=True, capture_output=True)
-    result = detcheck("diff", "--python", sys.executable, "first", "second/ckpt-1")
+    result = detcheck("diff", "--python", save.python, "first", "second/ckpt-1")
     assert (result.status, result.blamed("tensors")) == (1, [(["moment"],), (["name"],)])
 
 
@@ -90,11 +92,11 @@ def test_diff_reads_all_of_a_folder_and_counts_nan_in_every_type(detcheck, tf_pr
     subprocess.run(save.command[1:], cwd=tmp_path, check=True, capture_output=True)
     # Its `checkpoint` file still names the old place.
     (tmp_path / "second").rename(tmp_path / "moved")
-    result = detcheck("diff", "--python", sys.executable, "first", "moved")
+    result = detcheck("diff", "--python", save.python, "first", "moved")
     assert {change["name"]: change["detail"] for error in result.errors for change in error["changes"]} == {
         f"ckpt-0.index:{name}": "0 NaN and 0 Inf against 1 NaN and 0 Inf" for name in ("complex", "e4m3")
     }
-    result = detcheck("diff", "--python", sys.executable, "moved", "first/ckpt-1")
+    result = detcheck("diff", "--python", save.python, "moved", "first/ckpt-1")
     assert (result.status, result.report["coverage"]["not_seen"]) == (
         0,
         ["all of moved but its latest checkpoint, `ckpt-1`"],

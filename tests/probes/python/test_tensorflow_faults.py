@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 
 import pytest
 
@@ -91,6 +90,7 @@ def test_a_bad_gradient_is_excused_only_if_the_program_trains_on(detcheck, tf_pr
     """)
     result = detcheck("run", "--only", "nonfinite", *train.command)
     assert result.blamed("source", "op") == ([] if trains else [(train.at("root"), "Sqrt")])
+    assert result.status == (0 if trains else 1)
 
 
 def test_results_that_are_only_saved_or_printed_count(detcheck, tf_program):
@@ -120,6 +120,7 @@ def test_a_loss_at_which_the_program_stops_is_traced(detcheck, tf_program):
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="the kernel's threads need two cores to race")
+@pytest.mark.slow
 def test_a_scatter_that_varies_is_blamed_and_mended_by_the_switch(detcheck, tf_program, tmp_path):
     train = tf_program("""
     tf.config.threading.set_intra_op_parallelism_threads(4)
@@ -139,7 +140,7 @@ def test_a_scatter_that_varies_is_blamed_and_mended_by_the_switch(detcheck, tf_p
     assert result.blamed("source", "op", "phase") == [(train.at("apply"), "ResourceScatterSub", "update")]
     [error] = result.errors
     assert error["fix"]["verified"] and "enable_op_determinism" in error["fix"]["advice"]
-    rerun = subprocess.run([sys.executable, tmp_path / error["reproducer"]], capture_output=True, text=True)
+    rerun = subprocess.run([train.python, tmp_path / error["reproducer"]], capture_output=True, text=True)
     assert rerun.returncode == 1 and "distinct in 50 results" in rerun.stdout, rerun.stderr
 
 
@@ -173,6 +174,7 @@ def test_an_xla_region_is_one_op_and_is_listed_as_unseen(detcheck, tf_program):
     assert any("XLA" in gap for gap in result.report["coverage"]["not_seen"])
 
 
+@pytest.mark.real_processes
 def test_a_process_that_aborts_is_reported_with_the_op_that_it_began(detcheck, tf_program):
     train = tf_program("""
     import resource

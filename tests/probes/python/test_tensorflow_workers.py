@@ -143,6 +143,7 @@ def cluster(tf_program, monkeypatch):
     return pytest.skip("this machine allows no network namespace")
 
 
+@pytest.mark.real_processes
 def test_each_worker_of_a_cluster_has_a_stream_with_its_gradients_and_updates(detcheck, cluster):
     result = detcheck("record", *cluster.command)
     assert (result.status, result.report["findings"]) == (0, [])
@@ -152,6 +153,7 @@ def test_each_worker_of_a_cluster_has_a_stream_with_its_gradients_and_updates(de
     assert {"loss", "grad:weight", "weight"} < names and any("momentum" in name for name in names)
 
 
+@pytest.mark.real_processes
 def test_asynchronous_updates_are_no_error(detcheck, cluster):
     result = detcheck("run", *cluster.command)
     assert (result.status, [(one["kind"], one["severity"]) for one in result.report["findings"]]) == (
@@ -160,6 +162,7 @@ def test_asynchronous_updates_are_no_error(detcheck, cluster):
     )
 
 
+@pytest.mark.real_processes
 def test_a_nan_on_a_worker_is_blamed_on_its_line(detcheck, cluster):
     result = detcheck("run", "--only", "nonfinite", *cluster.command, "9")
     assert result.blamed("source", "op") == [(cluster.at("log"), "Log")]

@@ -3,7 +3,6 @@
 import copy
 import os
 import subprocess
-import sys
 import warnings
 
 import ml_dtypes
@@ -32,11 +31,12 @@ def executable_in_path(detcheck, monkeypatch):
 def final_tensors(detcheck):
     """What a model file holds after its steps, with its results if it has no loss."""
 
-    def run(model, *options):
+    def run(model, *options, may_be_nonfinite=False):
         saved = detcheck.folder / "final.safetensors"
         command = [detcheck.executable, "record", model, "--probe", "none", "--save", saved, *options]
         done = subprocess.run(command, cwd=detcheck.folder, capture_output=True, text=True)
-        assert done.returncode < 2, done.stderr
+        found_nonfinite = may_be_nonfinite and "error: NaN or Inf" in done.stdout
+        assert done.returncode == (1 if found_nonfinite else 0), done.stdout + done.stderr
         tensors = safetensors.deserialize(saved.read_bytes())
         return {name: np.frombuffer(t["data"], TYPES[t["dtype"]]).reshape(t["shape"]) for name, t in tensors}
 
@@ -44,8 +44,10 @@ def final_tensors(detcheck):
 
 
 @pytest.fixture
-def import_command(detcheck):
-    def run(*words, python=sys.executable):
+def import_command(detcheck, python_with):
+    with_onnx = python_with("onnx", "onnx.reference.ops")
+
+    def run(*words, python=with_onnx):
         command = [detcheck.executable, "import", *words, "--python", python]
         return subprocess.run(command, cwd=detcheck.folder, capture_output=True, text=True)
 

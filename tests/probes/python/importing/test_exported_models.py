@@ -10,6 +10,8 @@ import torch.nn.functional as F
 import transformers
 from torch import nn
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def seeded():

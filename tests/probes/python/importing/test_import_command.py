@@ -53,6 +53,7 @@ def tagger():
     )
 
 
+@pytest.mark.real_processes
 def test_the_defaults_train_and_say_what_was_made_up(detcheck, imported):
     model, printed = imported(tagger())
     detcheck.model_schema.validate(model)
@@ -268,8 +269,8 @@ model.export("net.onnx", format="onnx")
 """
 
 
-def test_a_keras_model_trains(detcheck, import_command, check_training, tmp_path):
-    subprocess.run([sys.executable, "-c", KERAS], cwd=tmp_path, check=True)
+def test_a_keras_model_trains(detcheck, import_command, check_training, tensorflow_python, tmp_path):
+    subprocess.run([tensorflow_python, "-c", KERAS], cwd=tmp_path, check=True)
     data = ("--data", "ids=ids.npy", "--data", "target=labels.npy")
     done = import_command("net.onnx", "-o", "model.json", "--loss", "cross-entropy", *data)
     assert done.returncode == 0, done.stderr
@@ -278,6 +279,7 @@ def test_a_keras_model_trains(detcheck, import_command, check_training, tmp_path
     assert first == pytest.approx(np.load(tmp_path / "loss.npy"), rel=1e-4)
 
 
+@pytest.mark.real_processes
 def test_it_replaces_only_a_model_and_that_ones_weights(tmp_path, imported, import_command):
     imported(tagger())
     (tmp_path / "net.json").chmod(0o640)

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import onnx
+import pytest
 from onnx.backend.test.loader import load_model_tests
 from onnx.reference import ReferenceEvaluator
 
@@ -71,7 +72,7 @@ def outcome(case, path, final_tensors):
             if all(any(v in line for v in LEFT_OUT) for line in error.args[1:] or [""])
             else "refused"
         )
-    tensors = final_tensors(path)
+    tensors = final_tensors(path, may_be_nonfinite=True)
     results = [tensors[info.name] for info in graph.output]
     if agree(case, results, map(as_array, expected)):
         return "right"
@@ -83,20 +84,32 @@ def outcome(case, path, final_tensors):
     return "wrong"
 
 
-def test_no_node_test_gets_a_wrong_answer_and_ours_all_pass(tmp_path, final_tensors):
+def outcomes(folder, final_tensors, *, of_our_ops):
+    """The names of the node tests that had each outcome."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         cases = load_model_tests(kind="node")
-    ours, others = collections.defaultdict(list), collections.defaultdict(list)
+    names = collections.defaultdict(list)
     for case in cases:
-        names = ours if uses_only_ours(case.model.graph) else others
-        names[outcome(case, tmp_path / "model.json", final_tensors)].append(case.name)
-    print(
-        {key: len(names) for key, names in ours.items()}, {key: len(names) for key, names in others.items()}
-    )
-    assert ours["wrong"] + others["wrong"] + ours["refused"] + ours["as its expansion"] == []
-    assert len(ours["right"]) > 650 and len(others["right"]) > 600
-    assert len(ours["random"]) == 4
+        if uses_only_ours(case.model.graph) == of_our_ops:
+            names[outcome(case, folder / "model.json", final_tensors)].append(case.name)
+    print({key: len(found) for key, found in names.items()})
+    return names
+
+
+@pytest.mark.slow
+def test_the_node_tests_of_our_ops_all_pass(tmp_path, final_tensors):
+    names = outcomes(tmp_path, final_tensors, of_our_ops=True)
+    assert names["wrong"] + names["refused"] + names["as its expansion"] == []
+    assert len(names["right"]) > 650
+    assert len(names["random"]) == 4
+
+
+@pytest.mark.slow
+def test_no_other_node_test_gets_a_wrong_answer(tmp_path, final_tensors):
+    names = outcomes(tmp_path, final_tensors, of_our_ops=False)
+    assert names["wrong"] == []
+    assert len(names["right"]) > 600
 
 
 def test_the_importer_knows_the_ops_that_the_engine_has(detcheck):

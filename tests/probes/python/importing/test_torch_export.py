@@ -11,6 +11,8 @@ from torch import nn
 
 from detcheck.torch import export
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def seeded():
