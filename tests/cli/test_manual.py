@@ -1,4 +1,7 @@
-"""Runs the `detcheck` commands that the manual and the help show, each page's in order in a new folder."""
+"""Runs the `detcheck` commands that the manual and the help show, each page's in order in a new folder.
+
+A command must exit with 0, unless its comment ends in `exits N`.
+"""
 
 import os
 import re
@@ -40,7 +43,7 @@ def shown_in(page):
 
 
 @pytest.fixture
-def run_all(detcheck):
+def run_all(detcheck, torch_python):
     folder = detcheck.folder
     (folder / "testdata").symlink_to(ROOT / "testdata")
     shutil.copy(ROOT / "testdata/classifier.json", folder / "model.json")
@@ -50,7 +53,8 @@ def run_all(detcheck):
     for trace, checkpoint in (("main", "before"), ("branch", "after")):
         files = ["--trace", f"{trace}.trace", "--save", f"{checkpoint}.safetensors"]
         assert detcheck("record", "model.json", "--kernels", "reference", *files).status == 0
-    path = os.pathsep.join([str(ROOT / "build"), str(Path(sys.executable).parent), os.defpath])
+    programs = (detcheck.executable, torch_python, sys.executable)
+    path = os.pathsep.join([*(str(Path(program).parent) for program in programs), os.defpath])
 
     def run(commands):
         for command in commands:
@@ -58,26 +62,31 @@ def run_all(detcheck):
             done = subprocess.run(
                 words, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True
             )
-            statuses = re.findall(r"# exits (\d)", command) or "01"
-            assert str(done.returncode) in statuses, f"{command}\n{done.stdout}{done.stderr}"
+            [status] = re.findall(r"#.*\bexits (\d+)$", command) or [0]
+            assert done.returncode == int(status), f"{command}\n{done.stdout}{done.stderr}"
 
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if shown_in(page)], ids=lambda page: page.name)
 def test_the_commands_of_a_page(run_all, page):
     run_all(shown_in(page))
 
 
-def test_each_command_has_examples_that_run(detcheck, run_all):
-    def help_of(*words):
-        return subprocess.check_output([detcheck.executable, *words, "--help"], text=True)
+def help_of(detcheck, *words):
+    return subprocess.check_output([detcheck.executable, *words, "--help"], text=True)
 
-    assert sorted(re.findall(r"^  (\w+)  ", help_of(), re.M)) == sorted(COMMANDS)
-    for command in COMMANDS:
-        examples = commands_in(help_of(command))
-        assert examples and all(example.startswith(f"detcheck {command} ") for example in examples)
-        run_all(examples)
+
+def test_the_help_lists_every_command(detcheck):
+    assert sorted(re.findall(r"^  (\w+)  ", help_of(detcheck), re.M)) == sorted(COMMANDS)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_has_examples_that_run(detcheck, run_all, command):
+    examples = commands_in(help_of(detcheck, command))
+    assert examples and all(example.startswith(f"detcheck {command} ") for example in examples)
+    run_all(examples)
 
 
 def test_the_page_of_ops_is_current(detcheck):
