@@ -11,7 +11,7 @@ from typing import Any
 from playwright.sync_api import Browser, sync_playwright
 
 ROOT = Path(__file__).resolve().parents[2]
-DEBIAN_CHROMIUM = Path("/usr/lib/chromium/chromium")
+DEBIAN_CHROMIUM = Path("/usr/lib/chromium/chromium-headless-shell")
 NODES = 5000
 ROUNDS = 7
 AFTER_A_PAINT = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-DEBIAN_CHROMIUM = Path("/usr/lib/chromium/chromium")
+DEBIAN_CHROMIUM = Path("/usr/lib/chromium/chromium-headless-shell")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def browser():
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(

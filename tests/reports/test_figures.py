@@ -44,6 +44,7 @@ def test_an_op_that_varies_is_marked_where_it_did(detcheck):
 
 
 @pytest.mark.parametrize("options", [[], ["--only", "nonfinite"]])
+@pytest.mark.slow
 def test_folding_keeps_the_start_of_trouble_exact(detcheck, options):
     drawn = detcheck("run", late_nan(1234, steps=3000, depth=200), *options).report["map"]
     columns = [(column["first"], column["last"]) for column in drawn["columns"]]
@@ -95,6 +96,7 @@ def test_the_histogram_and_widest_gaps_match_numpy(detcheck):
     ]
 
 
+@pytest.mark.slow
 def test_a_program_s_own_lines_are_quoted(detcheck):
     (error,) = detcheck(*live(detcheck)).errors
     listing = error["listing"]

@@ -51,6 +51,7 @@ def test_junit_and_markdown_say_where_and_what_to_do(detcheck):
     markdown = (detcheck.folder / "report.md").read_text()
     assert markdown.startswith("## ❌ detcheck fail: `")
     assert f"- **rerun** `detcheck run {error['reproducer']}`\n" in markdown
+    assert detcheck("run", error["reproducer"]).blamed("source") == [(error["source"],)]
 
 
 def saved(**keys):
@@ -91,9 +92,11 @@ def with_finding(**keys):
     ids=lambda value: value[-24:],
 )
 def test_a_bad_report_exits_2_and_replaces_nothing(detcheck, text, said):
-    page = detcheck.model("the last page", "report.html")
+    page = detcheck.folder / "report.html"
+    assert detcheck("report", detcheck.model(saved(), "saved.json"), "--html", page).status == 0
+    last_page = page.read_text()
     result = detcheck("report", detcheck.model(text, "saved.json"), "--html", page)
-    assert (result.status, result.stdout, page.read_text()) == (2, "", "the last page")
+    assert (result.status, result.stdout, page.read_text()) == (2, "", last_page)
     assert said in result.stderr
 
 
@@ -119,7 +122,8 @@ def test_a_saved_report_can_be_judged_anew(detcheck):
 def test_outputs_that_clash_are_refused(detcheck):
     path = detcheck.model(saved(), "saved.json")
     for words in (["--html", "./saved.json"], ["--html", "same", "--junit", "./same"]):
-        assert "something else" in detcheck("report", path, *words).stderr
+        result = detcheck("report", path, *words)
+        assert result.status == 2 and "something else" in result.stderr
     assert path.read_text() == saved()
 
 
@@ -152,6 +156,7 @@ def test_several_models_keep_their_fixes_apart(detcheck):
 def test_one_bad_model_among_several(detcheck):
     mistaken = detcheck("run", PASSES, {"stpes": 1})
     assert (mistaken.status, mistaken.stdout) == (2, "")
+    assert "unknown key `stpes`" in mistaken.stderr
     detcheck.model("x\n1\n", "0.csv")
     runs_dry = {"inputs": {"x": {"file": "{step}.csv", "column": "x"}}, "forward": [node("y", "Neg", "x")]}
     result = detcheck("run", runs_dry, PASSES)
@@ -161,7 +166,8 @@ def test_one_bad_model_among_several(detcheck):
     )
     assert "1.csv" in result.stdout
     assert detcheck("run", runs_dry, FAILS).status == 1
-    assert detcheck("run", runs_dry, FAILS, "--fail-on", "never").status == 2
+    never = detcheck("run", runs_dry, FAILS, "--fail-on", "never")
+    assert never.status == 2 and "1.csv" in never.report["reports"][0]["inconclusive"]
 
 
 def test_saved_reports_are_joined(detcheck):

@@ -133,16 +133,18 @@ def test_the_theme_follows_the_system_and_the_button(detcheck, show):
     )
 
 
-def test_a_large_run_is_folded_and_says_so(detcheck, show):
-    detcheck("run", late_nan(700, steps=1000, depth=5000), "--max-runs", 2, "--html", "report.html")
-    assert (detcheck.folder / "report.html").stat().st_size < 5e6
+@pytest.mark.parametrize(("bad_step", "steps", "depth"), [(700, 1000, 300), (100, 120, 5000)])
+def test_a_large_run_is_folded_and_says_so(detcheck, show, bad_step, steps, depth):
+    detcheck("run", late_nan(bad_step, steps, depth), "--max-runs", 2, "--html", "report.html")
+    # Less than a byte for each node in each step.
+    assert (detcheck.folder / "report.html").stat().st_size < 200_000 < steps * depth
     page = show()
-    expect(page.locator("#map .aside")).to_contain_text("Folded: 1,000 steps into")
+    expect(page.locator("#map .aside")).to_contain_text(f"Folded: {steps:,} steps into")
     expect(page.locator("#map .aside")).to_contain_text("nodes and tensors into")
     page.locator(".map").focus()
-    expect(page.locator(".readout")).to_contain_text("root (forward), step 700: NaN")
+    expect(page.locator(".readout")).to_contain_text(f"root (forward), step {bad_step}: NaN")
     page.keyboard.press("ArrowLeft")
-    expect(page.locator(".readout")).to_contain_text("to 699: finite")
+    expect(page.locator(".readout")).to_contain_text(f"to {bad_step - 1}: finite")
 
 
 def test_thousands_of_findings_and_losses_are_folded(detcheck, show):
