@@ -134,6 +134,7 @@ def test_a_script_that_aborts_only_under_three_of_six_settings(detcheck):
 def test_a_program_that_fails_with_good_values_too_is_inconclusive(detcheck):
     result = detcheck("bisect", "--vary", "a=1,2", "--", "sh", "-c", "exit {a}")
     assert (result.status, result.report["minimal"]) == (2, [])
+    assert result.report["inconclusive"] == "with every good value, the command exited with status 1"
 
 
 @pytest.mark.parametrize(

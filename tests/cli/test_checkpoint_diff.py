@@ -66,7 +66,8 @@ def test_a_mask_in_both_is_a_note_and_a_nan_in_both_a_warning(detcheck):
 
 
 def test_files_without_tensors_do_not_pass(detcheck):
-    assert diff(detcheck, {}, {}).status == 2
+    result = diff(detcheck, {}, {})
+    assert (result.status, result.report["inconclusive"]) == (2, "the checkpoints hold no tensor")
 
 
 def test_unknown_types_are_compared_by_their_bytes(detcheck):
@@ -170,6 +171,7 @@ def test_an_index_against_an_npz_in_other_orders(detcheck, path):
     assert "two.safetensors" in result.stderr
 
 
+@pytest.mark.slow
 def test_it_streams(detcheck):
     elements = 2**28
     header = json.dumps(

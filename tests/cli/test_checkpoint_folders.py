@@ -172,6 +172,7 @@ def test_files_that_no_interpreter_could_read_are_named(detcheck):
 def test_tensors_are_not_called_missing_from_a_file_that_could_not_be_read(detcheck):
     result = diff(detcheck, WEIGHTS | {"optimizer.pt": {"m": ONES}}, WEIGHTS | {"optimizer.pt": b""})
     assert (result.status, result.errors) == (2, [])
+    assert "`optimizer.pt` may hold tensors, could not be read" in result.report["inconclusive"]
 
 
 def test_folders_without_tensors_do_not_pass(detcheck):

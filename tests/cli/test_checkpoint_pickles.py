@@ -33,7 +33,8 @@ def differing(detcheck, first, second, **options):
     torch.save(first, detcheck.folder / "a.ckpt", **options)
     torch.save(second, detcheck.folder / "b.ckpt", **options)
     result = detcheck("diff", "a.ckpt", "b.ckpt")
-    assert result.status in (0, 1), result.stderr
+    assert result.report, result.stderr
+    assert result.status == (1 if result.errors else 0), result.stdout
     return set(changes_of(result))
 
 
@@ -298,6 +299,7 @@ if child:
 """
 
 
+@pytest.mark.slow
 def test_distributed_checkpoints_from_other_numbers_of_ranks(detcheck):
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     command = [sys.executable, "-c", SAVE_DISTRIBUTED]

@@ -74,12 +74,14 @@ def test_exit_statuses_for_ci(detcheck):
     never = detcheck("run", failing, "--fail-on", "never")
     assert (never.status, never.report["verdict"]) == (0, "fail")
     assert detcheck("run", failing, "--git-bisect").status == 1
-    assert detcheck("run", "gone.json", "--git-bisect").status == 125
-    assert detcheck("run", "--no-such-option", "--git-bisect").status == 125
+    for word, said in (("gone.json", "gone.json: cannot read"), ("--no-such-option", "was not expected")):
+        skipped = detcheck("run", word, "--git-bisect")
+        assert skipped.status == 125 and said in skipped.stderr
 
 
 def test_a_model_with_nothing_to_compare_cannot_pass(detcheck):
-    assert detcheck("run", {}).report["verdict"] == "inconclusive"
+    report = detcheck("run", {}).report
+    assert (report["verdict"], report["inconclusive"]) == ("inconclusive", "no op was seen")
 
 
 def test_lists_split_outside_brackets_and_quotes(detcheck):
@@ -131,4 +133,6 @@ def test_init_writes_a_model_that_passes_and_replaces_nothing(detcheck):
     detcheck.model_schema.validate(json.loads(starter.read_text()))
     assert detcheck("run", starter).status == 0
     starter.write_text("mine")
-    assert (init().returncode, starter.read_text()) == (2, "mine")
+    refused = init()
+    assert (refused.returncode, starter.read_text()) == (2, "mine")
+    assert b"model.json: it is there already" in refused.stderr

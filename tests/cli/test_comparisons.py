@@ -84,8 +84,11 @@ def test_a_trace_that_is_cut_short_cannot_pass(detcheck):
     (detcheck.folder / "cut").write_bytes((detcheck.folder / whole).read_bytes()[:-20])
     result = detcheck("diff", whole, "cut")
     assert (result.status, result.report["verdict"], result.errors) == (2, "inconclusive", [])
+    assert "cut was cut short" in result.report["inconclusive"]
     shorter = record(detcheck, "b", layers(), "--steps", 2)
-    assert detcheck("diff", whole, shorter).report["verdict"] == "inconclusive"
+    report = detcheck("diff", whole, shorter).report
+    assert report["verdict"] == "inconclusive"
+    assert "the first run has 4 steps and the second has 2" in report["inconclusive"]
 
 
 def test_a_baseline_gates_every_bit(detcheck):

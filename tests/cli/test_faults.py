@@ -107,6 +107,7 @@ def test_an_interrupted_check_of_a_healthy_model_neither_passes_nor_blames(detch
         "inconclusive",
         [],
     )
+    assert "interrupted" in result.report["inconclusive"]
 
 
 def test_an_interrupt_leaves_no_temporary_folder(detcheck):
@@ -158,3 +159,6 @@ def test_two_checks_at_once_keep_their_own_files(detcheck):
     assert reports["a"]["findings"][0]["reproducer"] != reports["b"]["findings"][0]["reproducer"]
     for name, report in reports.items():
         assert list(json.loads((detcheck.folder / report["fixed_model"]).read_text())["parameters"]) == [name]
+    for report in reports.values():
+        [finding] = report["findings"]
+        assert detcheck("run", finding["reproducer"]).blamed("id") == [(finding["id"],)]

@@ -77,6 +77,7 @@ def test_an_archive_that_claims_more_than_it_holds(detcheck):
     assert "does not fit in memory" in refusal(detcheck, of(node("y", "Neg", "x"), x={"file": "x.npz"}))
 
 
+@pytest.mark.slow
 def test_a_deep_graph_trains(detcheck):
     model = detcheck.model(trained(chain(100_000), parameters={"w": 1}, steps=2))
     result = detcheck("run", model, "--html", "report.html", "--threads", 1, preexec_fn=capped)
@@ -84,6 +85,7 @@ def test_a_deep_graph_trains(detcheck):
     assert result.report["runs"][0]["losses"] == pytest.approx([1, 0.99])
 
 
+@pytest.mark.slow
 def test_a_nan_is_traced_through_a_deep_graph(detcheck):
     forward = [node("w", "Log", "p"), *chain(100_000)]
     model = detcheck.model(trained(forward, parameters={"p": -1}, steps=2))

@@ -115,6 +115,7 @@ def test_runs_are_the_compared_ones(detcheck):
 def test_a_window_past_the_end_is_no_pass(detcheck):
     result = detcheck("run", pooling(REPEATED), "--from-step", 10, "--threads", 1)
     assert (result.status, result.report["verdict"]) == (2, "inconclusive")
+    assert "the run has 10 steps, and --from-step is 10" in result.report["inconclusive"]
 
 
 def test_ids_outlast_edits_and_can_be_allowed(detcheck):

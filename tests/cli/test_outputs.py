@@ -30,6 +30,7 @@ def test_a_forgotten_report_name_costs_no_model(detcheck):
     assert models[0].read_text() == before
 
 
+@pytest.mark.slow
 def test_each_output_replaces_its_own_kind_alone_and_keeps_the_mode(detcheck):
     detcheck.model(MODEL)
     file = detcheck.folder / "out.safetensors"
@@ -44,8 +45,11 @@ def test_each_output_replaces_its_own_kind_alone_and_keeps_the_mode(detcheck):
     for name, words in OUTPUTS.items():
         for kind, content in contents.items():
             file.write_bytes(content)
-            assert invoke(detcheck, *words, file).returncode == (0 if kind == name else 2), (name, kind)
-            assert kind == name or file.read_bytes() == content
+            done = invoke(detcheck, *words, file)
+            assert done.returncode == (0 if kind == name else 2), (name, kind)
+            if kind != name:
+                assert f"{words[-1]} would replace it" in done.stderr
+                assert file.read_bytes() == content
 
 
 def test_nothing_in_a_compared_folder_is_replaced(detcheck):
@@ -69,18 +73,25 @@ def test_a_report_is_appended_to_a_log_that_stands_for_standard_error(detcheck):
     assert log.read_text().startswith("earlier\n## ")
 
 
+BAD_INDEX = {
+    "inputs": {"x": [1.0], "at": {"values": [7], "dtype": "int64"}},
+    "forward": [node("y", "Gather", "x", "at")],
+}
+
+
 @pytest.mark.parametrize(
-    "target",
+    ("target", "status", "said"),
     [
-        ["--", "no-such-program"],
-        ["--", "false"],
-        [{"inputs": {"x": [1.0], "at": [7]}, "forward": [node("y", "Gather", "x", "at")]}],
+        (["--", "no-such-program"], 2, "cannot run `no-such-program`"),
+        (["--", "false"], 2, "the command exited with status 1"),
+        ([BAD_INDEX], 1, "index 7"),
     ],
     ids=["missing", "failing", "invalid"],
 )
-def test_the_old_trace_stays_until_the_new_one_has_a_whole_step(detcheck, target):
+def test_the_old_trace_stays_until_the_new_one_has_a_whole_step(detcheck, target, status, said):
     detcheck("record", MODEL, "--trace", "main.trace")
     before = (detcheck.folder / "main.trace").read_bytes()
-    assert detcheck("record", "--trace", "main.trace", *target).status != 0
+    result = detcheck("record", "--trace", "main.trace", *target)
+    assert result.status == status and said in result.stdout + result.stderr
     assert (detcheck.folder / "main.trace").read_bytes() == before
     assert not list(detcheck.folder.glob("*.part"))

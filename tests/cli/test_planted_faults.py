@@ -126,6 +126,7 @@ class Graph:
 
 
 @pytest.mark.parametrize("is_faulty", [True, False], ids=["planted", "healthy"])
+@pytest.mark.slow
 def test_the_planted_node_is_blamed_and_no_other(detcheck, is_faulty):
     wrong = {}
     for seed in range(GRAPHS):

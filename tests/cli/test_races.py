@@ -88,7 +88,8 @@ def test_a_gradient_uses_the_weights_that_its_forward_pass_read(detcheck):
 
 
 def test_too_few_runs_to_look_for_races_cannot_pass(detcheck):
-    assert detcheck("run", detcheck.examples / "shared_scratch.json", "--max-runs", 2).status == 2
+    result = detcheck("run", detcheck.examples / "shared_scratch.json", "--max-runs", 2)
+    assert result.status == 2 and "no run in which to look for races" in result.report["inconclusive"]
 
 
 def test_one_run_says_that_it_tried_no_other_schedule(detcheck):

@@ -65,6 +65,7 @@ def test_a_half_full_accumulator_matters_only_inside_its_window(detcheck):
     ]
 
 
+@pytest.mark.slow
 def test_stopping_anywhere_under_any_settings_ends_on_the_same_bits(detcheck):
     for seed in range(120):
         pick = random.Random(seed).choice
@@ -84,6 +85,7 @@ def test_stopping_anywhere_under_any_settings_ends_on_the_same_bits(detcheck):
         updates = result.report["runs"][0]["steps"] // model["accumulate"]
         never_trains = result.report["coverage"]["skipped_updates"] == updates
         assert (result.status, result.report["findings"]) == (2 * never_trains, []), seed
+        assert ("every update was skipped" in result.stdout) == never_trains, seed
         whole, resumed = result.report["runs"]
         assert whole["fingerprint"] == resumed["fingerprint"], seed
         assert whole["losses"][-resumed["steps"] :] == resumed["losses"], seed

@@ -1,25 +1,34 @@
-"""What a loss scaler, an accumulation, a cast and a masked sum do and do not excuse, and what a pass leaves open."""
+"""What a loss scaler, an accumulation, a cast and a masked sum excuse, and what a pass leaves open."""
 
 import pytest
 from graphs import by_step, node, normal, trained
 
-COMMANDS = pytest.mark.parametrize("command", [["run"], ["run", "--only", "nonfinite"], ["record"]], ids=" ".join)
+COMMANDS = pytest.mark.parametrize(
+    "command", [["run"], ["run", "--only", "nonfinite"], ["record"]], ids=" ".join
+)
 
 
 def findings_of(result):
-    return [(one["severity"], one["node"], one["phase"]) for one in result.report["findings"] if one["kind"] == "nonfinite"]
+    return [
+        (one["severity"], one["node"], one["phase"])
+        for one in result.report["findings"]
+        if one["kind"] == "nonfinite"
+    ]
 
 
 def root_of(*values, **keys):
-    """The root of a negative value is NaN in the forward pass, and that of 0 divides by 0 in the backward pass."""
+    """The root of a negative value is NaN, and the gradient of the root of 0 divides by 0."""
     forward = [node("scaled", "Mul", "w", "x"), node("root", "Sqrt", "scaled")]
-    return trained(forward, inputs={"x": by_step(*values)}, parameters={"w": [1.0]}, steps=len(values), **keys)
+    return trained(
+        forward, inputs={"x": by_step(*values)}, parameters={"w": [1.0]}, steps=len(values), **keys
+    )
 
 
 @COMMANDS
 @pytest.mark.parametrize(("bad", "phase"), [(-1.0, "forward"), (0.0, "backward")])
 @pytest.mark.parametrize(
-    ("steps", "severity"), [("gbg", "warning"), ("bbg", "warning"), ("gbb", "error"), ("bgb", "error"), ("bbb", "error")]
+    ("steps", "severity"),
+    [("gbg", "warning"), ("bbg", "warning"), ("gbb", "error"), ("bgb", "error"), ("bbb", "error")],
 )
 def test_what_no_smaller_scale_would_cure(detcheck, command, bad, phase, steps, severity):
     model = root_of(*(bad if step == "b" else 1.0 for step in steps), loss_scale="dynamic")
@@ -30,7 +39,9 @@ def test_what_no_smaller_scale_would_cure(detcheck, command, bad, phase, steps, 
 @COMMANDS
 @pytest.mark.parametrize("op", ["Mul", "Div"])
 @pytest.mark.parametrize(("steps", "verdict"), [(3, "inconclusive"), (20, "pass")])
-def test_overflow_alone_is_excused_but_a_run_without_an_update_does_not_pass(detcheck, command, op, steps, verdict):
+def test_overflow_alone_is_excused_but_a_run_without_an_update_does_not_pass(
+    detcheck, command, op, steps, verdict
+):
     tensors = {"inputs": {"x": [0.25]}, "parameters": {"w": [1.0]}}
     model = trained([node("y", op, "w", "x")], **tensors, steps=steps, loss_scale={"initial": 2**127})
     model["forward"].insert(1, node("big", "Mul", "y", 1024))
@@ -72,7 +83,11 @@ def test_a_nan_that_is_cast_to_an_integer(detcheck, command):
 )
 def test_a_sum_whose_other_orders_change_no_probe_is_a_warning(detcheck, low, options, severity):
     inputs = {"at": {"integers": [0, 3], "shape": [64]}, "x": {"uniform": [low, low + 1], "shape": [64, 4]}}
-    forward = [node("sum", "UnsortedSegmentSum", "x", "at", 3), node("on", "Relu", "sum"), node("y", "Mul", "on", "w")]
+    forward = [
+        node("sum", "UnsortedSegmentSum", "x", "at", 3),
+        node("on", "Relu", "sum"),
+        node("y", "Mul", "on", "w"),
+    ]
     model = trained(forward, inputs=inputs, parameters={"w": normal(3, 4)}, steps=3)
     (finding,) = detcheck("run", model, *options).report["findings"]
     assert (finding["node"], finding["severity"]) == ("sum", severity)
@@ -93,12 +108,17 @@ def test_a_pass_names_its_unseeded_draws(detcheck):
     [
         ({"steps": 2}, ["6 of the 10 rows of `x`, which no step read: 4 to 9"]),
         ({"steps": 2, "workers": {"count": 2}}, ["2 of the 10 rows of `x`, which no step read: 8 to 9"]),
-        ({"steps": 2, "start": {"step": 1}}, ["6 of the 10 rows of `x`, which no step read: 6 to 9, and 0 to 1"]),
+        (
+            {"steps": 2, "start": {"step": 1}},
+            ["6 of the 10 rows of `x`, which no step read: 6 to 9, and 0 to 1"],
+        ),
         ({"steps": 5}, []),
     ],
 )
 def test_a_pass_names_the_rows_that_were_never_read(detcheck, keys, unread):
     (detcheck.folder / "x.csv").write_text("value\n" + "1\n" * 10)
     inputs = {"x": {"file": "x.csv", "column": "value", "batch": 2}}
-    result = detcheck("run", trained([node("y", "Mul", "x", "w")], inputs=inputs, parameters={"w": 1}, **keys))
+    result = detcheck(
+        "run", trained([node("y", "Mul", "x", "w")], inputs=inputs, parameters={"w": 1}, **keys)
+    )
     assert (result.status, result.report["coverage"]["not_seen"]) == (0, unread)

@@ -124,7 +124,8 @@ def test_bad_workers_are_refused(detcheck, workers, message):
 
 
 def test_ops_are_not_matched_across_worker_counts(detcheck):
-    assert detcheck("run", embedding_model(1, 4), "--against", "workers.count=2").status == 2
+    result = detcheck("run", embedding_model(1, 4), "--against", "workers.count=2")
+    assert result.status == 2 and "cannot match ops across worker counts" in result.stderr
 
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader"]

@@ -1,4 +1,4 @@
-"""A program under test costs the user no file. These programs need no framework, so no check of theirs passes."""
+"""A program under test costs the user no file. These programs use no framework, so no check passes."""
 
 import ctypes
 import os
@@ -105,7 +105,7 @@ def test_a_file_is_as_it_was_before_each_run_and_after_the_check(guarded, way):
     assert result.report["coverage"]["runs"] == 2
     assert fates(result).get("f") == (None if way == "write-through-link" else "put_back")
     assert ("`f` was put back" in result.stdout) == (way != "write-through-link")
-    assert sorted(os.listdir(guarded.folder)) == ["f", "report.json"]
+    assert sorted(path.name for path in guarded.folder.iterdir()) == ["f", "report.json"]
 
 
 def test_the_program_finds_the_mode_and_the_link_that_it_would_have(guarded):
@@ -120,7 +120,7 @@ def test_the_program_finds_the_mode_and_the_link_that_it_would_have(guarded):
         os.system('ln -sfn best.pt latest')
     """)
     assert fates(result) == {"store/real.pt": "put_back", "latest": "put_back"}
-    assert os.readlink(guarded.folder / "latest") == "other"
+    assert str((guarded.folder / "latest").readlink()) == "other"
     assert set(guarded.contents().values()) == {OLD}
 
 

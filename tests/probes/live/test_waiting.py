@@ -2,7 +2,8 @@
 
 import os
 import sys
-import time
+
+import pytest
 
 HANGS = """
 import time
@@ -26,18 +27,21 @@ def test_a_timeout_ends_the_program_gently_and_its_late_file_goes_to_out(detchec
         {"path": "last.pt", "fate": "saved_while_ending", "kept_at": "out/saved-while-ending/last.pt"}
     ]
     assert (tmp_path / "out/saved-while-ending/last.pt").read_text() == "late"
-    assert sorted(os.listdir(tmp_path)) == ["log", "out", "report.json"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["log", "out", "report.json"]
 
 
 def test_a_real_job_keeps_what_it_saves_while_it_is_ended(detcheck, tmp_path):
-    assert detcheck("record", "--timeout", 3, "--", sys.executable, "-c", HANGS).status == 2
+    result = detcheck("record", "--timeout", 3, "--", sys.executable, "-c", HANGS)
+    assert result.status == 2 and "no progress for 3 s" in result.report["inconclusive"]
     assert (tmp_path / "last.pt").read_text() == "late"
 
 
+@pytest.mark.slow
 def test_a_program_that_will_not_end_is_killed_and_the_wait_is_shown(detcheck):
-    began = time.monotonic()
-    result = detcheck("record", "--steps=1", "--timeout=1", "--", "sh", "-c", "trap '' TERM INT; sleep 600")
-    assert result.status == 2 and time.monotonic() - began < 600
+    stubborn = "trap '' TERM INT; sleep 300; echo survived"
+    result = detcheck("record", "--steps=1", "--timeout=1", "--show-output", "--", "sh", "-c", stubborn)
+    assert result.status == 2 and "no progress for 1 s" in result.report["inconclusive"]
+    assert "survived" not in result.stderr
     assert "run 1: recording (0:00)" in result.stderr
     assert result.stderr.count("run 1: recording (0:") > 1
 
