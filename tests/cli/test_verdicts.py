@@ -1,4 +1,4 @@
-"""What a loss scaler, an accumulation, a cast and a masked sum do and do not excuse, and what a pass leaves open."""
+"""What a loss scaler, an accumulation, a cast and a masked sum excuse, and what a pass leaves open."""
 
 import pytest
 from graphs import by_step, node, normal, trained
@@ -17,7 +17,7 @@ def findings_of(result):
 
 
 def root_of(*values, **keys):
-    """The root of a negative value is NaN in the forward pass, and that of 0 divides by 0 in the backward pass."""
+    """The root of a negative value is NaN, and the gradient of the root of 0 divides by 0."""
     forward = [node("scaled", "Mul", "w", "x"), node("root", "Sqrt", "scaled")]
     return trained(
         forward, inputs={"x": by_step(*values)}, parameters={"w": [1.0]}, steps=len(values), **keys

@@ -9,6 +9,8 @@ import zipfile
 
 import pytest
 
+pytestmark = pytest.mark.real_processes
+
 STEPS = """
     torch.manual_seed(0)
     model = nn.Linear(3, 1)
@@ -101,7 +103,7 @@ def test_steps_lets_finally_run_and_saves_no_checkpoint(detcheck, program, tmp_p
     result = detcheck("record", "--steps", 2, "--", sys.executable, "-c", launcher)
     assert (result.status, result.report["runs"][0]["steps"]) == (0, 2)
     assert [(tmp_path / name).read_text() for name in ("log", "best.pt")] == ["buffered", "good"]
-    assert sorted(os.listdir(tmp_path)) == [
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
         "best.pt",
         "detcheck-out",
         "log",
