@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "core/backend/backend.h"
 #include "core/events/target.h"
 
 // The devices that the command line names: cpu, cuda, cuda:N and, in builds with tests, emulated-cuda.

@@ -6,7 +6,7 @@
 #include "cli/output.h"
 #include "core/base/error.h"
 #include "core/base/scratch_folder.h"
-#include "probes/checks/checks.h"
+#include "probes/checks/compare/diff.h"
 #include "probes/checks/resume/checkpoint_folders.h"
 #include "probes/live/foreign_checkpoint.h"
 #include "probes/trace/trace_file.h"

@@ -10,7 +10,8 @@ int record_command(const Arguments& arguments) {
   Check check(arguments);
   const std::unique_ptr<Target> target = check.open_target(arguments);
   if (!arguments.save.empty()) {
-    if (target->is_live()) throw Error("--save needs a model file: a program saves its own checkpoints");
+    if (target->model_file() == nullptr)
+      throw Error("--save needs a model file: a program saves its own checkpoints");
     if (format_of(arguments.save) != FileFormat::Safetensors)
       throw Error("--save needs a name that ends in .safetensors");
   }

@@ -49,7 +49,7 @@ Report check_one(Check& check, const Arguments& arguments) {
   if (compares && arguments.max_runs.value_or(arguments.runs) < arguments.runs) {
     throw Error(fmt::format("--max-runs must allow the {} runs that are compared", arguments.runs));
   }
-  if (compares && target->is_live()) announce_runs(arguments);
+  if (compares && !document) announce_runs(arguments);
   Report report = compares ? check_fully(*target, options, comparison)
                            : check_once(*target, options, arguments.only == "replay");
   if (document) reproduce_findings(*document, options, comparison.side, report);

@@ -9,10 +9,10 @@
 
 #include "cli/devices.h"
 #include "cli/job.h"
-#include "cli/model_target.h"
 #include "cli/output_files.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/engine/model_target.h"
 #include "probes/bisect/reproducer.h"
 
 namespace detcheck {
@@ -62,7 +62,12 @@ ModelDocument read_document(const Arguments& arguments, const std::vector<Assign
 }
 
 std::unique_ptr<Target> open_model(ModelDocument document) {
-  return std::make_unique<ModelTarget>(std::move(document));
+  return make_model_target(std::move(document), [devices = std::make_shared<Devices>()](const Side& side) {
+    Cluster* cluster = current_cluster();
+    return Device{cluster != nullptr ? cluster->open(side) : devices->backend(side),
+                  side.kernels.value_or(KernelFamily::Native),
+                  is_on_cpu(side) ? nullptr : devices->backend({.threads = side.threads, .isa = side.isa})};
+  });
 }
 
 void reproduce_findings(const ModelDocument& document, const CheckOptions& options,

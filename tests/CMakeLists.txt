@@ -28,6 +28,10 @@ detcheck_test_folder(probes/checks detcheck_checks)
 detcheck_test_folder(probes/bisect detcheck_bisect)
 detcheck_test_folder(kernels/library detcheck_reference)
 
+add_executable(print_protocol probes/live/print_protocol.cpp)
+target_link_libraries(print_protocol PRIVATE detcheck_core)
+add_dependencies(cpp_tests print_protocol)
+
 add_subdirectory(emulator)
 detcheck_test_folder(kernels/cuda detcheck_emulator detcheck_cpu detcheck_digest)
 target_sources(test_kernels_cuda PRIVATE ${PROJECT_SOURCE_DIR}/probes/python/native/cuda_digest.cpp)

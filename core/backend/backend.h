@@ -7,13 +7,12 @@
 #include <string>
 
 #include "core/backend/profiler.h"
+#include "core/events/site.h"
 #include "core/math/fn.h"
 #include "core/tensor/digest.h"
 #include "core/tensor/tensor.h"
 
 namespace detcheck {
-
-enum class KernelFamily : uint8_t { Native, Reference };
 
 struct KernelChoice {
   KernelFamily family = KernelFamily::Reference;

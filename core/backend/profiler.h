@@ -1,25 +1,13 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "core/events/kernel_launch.h"
+
 namespace detcheck {
-
-struct KernelLaunch {
-  std::string name;
-  std::array<int64_t, 3> grid{};
-  std::array<int64_t, 3> block{};
-  int64_t stream = 0;
-  double microseconds = 0;
-  int64_t step = 0;  // The first in which its op launched it.
-
-  bool is_like(const KernelLaunch& other) const {
-    return name == other.name && grid == other.grid && block == other.block;
-  }
-};
 
 // Names a device's work for outside profilers, and tells which kernels each op launched.
 class Profiler {

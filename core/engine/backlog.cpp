@@ -4,11 +4,14 @@ namespace detcheck {
 
 void PendingEvent::settle(Backend& backend) {
   auto digest = digests.begin();
-  for (std::vector<TensorUse>* uses : {&event.reads, &event.writes}) {
-    for (TensorUse& use : *uses) use.digest = **digest++;
-  }
-  if (event.kind == Event::Kind::Probe && (event.part == Part::Loss || event.text == kLossScaleName)) {
-    event.value = backend.to_host(operand).at(0);
+  if (auto* op = std::get_if<Op>(&event.what)) {
+    for (std::vector<TensorUse>* uses : {&op->reads, &op->writes}) {
+      for (TensorUse& use : *uses) use.digest = **digest++;
+    }
+  } else if (auto* probe = std::get_if<Probe>(&event.what)) {
+    probe->tensor.digest = **digest;
+    if (probe->part == Part::Loss || probe->name == kLossScaleName)
+      probe->value = backend.to_host(operand).at(0);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "core/backend/backend.h"
 #include "core/events/target.h"
 
 namespace detcheck {

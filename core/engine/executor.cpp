@@ -67,8 +67,8 @@ class Executor : public Run, public Inspector {
     const Clock::time_point start = Clock::now();
     Event* event = runs_ahead_ ? next_from_backlog() : next_at_once();
     step_time_ += Clock::now() - start;
-    if (event != nullptr && event->kind == Event::Kind::StepEnd) {
-      event->seconds = std::chrono::duration<double>(std::exchange(step_time_, {})).count();
+    if (auto* end = event != nullptr ? std::get_if<StepEnd>(&event->what) : nullptr) {
+      end->seconds = std::chrono::duration<double>(std::exchange(step_time_, {})).count();
       profile_.end_step();
     }
     return event;
@@ -94,7 +94,8 @@ class Executor : public Run, public Inspector {
   }
 
   Tensor operand(size_t read) override {
-    return machine_.on_host(machine_[static_cast<Slot>(event_.reads[read].storage)]);
+    const TensorUse& use = event_.op() != nullptr ? event_.op()->reads[read] : event_.as<Probe>()->tensor;
+    return machine_.on_host(machine_[static_cast<Slot>(use.storage)]);
   }
   Tensor result(size_t /*write*/) override { return machine_.on_host(result_); }
 
@@ -126,7 +127,7 @@ class Executor : public Run, public Inspector {
   Event* next_from_backlog() {
     if (backlog_.empty()) {
       for (bool more = true; more && advance();) {
-        more = event_.kind != Event::Kind::StepEnd;
+        more = event_.as<StepEnd>() == nullptr;
         backlog_.add(std::move(pending_));
       }
       backend_.finish();
@@ -161,14 +162,14 @@ class Executor : public Run, public Inspector {
   }
 
   bool end_step() {
-    begin_event(Event::Kind::StepEnd, Phase::Update);
-    event_.began_with = snapshot_;
+    using enum StepEnd::Update;
+    const bool is_made = updated_.erase(worker_) > 0 || !updates_parameters_;
+    const bool is_due = (step_ + 1) % lowered_->model.accumulate == 0;
+    begin_event(StepEnd{.update = is_made ? Made : is_due ? Skipped : NotDue, .began_with = snapshot_});
     if (scheduler_.is_between_steps()) {
       snapshot_ = snapshot(step_ + 1);
       is_interrupted_ = interrupts() > 0 && step_ + 1 < end_;
     }
-    event_.skipped = updated_.erase(worker_) == 0 && updates_parameters_;
-    event_.accumulates = event_.skipped && (step_ + 1) % lowered_->model.accumulate != 0;
     machine_.begin_step(worker_, step_ + 1);
     return true;
   }
@@ -236,10 +237,7 @@ class Executor : public Run, public Inspector {
   bool is_literal(Slot slot) const { return program_.constants[slot].has_storage(); }
 
   void report_invalid(const Instruction& instruction, const Error& cause) {
-    begin_event(Event::Kind::Invalid, instruction.site->phase);
-    event_.site = instruction.site;
-    event_.text = cause.what() + on_worker();
-    event_.began_with = snapshot_;
+    begin_event(Invalid{instruction.site, cause.what() + on_worker(), snapshot_});
     current_ = nullptr;
     has_failed_ = true;
   }
@@ -293,13 +291,12 @@ class Executor : public Run, public Inspector {
   // A variable that a gate has left alone still depends on the gate, as if no element of it were written.
   bool report_skipped(const Instruction& instruction) {
     if (instruction.kind != Kind::Store || !reports_ops()) return false;
-    begin_event(Event::Kind::Op, instruction.site->phase);
-    event_.site = instruction.site;
-    add_read(instruction.gate);
-    event_.writes.push_back({.storage = static_cast<uint64_t>(instruction.output),
-                             .dtype = instruction.dtype,
-                             .shape = {0},
-                             .whole = false});
+    Op& op = begin_event(Op{instruction.site});
+    op.reads.push_back(read_of(instruction.gate));
+    op.writes.push_back({.storage = static_cast<uint64_t>(instruction.output),
+                         .dtype = instruction.dtype,
+                         .shape = {0},
+                         .whole = false});
     pending_.digests.push_back(std::make_shared<Digest>());
     return true;
   }
@@ -309,62 +306,63 @@ class Executor : public Run, public Inspector {
     const bool is_loss = instruction.part == Part::Loss;
     const bool is_final = initialized_ && step_ == end_ - 1 && instruction.part != Part::Gradient;
     if (settings_.probes == ProbeLevel::None && !is_loss && !is_final && initialized_) return false;
-    begin_event(Event::Kind::Probe, instruction.site->phase);
+    Probe& probe = begin_event(Probe{.name = instruction.name,
+                                     .part = instruction.part,
+                                     .phase = instruction.site->phase,
+                                     .has_stable_name = true});
     if (is_loss) machine_.require_one_element(instruction.inputs[0], "`" + instruction.name + "`");
     pending_.operand = machine_[instruction.inputs[0]];
-    event_.text = instruction.name;
-    event_.arguments = hash_text(instruction.name);
-    event_.part = instruction.part;
-    event_.replicated =
-        lowered_->model.workers.are_replicas() && (is_loss || instruction.part == Part::Parameter);
-    add_read(instruction.inputs[0]);
+    if (lowered_->model.workers.are_replicas()) {
+      probe.is_averaged = is_loss;
+      if (instruction.part == Part::Parameter) probe.replica = 0;
+    }
+    probe.tensor = read_of(instruction.inputs[0]);
     return true;
   }
 
   void report_op(const Instruction& instruction) {
-    begin_event(Event::Kind::Op, instruction.site->phase);
-    event_.site = instruction.site;
+    Op& op = begin_event(Op{.site = instruction.site, .assigns = instruction.site->op == "Assign"});
     for (const auto& [name, attribute] : instruction.attributes) {
-      event_.arguments = hash_combine(event_.arguments, hash_of(attribute));
+      op.arguments = hash_combine(op.arguments, hash_of(attribute));
     }
     for (size_t i = 0; i < instruction.inputs.size(); ++i) {
       const Slot slot = instruction.inputs[i];
       if (instruction.reads(i)) {
-        add_read(slot);
+        op.reads.push_back(read_of(slot));
         if (shares_elements(machine_[slot], result_)) result_digest_ = pending_.digests.back();
       } else if (slot != kNoSlot) {
-        for (const int64_t size : machine_[slot].shape())
-          event_.arguments = hash_combine(event_.arguments, size);
+        for (const int64_t size : machine_[slot].shape()) op.arguments = hash_combine(op.arguments, size);
       }
     }
-    if (instruction.gate != kNoSlot) add_read(instruction.gate);
+    if (instruction.gate != kNoSlot) op.reads.push_back(read_of(instruction.gate));
     if (!result_digest_) result_digest_ = backend_.digest_later(result_);
     pending_.digests.push_back(result_digest_);
     if (runs_ahead_ && result_.dtype() == DType::Float16) {
       pending_.result = result_;
-      if (!event_.reads.empty()) pending_.operand = machine_[static_cast<Slot>(event_.reads[0].storage)];
+      if (!op.reads.empty()) pending_.operand = machine_[static_cast<Slot>(op.reads[0].storage)];
     }
-    event_.writes.push_back({.storage = static_cast<uint64_t>(instruction.output),
-                             .dtype = result_.dtype(),
-                             .shape = result_.shape()});
+    op.writes.push_back({.storage = static_cast<uint64_t>(instruction.output),
+                         .dtype = result_.dtype(),
+                         .shape = result_.shape()});
 
     const bool may_reorder = instruction.has_free_order() && is_native(instruction, machine_.device());
     if (settings_.replay && (may_reorder || instruction.draws_unseeded()) &&
         !varied_.contains(instruction.site)) {
       settle();
       if (may_reorder) {
-        replay_for_variation(machine_, instruction, result_, settings_.provoke, event_);
+        replay_for_variation(machine_, instruction, result_, settings_.provoke, step_, op);
       } else {
-        redraw_for_variation(machine_, instruction, result_, event_);
+        redraw_for_variation(machine_, instruction, result_, step_, op);
       }
-      if (event_.variation) varied_.insert(instruction.site);
+      if (op.variation) varied_.insert(instruction.site);
     }
     if (other_side_) {
       settle();
-      event_.other_side_differs = other_side_->backend->digest(machine_.compute(
-                                      instruction, {.device = &*other_side_})) != *result_digest_;
-      event_.same_bits_promised =
+      const Tensor other = machine_.compute(instruction, {.device = &*other_side_});
+      if (other_side_->backend->digest(other) == *result_digest_) return;
+      const bool are_reference =
           !is_native(instruction, machine_.device()) && !is_native(instruction, *other_side_);
+      op.other_side = are_reference ? Op::OtherSide::DiffersOnReferenceKernels : Op::OtherSide::Differs;
     }
   }
 
@@ -379,16 +377,19 @@ class Executor : public Run, public Inspector {
            kernels_of(instruction, device) == KernelFamily::Native;
   }
 
-  void begin_event(Event::Kind kind, Phase phase) {
-    pending_ = {{.kind = kind, .stream = worker_, .step = step_, .phase = phase}};
+  template <class What>
+  What& begin_event(What what) {
+    pending_ = {{{.worker = worker_}, step_, std::move(what)}};
+    return std::get<What>(event_.what);
   }
 
-  void add_read(Slot slot) {
-    event_.reads.push_back({.storage = static_cast<uint64_t>(slot),
-                            .dtype = machine_[slot].dtype(),
-                            .shape = machine_[slot].shape(),
-                            .literal = is_literal(slot)});
+  // Its digest is filled in once the event is settled.
+  TensorUse read_of(Slot slot) {
     pending_.digests.push_back(machine_.digest(slot));
+    return {.storage = static_cast<uint64_t>(slot),
+            .dtype = machine_[slot].dtype(),
+            .shape = machine_[slot].shape(),
+            .literal = is_literal(slot)};
   }
 
   std::shared_ptr<const LoweredModel> lowered_;

@@ -26,31 +26,28 @@ uint64_t order_seed(int64_t step, int number) { return number == 0 ? 0 : hash_co
 
 class Replays {
  public:
-  Replays(Machine& machine, const Instruction& instruction, Event& event)
-      : machine_(machine),
-        instruction_(instruction),
-        event_(event),
-        results_{event.writes[0].digest.fingerprint} {}
+  Replays(Machine& machine, const Instruction& instruction, Op& op)
+      : machine_(machine), instruction_(instruction), op_(op), results_{op.writes[0].digest.fingerprint} {}
 
   bool vary() const { return results_.size() > 1; }
 
   void add(const Machine::Trial& trial) {
     const Tensor again = machine_.compute(instruction_, trial);
-    ++event_.replays;
+    ++op_.replays;
     const bool is_new = results_.insert(machine_.device().backend->digest(again).fingerprint).second;
     if (is_new && !other_.has_storage()) other_ = again;
   }
 
   void report(const Tensor& result, Evidence evidence) {
     if (!vary()) return;
-    event_.variation = {evidence, static_cast<int>(results_.size()),
-                        difference_of(machine_.on_host(result), machine_.on_host(other_))};
+    op_.variation = {evidence, static_cast<int>(results_.size()),
+                     difference_of(machine_.on_host(result), machine_.on_host(other_))};
   }
 
  private:
   Machine& machine_;
   const Instruction& instruction_;
-  Event& event_;
+  Op& op_;
   std::set<uint64_t> results_;
   Tensor other_;
 };
@@ -58,25 +55,25 @@ class Replays {
 }  // namespace
 
 void replay_for_variation(Machine& machine, const Instruction& instruction, const Tensor& result,
-                          bool provoke, Event& event) {
-  Replays replays(machine, instruction, event);
+                          bool provoke, int64_t step, Op& op) {
+  Replays replays(machine, instruction, op);
   for (int i = 0; i < kNaturalReplays && machine.device().backend->describe().threads != 1; ++i)
     replays.add({});
   if (!provoke || replays.vary()) return replays.report(result, Evidence::Observed);
   for (int i = 0; i < seeded_replays(machine, instruction, result); ++i) {
-    replays.add({.order_seed = order_seed(event.step, i)});
+    replays.add({.order_seed = order_seed(step, i)});
   }
   replays.report(result, Evidence::Provoked);
 }
 
 void redraw_for_variation(Machine& machine, const Instruction& instruction, const Tensor& result,
-                          Event& event) {
-  Replays replays(machine, instruction, event);
+                          int64_t step, Op& op) {
+  Replays replays(machine, instruction, op);
   for (int i = 0; i < seeded_replays(machine, instruction, result) && !replays.vary(); ++i) {
-    replays.add({.entropy = hash_combine(event.step, i)});
+    replays.add({.entropy = hash_combine(step, i)});
   }
   replays.report(result, Evidence::Observed);
-  if (event.variation) event.variation->redrawn = true;
+  if (op.variation) op.variation->redrawn = true;
 }
 
 std::optional<Tensor> perturbed(Machine& machine, const Instruction& instruction, const Tensor& result,

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "core/backend/profiler.h"
 #include "core/events/target.h"
 
 namespace detcheck {

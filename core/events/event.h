@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "core/events/site.h"
@@ -37,58 +38,133 @@ struct Variation {
   bool redrawn = false;  // It is a draw without a seed, and was drawn again.
 };
 
+// An op ran. One that only makes a view is no event.
+struct Op {
+  // Its result on RunSettings::other_side.
+  enum class OtherSide : uint8_t { Same, Differs, DiffersOnReferenceKernels };
+
+  const Site* site = nullptr;
+  std::vector<TensorUse> reads;  // Only those whose values matter: not the target of a plain overwrite.
+  std::vector<TensorUse> writes;
+  uint64_t arguments = 0;              // A hash of all that it was given besides `reads`.
+  uint64_t generator = 0;              // A hash of the state of the generator that it drew from.
+  bool has_infinite_argument = false;  // As a plain number, such as a mask's fill.
+  bool assigns = false;                // It is the user's own write to a variable, and not an optimizer's.
+  int replays = 0;
+  bool varies_elsewhere = false;  // Its order is free on another device, and this data makes order matter.
+  OtherSide other_side = OtherSide::Same;
+  std::optional<Variation> variation;
+};
+
+// A scope holds the events of its thread up to its end, and scopes nest. A compiled region is one.
+struct ScopeBegin {
+  const Site* site = nullptr;
+};
+
+// The scope as one call, which an Inspector can show and replay as it does an op.
+struct ScopeEnd {
+  Op call;
+  bool is_opaque = false;  // No op was seen inside, so the call stands for them all.
+};
+
 // What a probed tensor is to training.
 enum class Part : uint8_t { Loss, Result, Gradient, Parameter, State };
 
-// A probe of this name carries the scale as its value.
 constexpr std::string_view kLossScaleName = "optimizer.loss_scale";
+
+// A named tensor at the gradient boundary.
+struct Probe {
+  std::string name;
+  TensorUse tensor;
+  Part part = Part::Parameter;
+  Phase phase = Phase::Update;   // Init for a value from before the first update.
+  double value = 0;              // Of a loss, or of the loss scale.
+  std::optional<int> replica;    // If all copies are meant to be alike, this one's number within its stream.
+  bool is_averaged = false;      // A loss whose mean over the streams is the step's loss.
+  bool has_stable_name = false;  // The name is the same in every run, so it is compared too.
+
+  bool lasts() const { return part == Part::Parameter || part == Part::State; }
+};
+
+// A NaN or Inf loss that a program gave up on, so that no update used it.
+struct AbandonedLoss {
+  TensorUse tensor;
+};
 
 struct Snapshot;
 
-// One thing that happened in a run. Each stream's events are in order.
-struct Event {
-  enum class Kind : uint8_t {
-    Op,       // An op ran. One that only makes a view is no event.
-    Probe,    // reads[0] is the tensor `text`. Its phase is Init for a value from before step 0.
-    StepEnd,  // Follows all of its step's probes.
-    Release,  // The storage of reads[0] is gone.
-    Invalid,  // The op at `site` met an impossible index or size, `text`. The run ends here.
-    Unseen,   // Work went on that no probe could see; `text` says what.
+// Follows all of its step's probes.
+struct StepEnd {
+  enum class Update : uint8_t {
+    Made,
+    Skipped,  // A gate or a loss scaler left the parameters as they were.
+    NotDue,   // The step only accumulated gradients.
   };
 
-  Kind kind = Kind::Op;
-  int stream = 0;  // The process, by its rank where it has one; or a model's worker.
-  int thread = 0;
-  int64_t step = 0;
-  Phase phase = Phase::Forward;
-  std::vector<TensorUse> reads;  // Only those whose values matter: not the target of a plain overwrite.
-  std::string text;
-
-  // Op
-  const Site* site = nullptr;
-  std::vector<TensorUse> writes;
-  uint64_t arguments = 0;           // A hash of all that it was given besides `reads`.
-  uint64_t generator = 0;           // A hash of its generator's state; for a StepEnd, of the default one's.
-  bool nonfinite_argument = false;  // It was handed an Inf as a plain number, as a mask's fill is.
-  int replays = 0;
-  std::optional<Variation> variation;
-  bool varies_elsewhere = false;    // Its order is free on another device, and this data makes order matter.
-  bool other_side_differs = false;  // See RunSettings::other_side.
-  bool same_bits_promised = false;  // Both sides ran a reference kernel.
-
-  // Probe. Where names are the same in every run, as a model file's are, `arguments` is a hash of its own.
-  Part part = Part::Parameter;
-  bool replicated = false;  // Every stream is meant to hold this value; of a loss, to take their mean.
-  double value = 0;         // Of a loss or a loss scale.
-
-  // StepEnd; and the Probe of a loss that a program gave up on at its end, which only per-op probes can see.
-  bool skipped = false;      // A gate or a loss scaler left the parameters as they were.
-  bool accumulates = false;  // It is skipped because no update was due.
+  Update update = Update::Made;
+  uint64_t generator = 0;  // A hash of the default generator's state.
   double seconds = 0;
-  // If RunSettings::snapshots asks, and the target can. Invalid has it too.
-  std::shared_ptr<const Snapshot> began_with;
+  std::shared_ptr<const Snapshot> began_with;  // See RunSettings::snapshots.
+};
 
-  bool is_abandoned_loss() const { return kind == Kind::Probe && skipped; }
+// A storage is gone.
+struct Release {
+  uint64_t storage = 0;
+};
+
+// Names a storage that a program's threads may share, before any op that could race for it.
+struct SharedVariable {
+  uint64_t storage = 0;
+  std::string name;
+};
+
+// The thread has passed work to another, or taken some, and so expects others to have changed what it wrote.
+struct Handover {};
+
+// An op met an impossible index or size. The run ends here.
+struct Invalid {
+  const Site* site = nullptr;
+  std::string cause;
+  std::shared_ptr<const Snapshot> began_with;
+};
+
+// Work went on that no probe could see.
+struct Unseen {
+  std::string what;
+};
+
+// Who did something. Each stream's events are in order.
+struct Stream {
+  int rank = 0;    // Of a program's process. A thread that counts steps of its own gets a rank too.
+  int thread = 0;  // Within the process.
+  int worker = 0;  // Of a model file.
+
+  // Streams with one number share their steps. Reports and traces give only this.
+  int number() const { return rank + worker; }
+};
+
+// One thing that happened in a run.
+struct Event {
+  using What = std::variant<Op, ScopeBegin, ScopeEnd, Probe, AbandonedLoss, StepEnd, Release, SharedVariable,
+                            Handover, Invalid, Unseen>;
+
+  Stream stream;
+  int64_t step = 0;
+  What what;
+
+  // Null if it is of another kind.
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&what);
+  }
+  std::shared_ptr<const Snapshot> began_with() const {
+    return as<StepEnd>() ? as<StepEnd>()->began_with : as<Invalid>() ? as<Invalid>()->began_with : nullptr;
+  }
+  // An op, or a scope that counts as one. Following these follows every value once.
+  const Op* op() const {
+    const auto* scope = as<ScopeEnd>();
+    return scope != nullptr && scope->is_opaque ? &scope->call : as<Op>();
+  }
 };
 
 }  // namespace detcheck

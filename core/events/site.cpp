@@ -1,4 +1,5 @@
 #include "core/events/site.h"
+#include "core/base/text.h"
 
 #include <set>
 
@@ -6,6 +7,10 @@ namespace detcheck {
 
 const Site* intern(Site site) {
   static std::set<Site> sites;
+  for (auto [common, own] : {std::pair{&site.common_op, &site.op}, {&site.common_kernel, &site.kernel}}) {
+    *common = lower_case(common->empty() ? *own : *common);
+    std::erase(*common, '_');
+  }
   return &*sites.insert(std::move(site)).first;
 }
 

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/events/pin.h"
+
 namespace detcheck {
 
 enum class Phase : uint8_t { Init, Input, Forward, Backward, Reduce, Update };
@@ -16,6 +18,8 @@ constexpr std::string_view name_of(Phase phase) {
                                                       "backward", "reduce", "update"};
   return kNames[static_cast<size_t>(phase)];
 }
+
+enum class KernelFamily : uint8_t { Native, Reference };
 
 // Where an op's results come from, besides its operands.
 enum class Origin : uint8_t {
@@ -39,9 +43,13 @@ struct Site {
   std::string identity;            // Names it without a line number, where `node` alone does not.
   std::string module;              // The path of the enclosing module in a live program.
   std::vector<std::string> stack;  // The user's frames, innermost first.
-  std::string pin;                 // What RunSettings::pins must hold to make it repeat; "" if nothing can.
+  Pin pin;                         // What RunSettings::pins must hold to make it repeat, if anything can.
   std::string note;                // Where frameworks document that it varies, and the remedy there.
   bool allow_nonfinite = false;
+  // What `op` and `kernel` are called in every framework, such as "sqrt", "cast" or "logsoftmax". Checks know
+  // no other names. By default they are the framework's own; `intern` drops their case and underscores.
+  std::string common_op;
+  std::string common_kernel;
 
   auto operator<=>(const Site&) const = default;  // NOLINT(modernize-use-nullptr): it misreads `<=>`.
 };

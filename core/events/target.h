@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "core/backend/backend.h"
 #include "core/events/event.h"
+#include "core/events/kernel_launch.h"
 #include "core/events/schedule.h"
 
 // What the checks see of a model file, a live program or a saved trace.
@@ -29,8 +29,6 @@ struct Side {
   std::optional<int> threads;
   std::string isa;
 };
-
-using Pins = std::set<std::string>;
 
 struct Outcome;
 
@@ -53,31 +51,33 @@ struct RunSettings {
   Pins pins;
   bool replay = false;   // Run ops again on their own inputs, and report variations.
   bool provoke = false;  // Among the replays, try other orders that the kernel is allowed to take.
-  bool reorder = false;  // Let the run itself take such another order.
   // Offer an inspector for each op that writes NaN or Inf, varies, or differs on the other side, even if
   // that is slow. The events of different streams may then come in any order.
   bool inspect = false;
-  std::optional<Side> other_side;    // Replay each op there too, and report whether its bits differ.
-  std::optional<uint64_t> entropy;   // Repeats an earlier run's unseeded draws, where the target can.
-  std::optional<Schedule> schedule;  // In place of the model's own.
-  Perturbation perturbation;
-  // A program also probes the models that it does not train, and all its state before each update too: in the
-  // phase Init if that has just been made or loaded, and otherwise in Reduce.
+  std::optional<Side> other_side;   // Replay each op there too, and report whether its bits differ.
+  std::optional<uint64_t> entropy;  // Repeats an earlier run's unseeded draws.
+  // Also probe the models that are not trained. Without Abilities::sees_all_values, probe all state before
+  // each update too: in the phase Init if it has just been made or loaded, and otherwise in Reduce.
   bool probes_all_state = false;
-  bool snapshots = false;
+
+  // Each of these takes an ability.
+  bool reorder = false;  // Let the run itself take another order that its kernels are allowed to.
+  Perturbation perturbation;
+  bool snapshots = false;                  // Give StepEnd and Invalid the state that their step began with.
   std::shared_ptr<const Snapshot> resume;  // Begin there, and end where the whole run would.
   bool list_launches = false;              // See Outcome::launches.
+  std::optional<Schedule> schedule;        // In place of the model's own; see ModelFile::interleaving.
   // With any file here, the run finds neither these nor any other of the user's that earlier runs made.
   std::set<std::string> hidden_files;
 
-  // A program runs to its end inside Target::start, and calls these meanwhile: as a step begins, and with
-  // the events of each step that has ended. The run itself still gives every event.
+  // A run that goes to its end inside Target::start calls these meanwhile: as a step begins, and with the
+  // events of each step that has ended. It still gives every event afterwards.
   std::function<void(int64_t)> on_step;
   std::function<void(const Event&, const Outcome&)> preview;
 };
 
-// Experiments on the op that a run reported last. Tensors are dense and in host memory; one of a type
-// that detcheck lacks has no storage.
+// Experiments on the op or scope that a run reported last. Tensors are dense and in host memory; one of a
+// type that detcheck lacks has no storage.
 class Inspector {
  public:
   enum class Mode : uint8_t { Same, OtherSide, Float64 };
@@ -115,6 +115,8 @@ struct Outcome {
   Pins unseeded;
   std::set<std::string> files_read;  // Those that it read without having written them itself.
   std::set<std::string> files_written;
+  bool has_asynchronous_threads =
+      false;  // Its threads may train side by side, so that their order is no fault.
   Launches launches;
   int64_t perturbed = 0;  // The results that RunSettings::perturbation has moved.
 };
@@ -131,41 +133,55 @@ class Run {
   virtual Outcome outcome() const = 0;
 };
 
+// What a target can do. A check asks this, and never what the target is.
+struct Abilities {
+  // No value passes between ops unseen, as it does through a program's plain numbers, and each step begins
+  // with just what the last one left.
+  bool sees_all_values = false;
+  bool has_stable_names = false;  // Ops, tensors and steps are called the same in every run.
+  bool reruns_freely = false;     // A run has no effects of its own, and is cheap to start.
+  bool reorders = false;          // RunSettings::reorder and perturbation.
+  bool rewinds = false;           // RunSettings::snapshots and resume.
+  bool lists_launches = false;
+  bool has_workers = false;            // Its streams are workers, and not processes with threads.
+  bool writes_op_reproducers = false;  // Inspector::write_reproducer.
+  bool probes_show_every_nan = false;  // None can vanish into an integer, which only per-op probes would see.
+};
+
 // Values in host memory, by name and worker.
 using WorkerValues = std::map<std::pair<std::string, int>, Tensor>;
+
+// A target that can be read and rewritten without running it.
+class ModelFile {
+ public:
+  virtual ~ModelFile() = default;
+  // Nothing unless it has asynchronous workers whose turns can be chosen.
+  virtual std::optional<Interleaving> interleaving() const = 0;
+  // The pin that gives each of them its own copy of a tensor, if there is one.
+  virtual Pin own_copy_pin(const std::string& tensor) const = 0;
+  // The dropouts that will do nothing.
+  virtual std::vector<const Site*> idle_ops() const = 0;
+  // What a pass over this many steps says nothing of.
+  virtual std::vector<std::string> not_covered(int64_t steps) const = 0;
+  // Writes a checkpoint of the probed values that a run ended with.
+  virtual void save_state(const WorkerValues& values, int64_t next_step,
+                          const std::filesystem::path& path) const = 0;
+  // Saves it with these pins in `folder`.
+  virtual std::filesystem::path save_fixed(const Pins& pins, const std::filesystem::path& folder) const = 0;
+};
 
 class Target {
  public:
   virtual ~Target() = default;
   // Several runs may be open at once. Throws Error if it cannot start.
   virtual std::unique_ptr<Run> start(const RunSettings& settings) = 0;
-  // Whether values can pass between ops unseen, and runs have effects of their own, as in a program.
-  virtual bool is_live() const = 0;
-  // See RunSettings::hidden_files.
-  virtual bool can_hide(const std::string& /*file*/) const { return false; }
+  virtual Abilities abilities() const = 0;
+  virtual const ModelFile* model_file() const { return nullptr; }
   virtual int64_t first_step() const { return 0; }
-  // Nothing unless it has asynchronous workers whose turns can be chosen.
-  virtual std::optional<Interleaving> interleaving() const { return std::nullopt; }
-  // The pin that gives each of them its own copy of a tensor; "" if there is none.
-  virtual std::string own_copy_pin(const std::string& /*tensor*/) const { return ""; }
-  // Writes a checkpoint of the probed values that a run ended with. A program saves its own.
-  virtual void save_state(const WorkerValues& /*values*/, int64_t /*next_step*/,
-                          const std::filesystem::path& /*path*/) const {}
-  // The change that gives the user what a pin does, as one sentence.
-  virtual std::string advice(const std::string& pin) const = 0;
   // Pins that may remove a difference which enters from outside any op, beyond Outcome::unseeded.
   virtual Pins outside_pins() const { return {}; }
-  // The dropouts that will do nothing, as far as that is known without a run.
-  virtual std::vector<const Site*> idle_ops() const { return {}; }
-  // What a pass over this many steps says nothing of, as far as that is known without a run.
-  virtual std::vector<std::string> not_covered(int64_t /*steps*/) const { return {}; }
-  // Whether a NaN may vanish into an integer, which only per-op probes can see.
-  virtual bool casts_floats_to_integers() const { return true; }
-  // Saves the target with these pins in `folder`, if it is a file that can be rewritten.
-  virtual std::optional<std::filesystem::path> save_fixed(const Pins& /*pins*/,
-                                                          const std::filesystem::path& /*folder*/) const {
-    return std::nullopt;
-  }
+  // See RunSettings::hidden_files.
+  virtual bool can_hide(const std::string& /*file*/) const { return false; }
 };
 
 }  // namespace detcheck

@@ -45,7 +45,7 @@ Value Variables::given(const TensorSpec& tensor, Kind kind) {
                   lasts ? Phase::Init : Phase::Input, tensor.line);
   Site& site = builder_->context().site;
   site.origin = tensor.is_drawn() ? Origin::Draw : origin_of(tensor, kind);
-  site.pin = tensor.is_drawn() ? seed_pin(tensor.name) : "";
+  site.pin = tensor.is_drawn() ? seed_pin(tensor.name) : Pin();
   const Value value = builder_->load(tensor, source.dtype());
   site.origin = Origin::Computed;
   return cast(value, dtype);

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "core/backend/profiler.h"
 #include "core/events/event.h"
+#include "core/events/kernel_launch.h"
 #include "core/events/schedule.h"
 #include "core/report/figures.h"
 

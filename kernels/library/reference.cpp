@@ -69,9 +69,9 @@ std::vector<Array> run(const std::string& op, const std::vector<Array>& inputs, 
       execute(std::make_shared<LoweredModel>(model_of(op, inputs, attributes, outputs)), {}, device);
   std::vector<Array> results(outputs);
   while (const Event* event = execution->next()) {
-    if (event->kind == Event::Kind::Invalid) throw Error(fmt::format("{}: {}", op, event->text));
-    if (event->kind == Event::Kind::Probe && event->part == Part::Result) {
-      results[std::stoi(event->text)] = array_of(execution->inspector()->operand(0));
+    if (const auto* invalid = event->as<Invalid>()) throw Error(fmt::format("{}: {}", op, invalid->cause));
+    if (const auto* probe = event->as<Probe>(); probe != nullptr && probe->part == Part::Result) {
+      results[std::stoi(probe->name)] = array_of(execution->inspector()->operand(0));
     }
   }
   return results;

@@ -37,11 +37,11 @@ bool can_freeze(const TensorSpec& input, const Finding& finding) {
 // Leaves the finding's own source as the only thing that varies, and its nodes' lines as they were.
 void isolate(ModelDocument& document, const LoweredModel& lowered, const Finding& finding,
              const Report& report, uint64_t entropy) {
-  const std::string own = finding.kind == FindingKind::Nondeterministic ? finding.site.pin : "";
+  const Pin own = finding.kind == FindingKind::Nondeterministic ? finding.site.pin : Pin();
   for (const Finding& other : report.findings) {
-    const std::string& pin = other.site.pin;
-    if (other.kind == FindingKind::Nondeterministic && pin != own && pin.starts_with(kKernelPin)) {
-      document.pin_kernel(pin.substr(kKernelPin.size()));
+    const Pin& pin = other.site.pin;
+    if (other.kind == FindingKind::Nondeterministic && pin != own && pin.kind == kKernelPin) {
+      document.pin_kernel(pin.subject);
     }
   }
   for (const auto* list : {&lowered.program.init, &lowered.program.step}) {
@@ -101,11 +101,12 @@ Reproducer::Recording Reproducer::record(const ModelDocument& document, RunSetti
   const std::unique_ptr<Target> target = open_(document);
   const std::unique_ptr<Run> run = target->start(settings);
   while (const Event* event = run->next()) {
-    if (event->began_with && event->began_with->step == first_step) recording.start = event->began_with;
-    if (event->kind != Event::Kind::Op || run->inspector() == nullptr || event->step < first_step) continue;
-    if (!results && event->phase != Phase::Input) continue;
-    const auto position = static_cast<size_t>((event->step - first_step) * workers + event->stream);
-    const auto slot = static_cast<Slot>(event->writes[0].storage);
+    if (const auto start = event->began_with(); start && start->step == first_step) recording.start = start;
+    const Op* op = event->op();
+    if (op == nullptr || run->inspector() == nullptr || event->step < first_step) continue;
+    if (!results && op->site->phase != Phase::Input) continue;
+    const auto position = static_cast<size_t>((event->step - first_step) * workers + event->stream.worker);
+    const auto slot = static_cast<Slot>(op->writes[0].storage);
     for (auto [name, end] = lowered.program.names.equal_range(slot); name != end; ++name) {
       std::vector<Tensor>& values = recording.values[name->second];
       values.resize(std::max(values.size(), position + 1));

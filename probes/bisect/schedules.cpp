@@ -108,7 +108,7 @@ class Exploration {
   void prove_fixes(Report& report) {
     Pins pins;
     for (const Finding& finding : found_.findings) {
-      if (const std::string pin = pin_for(finding); !pin.empty()) pins.insert(pin);
+      if (const Pin pin = pin_for(finding)) pins.insert(pin);
     }
     for (Finding& finding : found_.findings) {
       if (finding.kind == FindingKind::Race) continue;
@@ -124,15 +124,15 @@ class Exploration {
     }
     for (Finding& finding : found_.findings) {
       const bool is_gone = launcher_.options().verify && !shows(left, finding);
-      if (const std::string pin = pin_for(finding); !pin.empty()) {
-        finding.fix = {launcher_.target().advice(pin), is_gone};
+      if (const Pin pin = pin_for(finding)) {
+        finding.fix = {pin.advice, is_gone};
       } else if (is_gone && finding.kind != FindingKind::Race) {
         finding.cause += ", and follows from a race";
         finding.fix = {"give each worker its own copy of what they race for", true};
       }
     }
     if (!report.fixed_model.empty()) return;
-    report.fixed_model = launcher_.target().save_fixed(pins, launcher_.options().out).value_or("").string();
+    report.fixed_model = launcher_.target().model_file()->save_fixed(pins, launcher_.options().out);
   }
 
   std::vector<Finding>& findings() { return found_.findings; }
@@ -149,8 +149,10 @@ class Exploration {
   }
 
  private:
-  std::string pin_for(const Finding& finding) const {
-    return finding.kind == FindingKind::Race ? launcher_.target().own_copy_pin(finding.tensors[0]) : "";
+  Pin pin_for(const Finding& finding) const {
+    return finding.kind == FindingKind::Race
+               ? launcher_.target().model_file()->own_copy_pin(finding.tensors[0])
+               : Pin();
   }
 
   Report run(const Schedule& schedule, const Pins& pins) {
@@ -159,7 +161,7 @@ class Exploration {
     settings.ops_from_step = 0;
     settings.entropy = 0;
     settings.inspect = settings.snapshots = true;
-    RaceWatcher races;
+    RaceWatcher races(RaceWatcher::Between::Workers);
     NonfiniteWatcher nonfinite;
     WatchedRun run = launcher_.start(settings, "trying schedules");
     ++runs_;
@@ -189,7 +191,8 @@ class Exploration {
 }  // namespace
 
 void explore_schedules(Target& target, const CheckOptions& options, bool explains, Report& report) {
-  const std::optional<Interleaving> choices = target.interleaving();
+  const std::optional<Interleaving> choices =
+      target.model_file() != nullptr ? target.model_file()->interleaving() : std::nullopt;
   if (!choices) return;
   CheckOptions rest = options;
   rest.settings.list_launches = false;

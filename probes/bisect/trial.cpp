@@ -6,11 +6,12 @@
 #include "probes/bisect/schedules.h"
 #include "probes/checks/determinism/compared_runs.h"
 #include "probes/checks/determinism/search.h"
+#include "probes/checks/figures/figure_collector.h"
 
 namespace detcheck {
 
 Report check_briefly(Target& target, const CheckOptions& options) {
-  RunLauncher launcher(target, options);
+  RunLauncher launcher(target, options, std::make_unique<FigureCollector>());
   const ComparedRuns compared = make_compared_runs(launcher, {});
   Report report{.runs = compared.runs,
                 .findings = compared.findings,
@@ -40,7 +41,7 @@ bool is_same_fault(const Finding& a, const Finding& b) {
   if (!is_error(a) || a.kind != b.kind) return false;
   if (a.kind == FindingKind::Race) return a.tensors == b.tensors;
   // The reductions of all parameters are one cause.
-  const bool is_one_pin = a.site.phase == Phase::Reduce && a.site.pin == b.site.pin && !a.site.pin.empty();
+  const bool is_one_pin = a.site.phase == Phase::Reduce && a.site.pin == b.site.pin && a.site.pin;
   return a.site.phase == b.site.phase && (a.site.node == b.site.node || is_one_pin);
 }
 

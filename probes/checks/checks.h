@@ -28,6 +28,4 @@ struct Recording {
 
 Report record_run(Target& target, const CheckOptions& options, const Recording& recording);
 
-Report diff_traces(const std::filesystem::path& first, const std::filesystem::path& second);
-
 }  // namespace detcheck

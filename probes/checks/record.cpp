@@ -1,11 +1,11 @@
 #include <map>
 #include <utility>
 
-#include "core/base/error.h"
 #include "core/base/write_file.h"
 #include "probes/checks/checks.h"
 #include "probes/checks/compare/diff.h"
-#include "probes/checks/determinism/compared_runs.h"
+#include "probes/checks/determinism/early_findings.h"
+#include "probes/checks/figures/figure_collector.h"
 #include "probes/checks/nonfinite/origins.h"
 #include "probes/checks/warnings/early_warnings.h"
 #include "probes/trace/trace_file.h"
@@ -24,11 +24,12 @@ class TraceWatcher : public Watcher {
 class LatestValues : public Watcher {
  public:
   void on(const Event& event, Inspector* inspector) override {
-    if (event.kind != Event::Kind::Probe || event.part == Part::Loss || event.part == Part::Gradient) return;
-    if (inspector == nullptr) throw Error("--save needs a model file: a program saves its own checkpoints");
+    const auto* probe = event.as<Probe>();
+    if (probe == nullptr || probe->part == Part::Loss || probe->part == Part::Gradient) return;
     // Workers that share a tensor all show it, and it is saved once.
-    const int owner = owners_.try_emplace({event.text, event.reads[0].storage}, event.stream).first->second;
-    tensors[{event.text, owner}] = inspector->operand(0);
+    const int owner =
+        owners_.try_emplace({probe->name, probe->tensor.storage}, event.stream.number()).first->second;
+    tensors[{probe->name, owner}] = inspector->operand(0);
   }
 
   WorkerValues tensors;
@@ -40,13 +41,13 @@ class LatestValues : public Watcher {
 }  // namespace
 
 Report record_run(Target& target, const CheckOptions& options, const Recording& recording) {
-  RunLauncher launcher(target, options);
+  RunLauncher launcher(target, options, std::make_unique<FigureCollector>());
   RunSettings settings = launcher.settings(recording.probes);
   // Until a program has ended, its trace is a draft, so that an interrupt or a crash leaves the steps so far.
   std::optional<TraceWriter> draft;
-  if (!recording.trace.empty() && target.is_live()) {
+  if (!recording.trace.empty()) {
     settings.preview = [&](const Event& event, const Outcome& so_far) {
-      if (!draft) draft.emplace(recording.trace).begin(with_settings(so_far, settings, true));
+      if (!draft) draft.emplace(recording.trace).begin(with_settings(so_far, settings, target));
       draft->write(event);
     };
   }
@@ -54,10 +55,10 @@ Report record_run(Target& target, const CheckOptions& options, const Recording& 
   NonfiniteWatcher nonfinite;
   LatestValues latest;
   std::optional<TraceWatcher> trace;
-  WatchedRun run = launcher.start(settings, "recording");
+  WatchedRun run = launcher.start(with_early_findings(settings, options), "recording");
   run.keep_if_interrupted();
   // A program that fails before its first step ends with one long step, which is no whole one.
-  const bool has_no_step = target.is_live() && !draft && !run.outcome().failure.empty();
+  const bool has_no_step = !target.abilities().sees_all_values && !draft && !run.outcome().failure.empty();
   draft.reset();
   EarlyWarnings early_warnings;
   run.add(nonfinite);
@@ -66,15 +67,16 @@ Report record_run(Target& target, const CheckOptions& options, const Recording& 
   if (!recording.save.empty()) run.add(latest);
   if (!recording.trace.empty() && !(has_no_step && would_replace_content(recording.trace))) {
     run.add(trace.emplace(recording.trace));
-    trace->writer.begin(with_settings(run.outcome(), settings, target.is_live()));
+    trace->writer.begin(with_settings(run.outcome(), settings, target));
   }
   run.read_all();
   launcher.count(run);
-  if (trace) trace->writer.finish(with_settings(run.outcome(), settings, target.is_live()));
+  if (trace) trace->writer.finish(with_settings(run.outcome(), settings, target));
 
   // Running a program again has effects that `record` does not promise.
   Report report{.runs = {run.summary()},
-                .findings = target.is_live() ? nonfinite.finish(run) : find_origins(launcher, nonfinite, run),
+                .findings = target.abilities().reruns_freely ? find_origins(launcher, nonfinite, run)
+                                                             : nonfinite.finish(run),
                 .inconclusive = flaw_of(run, settings),
                 .failure = run.outcome().failure};
   early_warnings.add_to(report.findings);
@@ -82,7 +84,7 @@ Report record_run(Target& target, const CheckOptions& options, const Recording& 
   if (!report.inconclusive.empty()) {
     report.last_output = run.outcome().last_output;
   } else if (!recording.save.empty()) {
-    target.save_state(latest.tensors, run.first_step() + report.runs[0].steps, recording.save);
+    target.model_file()->save_state(latest.tensors, run.first_step() + report.runs[0].steps, recording.save);
   }
   report.coverage.not_seen.insert("whether the run repeats: `record` runs once");
   launcher.complete(report);

@@ -6,6 +6,7 @@
 #include "probes/checks/determinism/search.h"
 #include "probes/checks/determinism/threads.h"
 #include "probes/checks/determinism/variations.h"
+#include "probes/checks/figures/figure_collector.h"
 #include "probes/checks/nonfinite/origins.h"
 #include "probes/checks/warnings/early_warnings.h"
 #include "probes/checks/workers/races.h"
@@ -13,7 +14,7 @@
 namespace detcheck {
 
 Report check_run(Target& target, const CheckOptions& options, const Comparison& comparison) {
-  RunLauncher launcher(target, options);
+  RunLauncher launcher(target, options, std::make_unique<FigureCollector>());
   Report report;
   try {
     std::optional<Baseline> baseline;
@@ -26,9 +27,8 @@ Report check_run(Target& target, const CheckOptions& options, const Comparison& 
               .inconclusive = first.flaw,
               .last_output = first.last_output};
     // A few coin flips may fall alike by chance.
-    for (const std::string& pin : first.divergence ? Pins() : first.plain.unseeded) {
-      report.coverage.not_seen.insert("what other draws of an unseeded generator would do; " +
-                                      target.advice(pin));
+    for (const Pin& pin : first.divergence ? Pins() : first.plain.unseeded) {
+      report.coverage.not_seen.insert("what other draws of an unseeded generator would do; " + pin.advice);
     }
     Search search(launcher, first, first.threads_share && check_threads(launcher, first, report));
     search.run(report);
@@ -47,14 +47,14 @@ Report check_run(Target& target, const CheckOptions& options, const Comparison& 
 }
 
 Report check_once(Target& target, const CheckOptions& options, bool replay) {
-  RunLauncher launcher(target, options);
+  RunLauncher launcher(target, options, std::make_unique<FigureCollector>());
+  const Abilities can = target.abilities();
   // A model can be wound back to the step that went wrong, so only from there on need its ops be probed.
-  const bool winds_back =
-      !replay && !target.is_live() && options.max_runs != 1 && !target.casts_floats_to_integers();
+  const bool winds_back = !replay && can.rewinds && can.probes_show_every_nan && options.max_runs != 1;
   RunSettings settings = replay ? replaying(launcher, {})
                                 : launcher.settings(winds_back ? ProbeLevel::Gradients : ProbeLevel::Ops);
   settings.inspect = !winds_back;
-  settings.snapshots = true;
+  settings.snapshots = can.rewinds;
   EarlyWarnings early_warnings;
   NonfiniteWatcher watcher;
   VariationWatcher variations;
@@ -62,8 +62,8 @@ Report check_once(Target& target, const CheckOptions& options, bool replay) {
   run.keep_if_interrupted();
   run.add(watcher);
   launcher.figures().watch(run);
-  RaceWatcher races(true);
-  if (target.is_live()) run.add(races);
+  RaceWatcher races(RaceWatcher::Between::Threads);
+  if (!can.has_workers) run.add(races);
   if (replay) run.add(variations);
   early_warnings.watch(run);
   read_until_settled(run, watcher);
@@ -77,11 +77,11 @@ Report check_once(Target& target, const CheckOptions& options, bool replay) {
   report.findings.insert(report.findings.end(), run.invalid().begin(), run.invalid().end());
   for (const Culprit& culprit : variations.culprits()) {
     report.findings.push_back(finding_of(culprit));
-    if (!culprit.site->pin.empty()) report.findings.back().fix.advice = target.advice(culprit.site->pin);
+    if (culprit.site->pin) report.findings.back().fix.advice = culprit.site->pin.advice;
   }
   if (!watcher.is_settled()) report.inconclusive = flaw_of(run, settings);
   if (!report.inconclusive.empty()) report.last_output = run.outcome().last_output;
-  if (target.interleaving())
+  if (target.model_file() != nullptr && target.model_file()->interleaving())
     report.coverage.not_seen.insert("races, and the NaNs that they cause: only one schedule was run");
   report.coverage.not_seen.insert(replay ? "whether seeds, data and control flow repeat: it ran only once"
                                          : "whether the run repeats: only NaN and Inf were watched");

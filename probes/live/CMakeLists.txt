@@ -1,6 +1,8 @@
+pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
+
 file(GLOB sources CONFIGURE_DEPENDS *.cpp files/*.cpp)
 add_library(detcheck_live STATIC ${sources})
-target_link_libraries(detcheck_live PUBLIC detcheck_core PRIVATE detcheck_trace Threads::Threads)
+target_link_libraries(detcheck_live PUBLIC detcheck_core PRIVATE PkgConfig::ZSTD Threads::Threads)
 
 add_library(detcheck-file-calls MODULE files/preload/file_calls.cpp)
 target_compile_options(detcheck-file-calls PRIVATE -fno-exceptions)

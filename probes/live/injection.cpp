@@ -6,7 +6,7 @@
 #include <fstream>
 
 #include "core/base/installed_part.h"
-#include "probes/live/protocol.h"
+#include "probes/live/codec.h"
 
 namespace detcheck {
 namespace {
@@ -52,10 +52,16 @@ std::string python_path() {
                                         : probe_folder().string();
 }
 
+Pin hash_seed_pin() {
+  return {"hash seed", "", "sort each set of strings before going through it, or set PYTHONHASHSEED=0"};
+}
+
 Variables inject_probe(const RunSettings& settings, uint64_t entropy, const std::filesystem::path& folder) {
   require_possible(settings);
   ByteWriter out;
-  put_settings(out, settings, entropy);
+  protocol::Start start{.settings = settings, .working_folder = std::filesystem::current_path()};
+  start.settings.entropy = entropy;
+  protocol::put(out, start);
   if (!(std::ofstream(folder / "settings", std::ios::binary) << out.bytes() << std::flush)) {
     throw Error(fmt::format("cannot write in {}: {}", folder.string(), std::strerror(errno)));
   }
@@ -65,7 +71,7 @@ Variables inject_probe(const RunSettings& settings, uint64_t entropy, const std:
   variables["PYTHONPATH"] = python_path();
   // A crash would otherwise take the last output with it.
   variables["PYTHONUNBUFFERED"] = "1";
-  if (settings.pins.contains("hashseed")) variables["PYTHONHASHSEED"] = "0";
+  if (settings.pins.contains(hash_seed_pin())) variables["PYTHONHASHSEED"] = "0";
   if (settings.side.threads) {
     variables["OMP_NUM_THREADS"] = variables["MKL_NUM_THREADS"] = variables["TF_NUM_INTRAOP_THREADS"] =
         std::to_string(*settings.side.threads);

@@ -8,6 +8,9 @@ namespace detcheck {
 // PYTHONPATH, with the `detcheck` package first.
 std::string python_path();
 
+// Fixes the order of sets of strings.
+Pin hash_seed_pin();
+
 // Leaves the settings in `folder`, and returns the variables that make each Python process load the
 // probe and read them. Throws Error for settings that a program cannot be given.
 Variables inject_probe(const RunSettings& settings, uint64_t entropy, const std::filesystem::path& folder);

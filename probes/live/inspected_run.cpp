@@ -12,15 +12,15 @@ const Event* InspectedRun::next() {
     return &(event = stepless_process_unseen());
   }
   last_ = arrival->process;
-  event.stream = stream_of(*last_, event.stream);
+  event.stream.rank = stream_of(*last_, last_->thread_stream());
   return &event;
 }
 
 // Until its first probe a process may yet turn out to take no steps, so it holds no stream of its own.
-int InspectedRun::stream_of(const Process& process, int lane) {
-  if (!process.state().has_probes && lane == 0) return process.state().rank;
-  const auto [entry, is_new] = streams_.try_emplace({process.number(), lane});
-  if (is_new) entry->second = numbers_->assign(process.state(), lane, taken_);
+int InspectedRun::stream_of(const Process& process, int thread_stream) {
+  if (!process.state().has_probes && thread_stream == 0) return process.state().hello.rank;
+  const auto [entry, is_new] = streams_.try_emplace({process.number(), thread_stream});
+  if (is_new) entry->second = numbers_->assign(process.state(), thread_stream, taken_);
   return entry->second;
 }
 

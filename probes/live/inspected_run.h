@@ -16,11 +16,11 @@ class InspectedRun : public Run {
   Outcome outcome() const override { return program_->outcome(); }
 
  private:
-  int stream_of(const Process& process, int lane);
+  int stream_of(const Process& process, int thread_stream);
 
   std::unique_ptr<ProgramRun> program_;
   std::shared_ptr<StreamNumbers> numbers_;
-  std::map<std::pair<int, int>, int> streams_;  // By process and lane.
+  std::map<std::pair<int, int>, int> streams_;  // By process and thread stream.
   std::set<int> taken_;
   Process* last_ = nullptr;
 };

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "probes/live/injection.h"
 #include "probes/live/inspected_run.h"
 #include "probes/live/spooled_run.h"
 
@@ -21,38 +22,15 @@ class LiveTarget : public Target {
     return spool(std::move(program), *numbers_, settings);
   }
 
-  bool is_live() const override { return true; }
+  Abilities abilities() const override { return {.writes_op_reproducers = true}; }
   bool can_hide(const std::string& file) const override {
     return options_.guard != nullptr && options_.guard->can_hide(file);
-  }
-
-  std::string advice(const std::string& pin) const override {
-    if (pin == "seed:torch")
-      return "call `torch.manual_seed(0)` before the first draw, and before the model is built";
-    if (pin == "seed:tensorflow") {
-      return "call `tf.random.set_seed(0)` before the first draw, and give each `tf.random.Generator` a seed";
-    }
-    if (pin.starts_with("determinism:")) {
-      return "call `tf.config.experimental.enable_op_determinism()` as the program starts";
-    }
-    if (pin == "seed:python") {
-      return "call `random.seed(0)` before the first draw, and give each `random.Random` a seed";
-    }
-    if (pin == "seed:numpy") {
-      return "call `numpy.random.seed(0)` before the first draw, and give each `default_rng` a seed";
-    }
-    if (pin == "hashseed") return "sort each set of strings before going through it, or set PYTHONHASHSEED=0";
-    const size_t at = pin.find('@');
-    return fmt::format(
-        "run the `{}` at {} inside `with detcheck.torch.pin():`, or call "
-        "`torch.use_deterministic_algorithms(True)`",
-        pin.substr(0, at), pin.substr(at + 1));
   }
 
   Pins outside_pins() const override {
     const char* seed = std::getenv("PYTHONHASHSEED");
     const bool is_salted = seed == nullptr || *seed == '\0' || std::string_view(seed) == "random";
-    return is_salted ? Pins{"hashseed"} : Pins{};
+    return is_salted ? Pins{hash_seed_pin()} : Pins{};
   }
 
  private:

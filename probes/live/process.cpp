@@ -2,15 +2,15 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 
-#include "probes/trace/records.h"
+#include "probes/live/codec.h"
 
 namespace detcheck {
 namespace {
 
-// Each process numbers its storages from 1, so the high bits tell processes apart.
-constexpr unsigned kStorageBits = 44;
+using namespace protocol;
 
 bool send_all(int socket, std::string_view bytes) {
   while (!bytes.empty()) {
@@ -21,20 +21,10 @@ bool send_all(int socket, std::string_view bytes) {
   return true;
 }
 
-Variation take_variation(ByteReader& in) {
-  Variation variation{in.take_enum(Evidence::Provoked), in.take<int>()};
-  const Tensor first = take_tensor(in);
-  const Tensor second = take_tensor(in);
-  if (first.has_storage() && second.has_storage() && first.shape() == second.shape()) {
-    variation.difference = difference_of(first, second);
-  }
-  return variation;
-}
-
 }  // namespace
 
 void Process::receive() {
-  received_.erase(0, std::exchange(taken_, 0));
+  received_.erase(0, received_.size() - untaken_.size());
   std::array<char, 1 << 17> bytes;
   const ssize_t size = TEMP_FAILURE_RETRY(recv(socket_.get(), bytes.data(), bytes.size(), 0));
   if (size > 0) {
@@ -42,32 +32,32 @@ void Process::receive() {
   } else {
     socket_ = Descriptor();
   }
+  untaken_ = received_;
 }
 
-std::optional<ByteReader> Process::take_message() {
-  const std::string_view rest = std::string_view(received_).substr(taken_);
-  if (rest.size() < sizeof(uint64_t)) return std::nullopt;
-  const auto size = ByteReader(rest).take<uint64_t>();
-  if (rest.size() - sizeof size < size) return std::nullopt;
-  taken_ += sizeof size + size;
-  return ByteReader(rest.substr(sizeof size, size));
+std::optional<Message> Process::take_message() {
+  const std::optional<std::string_view> bytes = protocol::take_message(untaken_);
+  if (!bytes) return std::nullopt;
+  return Decoder(message_ = *bytes, *sites_).taken<Message>();
 }
 
 Event* Process::next() {
-  if (std::exchange(paused_, false)) send(Request::Resume);
-  while (std::optional<ByteReader> in = take_message()) {
-    const Message message = in->take_enum(Message::Finished);
-    if (is_dismissed_) {
-      if (message == Message::PausedEvent) send(Request::Resume);
-      if (message == Message::Stopped) send(Request::Exit);
-      continue;
-    }
-    if (message == Message::Event || message == Message::PausedEvent) {
-      take_own_event(*in);
-      paused_ = message == Message::PausedEvent;
+  if (std::exchange(paused_, false)) send(Resume{});
+  while (std::optional<Message> message = take_message()) {
+    auto* observed = std::get_if<Observed>(&*message);
+    if (observed == nullptr) {
+      take_note(*message);
+    } else if (is_dismissed_) {
+      if (observed->is_paused) send(Resume{});
+    } else {
+      paused_ = observed->is_paused;
+      thread_stream_ = observed->thread_stream;
+      event_ = event_of(std::move(*observed), number_);
+      state_.has_probes =
+          state_.has_probes || event_.as<Probe>() != nullptr || event_.as<AbandonedLoss>() != nullptr;
+      state_.has_steps = state_.has_steps || (event_.as<StepEnd>() != nullptr && !state_.stepless);
       return &event_;
     }
-    take_note(message, *in);
   }
   return nullptr;
 }
@@ -81,96 +71,72 @@ pid_t Process::id() const {
 
 void Process::dismiss() {
   if (std::exchange(is_dismissed_, true)) return;
-  if (std::exchange(paused_, false) || state_.stopped) send(Request::Exit);
+  if (std::exchange(paused_, false) || state_.stopped) send(Exit{});
 }
 
-void Process::take_own_event(ByteReader& in) {
-  take_event(in, sites_, event_);
-  event_.variation = std::exchange(variation_, std::nullopt);
-  for (std::vector<TensorUse>* uses : {&event_.reads, &event_.writes}) {
-    for (TensorUse& use : *uses) use.storage |= static_cast<uint64_t>(number_) << kStorageBits;
-  }
-  state_.has_probes = state_.has_probes || event_.kind == Event::Kind::Probe;
-  state_.has_steps = state_.has_steps || (event_.kind == Event::Kind::StepEnd && !state_.stepless);
-}
-
-void Process::take_note(Message message, ByteReader& in) {
-  if (message == Message::Site) {
-    sites_.push_back(take_site(in));
-  } else if (message == Message::Variation) {
-    variation_ = take_variation(in);
-  } else if (message == Message::Identity) {
-    state_.rank = in.take<int>();
-    state_.ranks = in.take<int>();
-    state_.name = in.take_text();
-  } else if (message == Message::Outcome) {
-    state_.outcome = take_outcome(in);
-  } else if (message == Message::Stepless) {
+void Process::take_note(Message& message) {
+  if (auto* site = std::get_if<Site>(&message)) {
+    sites_->push_back(intern(std::move(*site)));
+  } else if (is_dismissed_) {
+    if (std::holds_alternative<Stopped>(message)) send(Exit{});
+  } else if (auto* hello = std::get_if<Hello>(&message)) {
+    if (hello->version != kVersion)
+      throw Error("the program has loaded the probe of another version of detcheck");
+    state_.hello = std::move(*hello);
+  } else if (auto* outcome = std::get_if<Outcome>(&message)) {
+    state_.outcome = std::move(*outcome);
+  } else if (std::holds_alternative<Stepless>(message)) {
     state_.stepless = true;
   } else {
-    state_.stopped = message == Message::Stopped;
+    state_.stopped = std::holds_alternative<Stopped>(message);
     state_.finished = true;
   }
 }
 
-void Process::send(Request request) {
-  ByteWriter out;
-  out.put(request);
-  send(out);
-}
-
 // A process that has died is noticed by the next receive().
-void Process::send(const ByteWriter& request) {
+void Process::send(const Request& request) {
+  ByteWriter body;
+  put(body, request);
   ByteWriter header;
-  header.put(static_cast<uint64_t>(request.bytes().size()));
-  if (send_all(socket_.get(), header.bytes())) send_all(socket_.get(), request.bytes());
+  header.put(body.bytes().size());
+  if (send_all(socket_.get(), header.bytes())) send_all(socket_.get(), body.bytes());
 }
 
-ByteReader Process::ask(const ByteWriter& request) {
+Reply Process::ask(const Request& request) {
   send(request);
-  std::optional<ByteReader> reply;
+  std::optional<Message> reply;
   while (!(reply = take_message()) && socket_.get() >= 0) receive();
-  if (!reply || reply->take<Message>() != Message::Reply) {
+  if (!reply || !std::holds_alternative<Reply>(*reply))
     throw Error("the program died while one of its ops was being inspected");
-  }
-  return *reply;
+  return std::get<Reply>(std::move(*reply));
 }
 
-Tensor Process::ask_for_tensor(Request request, size_t position) {
-  ByteWriter out;
-  out.put(request, static_cast<uint32_t>(position));
-  ByteReader reply = ask(out);
-  return take_tensor(reply);
+std::vector<Tensor> Process::ask_for_tensors(const Request& request) {
+  std::vector<Tensor> tensors;
+  std::ranges::transform(ask(request).tensors, std::back_inserter(tensors), tensor_of);
+  return tensors;
 }
 
-Tensor Process::operand(size_t read) { return ask_for_tensor(Request::Operand, read); }
+Tensor Process::operand(size_t read) { return ask_for_tensors(Show{false, static_cast<int>(read)}).at(0); }
 
-Tensor Process::result(size_t write) { return ask_for_tensor(Request::Result, write); }
+Tensor Process::result(size_t write) { return ask_for_tensors(Show{true, static_cast<int>(write)}).at(0); }
 
 std::vector<Tensor> Process::replay(const std::vector<Tensor>& substitutes, Mode mode) {
-  ByteWriter out;
-  out.put(Request::Replay, mode, static_cast<uint32_t>(substitutes.size()));
-  for (const Tensor& substitute : substitutes) put_tensor(out, substitute);
-  ByteReader reply = ask(out);
-  std::vector<Tensor> results(reply.take_count());
-  for (Tensor& result : results) result = take_tensor(reply);
-  return results;
+  Replay request{mode};
+  std::ranges::transform(substitutes, std::back_inserter(request.substitutes), values_of);
+  return ask_for_tensors(std::move(request));
 }
 
 // The process writes in the run's folder: what it wrote in the user's would be undone with its other writes.
 std::optional<std::filesystem::path> Process::write_reproducer(const std::filesystem::path& folder) {
   const std::filesystem::path draft = folder_ / "reproducer";
-  ByteWriter out;
-  out.put(Request::Reproduce);
-  out.put_text(draft.string());
-  ByteReader reply = ask(out);
-  const std::string_view name = reply.take_text();
-  if (const std::string_view error = reply.take_text(); !error.empty()) throw Error(std::string(error));
-  if (name.empty()) return std::nullopt;
+  const Reply reply = ask(Reproduce{draft});
+  if (!reply.error.empty()) throw Error(reply.error);
+  if (reply.file.empty()) return std::nullopt;
   using enum std::filesystem::copy_options;
   copy(draft, folder, overwrite_existing | recursive);
   remove_all(draft);
-  return folder / name;
+  return folder / reply.file;
 }
 
 }  // namespace detcheck

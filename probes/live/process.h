@@ -11,9 +11,7 @@ namespace detcheck {
 class Process : public Inspector {
  public:
   struct State {
-    int rank = 0;
-    int ranks = 1;
-    std::string name;
+    protocol::Hello hello;
     Outcome outcome;
     bool has_probes = false;
     bool has_steps = false;  // Its own, not the one long step of a process that takes none.
@@ -36,6 +34,10 @@ class Process : public Inspector {
   void receive();
   // The next event that has been received in full, or null. Resumes the process if it was paused.
   Event* next();
+  // Of that event.
+  int thread_stream() const { return thread_stream_; }
+  std::string_view message() const { return message_; }
+  const std::shared_ptr<std::vector<const Site*>>& sites() const { return sites_; }
   bool is_paused() const { return paused_; }
   // Tells it to exit if it is waiting for detcheck. What it sends from now on is no part of the run.
   void dismiss();
@@ -46,23 +48,21 @@ class Process : public Inspector {
   std::optional<std::filesystem::path> write_reproducer(const std::filesystem::path& folder) override;
 
  private:
-  std::optional<ByteReader> take_message();
-  void take_own_event(ByteReader& in);
-  void take_note(Message message, ByteReader& in);
-  void send(Request request);
-  void send(const ByteWriter& request);
-  ByteReader ask(const ByteWriter& request);
-  Tensor ask_for_tensor(Request request, size_t position);
+  std::optional<protocol::Message> take_message();
+  void take_note(protocol::Message& message);
+  void send(const protocol::Request& request);
+  protocol::Reply ask(const protocol::Request& request);
+  std::vector<Tensor> ask_for_tensors(const protocol::Request& request);
 
   Descriptor socket_;
   int number_;
   std::filesystem::path folder_;
   std::string received_;
-  size_t taken_ = 0;
-
+  std::string_view untaken_;  // The end of what has been received.
+  std::string_view message_;
   State state_;
-  std::vector<const Site*> sites_;
-  std::optional<Variation> variation_;
+  std::shared_ptr<std::vector<const Site*>> sites_ = std::make_shared<std::vector<const Site*>>();
+  int thread_stream_ = 0;
   Event event_;
   bool paused_ = false;
   bool is_dismissed_ = false;

@@ -29,7 +29,7 @@ uint64_t fresh_entropy() {
 
 // Whose word counts for the device and environment: the first rank that trains.
 auto precedence(const Process& process) {
-  return std::tuple(!process.state().has_steps, !process.state().has_probes, process.state().rank);
+  return std::tuple(!process.state().has_steps, !process.state().has_probes, process.state().hello.rank);
 }
 
 // A process keeps the op that it is at in a file, and removes that as it finishes. Its events would come too
@@ -184,7 +184,7 @@ bool ProgramRun::have_all_stopped() const {
     if (!state.has_probes) continue;
     if (!state.finished) return false;
     ++stopped;
-    ranks = std::max(ranks, state.ranks);
+    ranks = std::max(ranks, state.hello.ranks);
   }
   return stopped >= ranks;
 }
@@ -205,6 +205,7 @@ Outcome ProgramRun::outcome() const {
     outcome.unseeded.insert(own.unseeded.begin(), own.unseeded.end());
     outcome.files_read.insert(own.files_read.begin(), own.files_read.end());
     outcome.files_written.insert(own.files_written.begin(), own.files_written.end());
+    outcome.has_asynchronous_threads = outcome.has_asynchronous_threads || own.has_asynchronous_threads;
     // A launcher may exit with 0 whatever became of its workers.
     if (!own.failure.empty() && outcome.failure.empty()) outcome.failure = own.failure;
     if (is_over_ && !early_end_ && outcome.failure.empty() && state.has_probes && !state.finished) {

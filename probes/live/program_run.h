@@ -17,7 +17,7 @@ class ProgramRun {
  public:
   struct Arrival {
     Process* process = nullptr;
-    Event* event = nullptr;  // In place of its stream it has its lane; see StreamNumbers.
+    Event* event = nullptr;  // Without its rank; see StreamNumbers.
   };
 
   ProgramRun(const std::vector<std::string>& command, const RunSettings& settings, ProgramOptions options);

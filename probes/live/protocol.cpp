@@ -1,41 +1,43 @@
 #include "probes/live/protocol.h"
 
-namespace detcheck {
-namespace {
+namespace detcheck::protocol {
 
-constexpr uint8_t kNoStorage = 255;
-
-void put_side(ByteWriter& out, const Side& side) {
-  out.put(side.threads.value_or(0), side.kernels == KernelFamily::Reference);
-}
-
-}  // namespace
-
-void put_settings(ByteWriter& out, const RunSettings& settings, uint64_t entropy) {
-  out.put(settings.probes, settings.steps.value_or(-1), settings.ops_from_step, entropy, settings.replay,
-          settings.provoke, settings.inspect, settings.probes_all_state);
-  put_side(out, settings.side);
-  out.put(settings.other_side.has_value());
-  put_side(out, settings.other_side.value_or(Side{}));
-  out.put_texts(settings.pins);
-  out.put_text(std::filesystem::current_path().string());
-}
-
-void put_tensor(ByteWriter& out, const Tensor& tensor) {
-  out.put(tensor.has_storage() ? static_cast<uint8_t>(tensor.dtype()) : kNoStorage);
-  if (!tensor.has_storage()) return;
-  out.put_numbers(tensor.shape());
-  out.put_raw(tensor.bytes(), tensor.byte_size());
-}
-
-Tensor take_tensor(ByteReader& in) {
-  const auto dtype = in.take<uint8_t>();
-  if (dtype >= kDTypeNames.size()) return {};
-  Shape shape;
-  in.take_numbers(shape);
-  Tensor tensor = Tensor::uninitialized(static_cast<DType>(dtype), std::move(shape));
-  in.take_raw(tensor.byte_size()).copy(tensor.data<char>(), tensor.byte_size());
+Tensor tensor_of(const std::optional<Values>& values) {
+  if (!values) return {};
+  Tensor tensor = Tensor::uninitialized(values->dtype, values->shape);
+  values->content.copy(tensor.data<char>(), tensor.byte_size());
   return tensor;
 }
 
-}  // namespace detcheck
+std::optional<Values> values_of(const Tensor& tensor) {
+  if (!tensor.has_storage()) return std::nullopt;
+  return Values{tensor.dtype(), tensor.shape(), std::string(tensor.data<char>(), tensor.byte_size())};
+}
+
+Event event_of(Observed observed, int process) {
+  // Each process numbers its storages from 1, so the high bits tell processes apart.
+  constexpr unsigned kStorageBits = 44;
+  const auto make_unique = [&](uint64_t& storage) {
+    storage |= static_cast<uint64_t>(process) << kStorageBits;
+  };
+  std::visit(
+      [&](auto& what) {
+        if constexpr (requires { what.storage; }) make_unique(what.storage);
+        if constexpr (requires { what.tensor; }) make_unique(what.tensor.storage);
+      },
+      observed.what);
+  auto* scope = std::get_if<ScopeEnd>(&observed.what);
+  if (Op* op = scope != nullptr ? &scope->call : std::get_if<Op>(&observed.what)) {
+    for (std::vector<TensorUse>* uses : {&op->reads, &op->writes}) {
+      for (TensorUse& use : *uses) make_unique(use.storage);
+    }
+    if (const std::optional<Differing>& results = observed.differing) {
+      op->variation = {results->evidence, results->distinct};
+      if (results->first && results->second && results->first->shape == results->second->shape)
+        op->variation->difference = difference_of(tensor_of(results->first), tensor_of(results->second));
+    }
+  }
+  return {{.thread = observed.thread}, observed.step, std::move(observed.what)};
+}
+
+}  // namespace detcheck::protocol

@@ -1,31 +1,130 @@
 #pragma once
 
-#include "core/base/bytes.h"
 #include "core/events/target.h"
 
-// What detcheck and a probed process say to each other. The other half is detcheck/_wire.py; both ship
-// together, so there is no version. A message is a 64-bit size, then a tag and its fields.
-namespace detcheck {
+// What detcheck and a probed process say to each other. detcheck/_protocol/records.py defines the records and
+// their encoding, and a test holds those here to it. A message is a 64-bit size and then its bytes.
+namespace detcheck::protocol {
 
-enum class Message : uint8_t {
-  Site,
-  Event,
-  PausedEvent,  // The process then answers requests until it is resumed.
-  Variation,    // Of the next event: evidence, distinct results, and two results that differ.
-  Identity,     // Its rank, the number of ranks, and a name that is the same in each run.
-  Outcome,      // What it knows so far.
-  Stepless,     // It took no step, so the probes that follow make one long one.
-  Stopped,      // It has taken RunSettings::steps, and waits to be told to exit.
-  Finished,
-  Reply,
+// A checksum of the definitions.
+constexpr int64_t kVersion = 3548295119;
+
+// Dense and row-major.
+struct Values {
+  DType dtype = DType::Float32;
+  Shape shape;
+  std::string content;
 };
 
-enum class Request : uint8_t { Resume, Operand, Result, Replay, Reproduce, Exit };
+// Each is nothing for a type that detcheck lacks.
+using Tensors = std::vector<std::optional<Values>>;
+
+Tensor tensor_of(const std::optional<Values>& values);
+std::optional<Values> values_of(const Tensor& tensor);
 
 // The content of the file `settings`, which each process reads as it starts.
-void put_settings(ByteWriter& out, const RunSettings& settings, uint64_t entropy);
+struct Start {
+  int64_t version = kVersion;
+  RunSettings settings;
+  std::string working_folder;
+};
 
-void put_tensor(ByteWriter& out, const Tensor& tensor);
-Tensor take_tensor(ByteReader& in);
+struct Hello {
+  int64_t version = 0;
+  int rank = 0;
+  int ranks = 1;
+  std::string name;  // The same in each run.
+};
 
-}  // namespace detcheck
+// Two results that an op gave on the same operands.
+struct Differing {
+  Evidence evidence = Evidence::Observed;
+  int distinct = 0;
+  std::optional<Values> first;
+  std::optional<Values> second;
+};
+
+struct Observed {
+  int thread_stream = 0;  // Above 0 for a thread that counts steps of its own.
+  int thread = 0;
+  int64_t step = 0;
+  bool is_paused = false;  // The process answers requests until it is resumed.
+  std::optional<Differing> differing;
+  Event::What what;
+};
+
+// Its rank is left to the caller. `process` is a number that no other process of the run has.
+Event event_of(Observed observed, int process);
+
+struct Stepless {};  // It took no step, so the probes that follow make one long one.
+struct Stopped {};   // It has taken RunSettings::steps, and waits to be told to exit.
+struct Finished {};
+struct Reply {
+  Tensors tensors;
+  std::string file;
+  std::string error;
+};
+
+// A site is sent once, and is then known by its position among those of its process.
+using Message = std::variant<Hello, Site, Observed, Outcome, Stepless, Stopped, Finished, Reply>;
+
+struct Resume {};
+struct Exit {};
+struct Show {
+  bool is_result = false;
+  int position = 0;
+};
+struct Replay {
+  Inspector::Mode mode = Inspector::Mode::Same;
+  Tensors substitutes;
+};
+struct Reproduce {
+  std::string folder;
+};
+
+using Request = std::variant<Resume, Exit, Show, Replay, Reproduce>;
+
+// The fields of a record that are sent, in their order.
+template <class Record>
+struct Layout;
+
+#define DETCHECK_RECORD(Record, ...)                                           \
+  template <>                                                                  \
+  struct Layout<Record> {                                                      \
+    static constexpr std::string_view kFields = #__VA_ARGS__;                  \
+    static auto of([[maybe_unused]] auto& r) { return std::tie(__VA_ARGS__); } \
+  }
+
+DETCHECK_RECORD(Pin, r.kind, r.subject, r.advice);
+DETCHECK_RECORD(Site, r.node, r.op, r.kernel, r.phase, r.origin, r.source, r.unit, r.identity, r.module,
+                r.stack, r.pin, r.note, r.common_op, r.common_kernel);
+DETCHECK_RECORD(Digest, r.fingerprint, r.nans, r.infs);
+DETCHECK_RECORD(TensorUse, r.storage, r.dtype, r.is_other_integer, r.shape, r.offset, r.strides, r.whole,
+                r.digest);
+DETCHECK_RECORD(Op, r.site, r.arguments, r.generator, r.has_infinite_argument, r.assigns, r.replays,
+                r.varies_elsewhere, r.other_side, r.reads, r.writes);
+DETCHECK_RECORD(ScopeBegin, r.site);
+DETCHECK_RECORD(ScopeEnd, r.call, r.is_opaque);
+DETCHECK_RECORD(Probe, r.name, r.tensor, r.part, r.phase, r.value, r.replica);
+DETCHECK_RECORD(AbandonedLoss, r.tensor);
+DETCHECK_RECORD(StepEnd, r.update, r.generator, r.seconds);
+DETCHECK_RECORD(Release, r.storage);
+DETCHECK_RECORD(SharedVariable, r.storage, r.name);
+DETCHECK_RECORD(Invalid, r.site, r.cause);
+DETCHECK_RECORD(Unseen, r.what);
+DETCHECK_RECORD(Side, r.threads, r.kernels);
+DETCHECK_RECORD(RunSettings, r.side, r.probes, r.steps, r.ops_from_step, r.pins, r.replay, r.provoke,
+                r.inspect, r.other_side, r.entropy, r.probes_all_state);
+DETCHECK_RECORD(Outcome, r.device, r.kernels, r.isa, r.threads, r.environment, r.failure, r.unseeded,
+                r.files_read, r.files_written, r.has_asynchronous_threads);
+DETCHECK_RECORD(Values, r.dtype, r.shape, r.content);
+DETCHECK_RECORD(Start, r.version, r.settings, r.working_folder);
+DETCHECK_RECORD(Hello, r.version, r.rank, r.ranks, r.name);
+DETCHECK_RECORD(Differing, r.evidence, r.distinct, r.first, r.second);
+DETCHECK_RECORD(Observed, r.thread_stream, r.thread, r.step, r.is_paused, r.differing, r.what);
+DETCHECK_RECORD(Reply, r.tensors, r.file, r.error);
+DETCHECK_RECORD(Show, r.is_result, r.position);
+DETCHECK_RECORD(Replay, r.mode, r.substitutes);
+DETCHECK_RECORD(Reproduce, r.folder);
+
+}  // namespace detcheck::protocol

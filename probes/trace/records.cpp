@@ -1,4 +1,5 @@
 #include "probes/trace/records.h"
+#include "probes/trace/trace_format.h"
 
 namespace detcheck {
 namespace {
@@ -84,13 +85,73 @@ Variation take_variation(ByteReader& in) {
   return variation;
 }
 
-// The checks rely on these without asking.
-void require_whole(const Event& event) {
-  using enum Event::Kind;
-  if ((event.kind == Op || event.kind == Invalid) && event.site == nullptr) throw Error("an op has no site");
-  if ((event.kind == Probe || event.kind == Release) && event.reads.empty()) {
-    throw Error("an event lacks its tensor");
+// Format 1 has one layout for every kind of event.
+struct Record {
+  enum class Kind : uint8_t { Op, Probe, StepEnd, Release, Invalid, Unseen };
+
+  Kind kind = Kind::Op;
+  Op op;  // Its reads also hold the tensor of a probe or a release.
+  std::string text;
+  Phase phase = Phase::Update;
+  Part part = Part::Parameter;
+  bool is_replicated = false;
+  bool is_skipped = false;  // Of a probe: it is an abandoned loss.
+  bool only_accumulates = false;
+  int thread = 0;  // Of a probe: its replica.
+  double value = 0;
+  double seconds = 0;
+};
+
+std::optional<Record> record_of(const Event& event) {
+  using Kind = Record::Kind;
+  if (const Op* op = event.op())
+    return Record{.op = *op, .phase = op->site->phase, .thread = event.stream.thread};
+  if (const auto* probe = event.as<Probe>()) {
+    const Op op{.reads = {probe->tensor}, .arguments = probe->has_stable_name ? hash_text(probe->name) : 0};
+    return Record{Kind::Probe,  op,          probe->name,
+                  probe->phase, probe->part, probe->replica || probe->is_averaged,
+                  false,        false,       probe->replica.value_or(0),
+                  probe->value};
   }
+  if (const auto* loss = event.as<AbandonedLoss>())
+    return Record{Kind::Probe, {.reads = {loss->tensor}}, "loss", Phase::Forward, Part::Loss, false, true};
+  if (const auto* end = event.as<StepEnd>()) {
+    return Record{.kind = Kind::StepEnd,
+                  .op = {.generator = end->generator},
+                  .is_skipped = end->update != StepEnd::Update::Made,
+                  .only_accumulates = end->update == StepEnd::Update::NotDue,
+                  .seconds = end->seconds};
+  }
+  if (const auto* release = event.as<Release>())
+    return Record{Kind::Release, {.reads = {{release->storage}}}};
+  if (const auto* invalid = event.as<Invalid>())
+    return Record{Kind::Invalid, {invalid->site}, invalid->cause};
+  if (const auto* unseen = event.as<Unseen>()) return Record{Kind::Unseen, {}, unseen->what};
+  return std::nullopt;
+}
+
+Event::What what_of(Record record) {
+  using Kind = Record::Kind;
+  using enum StepEnd::Update;
+  Op& op = record.op;
+  if ((record.kind == Kind::Op || record.kind == Kind::Invalid) && op.site == nullptr)
+    throw Error("an op has no site");
+  if ((record.kind == Kind::Probe || record.kind == Kind::Release) && op.reads.empty())
+    throw Error("an event lacks its tensor");
+  if (record.kind == Kind::Op) return std::move(op);
+  if (record.kind == Kind::Release) return Release{op.reads[0].storage};
+  if (record.kind == Kind::Invalid) return Invalid{op.site, record.text};
+  if (record.kind == Kind::Unseen) return Unseen{record.text};
+  if (record.kind == Kind::StepEnd)
+    return StepEnd{record.only_accumulates ? NotDue
+                   : record.is_skipped     ? Skipped
+                                           : Made,
+                   op.generator, record.seconds};
+  if (record.is_skipped) return AbandonedLoss{op.reads[0]};
+  const bool is_averaged = record.is_replicated && record.part == Part::Loss;
+  const auto replica = record.is_replicated && !is_averaged ? std::optional(record.thread) : std::nullopt;
+  return Probe{record.text,  op.reads[0], record.part, record.phase,
+               record.value, replica,     is_averaged, op.arguments != 0};
 }
 
 std::set<std::string> take_set(ByteReader& in) {
@@ -99,13 +160,15 @@ std::set<std::string> take_set(ByteReader& in) {
 }
 
 auto texts_of(auto& site) {
-  return std::array{&site.node,     &site.op,     &site.kernel, &site.source, &site.unit,
-                    &site.identity, &site.module, &site.pin,    &site.note};
+  return std::array{&site.node,     &site.op,     &site.kernel,   &site.source, &site.unit,
+                    &site.identity, &site.module, &site.pin.kind, &site.note};
 }
 
 }  // namespace
 
-void put_site(ByteWriter& out, const Site& site) {
+// A pin is kept by its id alone.
+void put_site(ByteWriter& out, Site site) {
+  site.pin.kind = site.pin.id();
   out.put(site.phase, site.origin, bits_of({site.allow_nonfinite}));
   for (const std::string* text : texts_of(site)) out.put_text(*text);
   out.put_texts(site.stack);
@@ -121,46 +184,55 @@ const Site* take_site(ByteReader& in) {
   return intern(std::move(site));
 }
 
-void put_event(ByteWriter& out, const Event& event, uint32_t site) {
-  out.put(
-      event.kind, event.phase, event.part,
-      bits_of({event.nonfinite_argument, event.varies_elsewhere, event.other_side_differs, event.replicated,
-               event.skipped, event.same_bits_promised, event.variation.has_value(), event.accumulates}),
-      event.stream, event.thread, event.step, site, event.arguments, event.generator, event.replays,
-      event.value, event.seconds, static_cast<uint32_t>(event.reads.size()),
-      static_cast<uint32_t>(event.writes.size()));
-  out.put_text(event.text);
-  for (const TensorUse& use : event.reads) put_use(out, use);
-  for (const TensorUse& use : event.writes) put_use(out, use);
-  if (event.variation) put_variation(out, *event.variation);
+void put_event(ByteWriter& out, const Event& event, const std::function<uint32_t(const Site*)>& number_of) {
+  const std::optional<Record> record = record_of(event);
+  if (!record) return;
+  const Op& op = record->op;
+  const uint32_t site = number_of(op.site);
+  out.put(trace_format::Tag::Event, record->kind, record->phase, record->part,
+          bits_of({op.has_infinite_argument, op.varies_elsewhere, op.other_side != Op::OtherSide::Same,
+                   record->is_replicated, record->is_skipped,
+                   op.other_side == Op::OtherSide::DiffersOnReferenceKernels, op.variation.has_value(),
+                   record->only_accumulates}),
+          event.stream.number(), record->thread, event.step, site, op.arguments, op.generator, op.replays,
+          record->value, record->seconds, static_cast<uint32_t>(op.reads.size()),
+          static_cast<uint32_t>(op.writes.size()));
+  out.put_text(record->text);
+  for (const TensorUse& use : op.reads) put_use(out, use);
+  for (const TensorUse& use : op.writes) put_use(out, use);
+  if (op.variation) put_variation(out, *op.variation);
 }
 
-void take_event(ByteReader& in, const std::vector<const Site*>& sites, Event& event) {
-  event.kind = in.take_enum(Event::Kind::Unseen);
-  event.phase = in.take_enum(Phase::Update);
-  event.part = in.take_enum(Part::State);
+Event take_event(ByteReader& in, const std::vector<const Site*>& sites) {
+  Record record{.kind = in.take_enum(Record::Kind::Unseen),
+                .phase = in.take_enum(Phase::Update),
+                .part = in.take_enum(Part::State)};
+  Op& op = record.op;
+  bool differs = false;
+  bool are_reference = false;
   bool varied = false;
-  take_bits(in, event.nonfinite_argument, event.varies_elsewhere, event.other_side_differs, event.replicated,
-            event.skipped, event.same_bits_promised, varied, event.accumulates);
-  event.stream = in.take<int>();
-  event.thread = in.take<int>();
-  event.step = in.take<int64_t>();
+  take_bits(in, op.has_infinite_argument, op.varies_elsewhere, differs, record.is_replicated,
+            record.is_skipped, are_reference, varied, record.only_accumulates);
+  if (differs)
+    op.other_side = are_reference ? Op::OtherSide::DiffersOnReferenceKernels : Op::OtherSide::Differs;
+  const int stream = in.take<int>();
+  record.thread = in.take<int>();
+  const auto step = in.take<int64_t>();
   const auto site = in.take<uint32_t>();
   if (site > sites.size()) throw Error("an event names a site that was not given");
-  event.site = site == 0 ? nullptr : sites[site - 1];
-  event.arguments = in.take<uint64_t>();
-  event.generator = in.take<uint64_t>();
-  event.replays = in.take<int>();
-  event.value = in.take<double>();
-  event.seconds = in.take<double>();
-  event.reads.resize(in.take_count());
-  event.writes.resize(in.take_count());
-  event.text = in.take_text();
-  for (TensorUse& use : event.reads) take_use(in, use);
-  for (TensorUse& use : event.writes) take_use(in, use);
-  event.variation.reset();
-  if (varied) event.variation = take_variation(in);
-  require_whole(event);
+  op.site = site == 0 ? nullptr : sites[site - 1];
+  op.arguments = in.take<uint64_t>();
+  op.generator = in.take<uint64_t>();
+  op.replays = in.take<int>();
+  record.value = in.take<double>();
+  record.seconds = in.take<double>();
+  op.reads.resize(in.take_count());
+  op.writes.resize(in.take_count());
+  record.text = in.take_text();
+  for (TensorUse& use : op.reads) take_use(in, use);
+  for (TensorUse& use : op.writes) take_use(in, use);
+  if (varied) op.variation = take_variation(in);
+  return {{stream, record.kind == Record::Kind::Op ? record.thread : 0}, step, what_of(std::move(record))};
 }
 
 void put_outcome(ByteWriter& out, const Outcome& outcome) {
@@ -173,7 +245,8 @@ void put_outcome(ByteWriter& out, const Outcome& outcome) {
     out.put_text(value);
   }
   out.put_text(outcome.failure);
-  out.put_texts(outcome.unseeded);
+  out.put(static_cast<uint32_t>(outcome.unseeded.size()));
+  for (const Pin& pin : outcome.unseeded) out.put_text(pin.id());
   out.put_texts(outcome.files_read);
   out.put_texts(outcome.files_written);
 }
@@ -190,7 +263,7 @@ Outcome take_outcome(ByteReader& in) {
     outcome.environment[name] = in.take_text();
   }
   outcome.failure = in.take_text();
-  outcome.unseeded = take_set(in);
+  for (const std::string& id : in.take_texts()) outcome.unseeded.insert({id});
   outcome.files_read = take_set(in);
   outcome.files_written = take_set(in);
   return outcome;

@@ -5,17 +5,17 @@
 #include "core/base/bytes.h"
 #include "core/events/target.h"
 
-// Sites, events and outcomes as bytes: what a trace stores, and what a live program's probe sends.
+// Sites, events and outcomes as bytes, as format 1 of a trace stores them.
 // docs/traces.md gives the layout. Every take_ function throws Error for bytes that make no sense.
 namespace detcheck {
 
-void put_site(ByteWriter& out, const Site& site);
+void put_site(ByteWriter& out, Site site);
 const Site* take_site(ByteReader& in);
 
-// Sites are numbered from 1 in the order they were put; 0 is none.
-void put_event(ByteWriter& out, const Event& event, uint32_t site);
-// Overwrites `event`, and reuses its memory.
-void take_event(ByteReader& in, const std::vector<const Site*>& sites, Event& event);
+// With its tag; nothing for an event that the format lacks. `number_of` counts sites from 1, and is 0 for
+// null.
+void put_event(ByteWriter& out, const Event& event, const std::function<uint32_t(const Site*)>& number_of);
+Event take_event(ByteReader& in, const std::vector<const Site*>& sites);
 
 // Without the program's output, which may hold anything.
 void put_outcome(ByteWriter& out, const Outcome& outcome);

@@ -31,7 +31,7 @@ class TraceWriter {
 bool is_trace(const std::filesystem::path& path);
 
 // Replays a trace in memory that does not grow with it. One that was cut short ends at its last whole
-// step, says so in Outcome::failure, and goes on if it is read again once it has grown.
+// step, and says so in Outcome::failure.
 // Throws Error for a file that is no trace, or a damaged one.
 std::unique_ptr<Run> open_trace(const std::filesystem::path& path);
 

@@ -86,8 +86,6 @@ class TraceRun : public Run {
 
   // Passes over empty chunks. False if there is none left.
   bool read_chunk() {
-    // The file may still be growing.
-    if (chunks_left_ == 0 && !finished_) count_chunks();
     for (; records_.empty() && chunks_left_ > 0; --chunks_left_) {
       ChunkHeader header;
       read(&header, sizeof header);
@@ -112,8 +110,8 @@ class TraceRun : public Run {
     } else if (tag == Tag::Outcome) {
       outcome_ = take_outcome(records_);
     } else {
-      take_event(records_, sites_, event_);
-      if (event_.kind == Event::Kind::StepEnd && event_.step != last_ended_) {
+      event_ = take_event(records_, sites_);
+      if (event_.as<StepEnd>() != nullptr && event_.step != last_ended_) {
         last_ended_ = event_.step;
         ++steps_;
       }

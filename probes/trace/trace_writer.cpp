@@ -89,13 +89,11 @@ void TraceWriter::write(const Event& event) {
   if (event.step > state.step && state.step_is_open) state.write_chunk(Extent::WholeSteps);
   state.step = std::max(state.step, event.step);
   state.step_is_open = true;
-  state.has_ended_step = state.has_ended_step || event.kind == Event::Kind::StepEnd;
-  state.last_stream = std::max(state.last_stream, event.stream);
+  state.has_ended_step = state.has_ended_step || event.as<StepEnd>() != nullptr;
+  state.last_stream = std::max(state.last_stream, event.stream.number());
 
-  const uint32_t site = state.number_of(event.site);
-  state.records.put(Tag::Event);
-  put_event(state.records, event, site);
-  if (event.kind == Event::Kind::StepEnd && event.stream == state.last_stream) {
+  put_event(state.records, event, [&](const Site* site) { return state.number_of(site); });
+  if (event.as<StepEnd>() != nullptr && event.stream.number() == state.last_stream) {
     state.write_chunk(Extent::WholeSteps);
   } else if (state.records.bytes().size() >= State::kChunkSize) {
     state.write_chunk(Extent::PartOfStep);

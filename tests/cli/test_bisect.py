@@ -140,7 +140,7 @@ def test_a_program_that_fails_with_good_values_too_is_inconclusive(detcheck):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--vary", "steps=1"], "KEY=GOOD,BAD"),
+        (["--vary", "steps=1"], "GOOD,BAD, but got"),
         (["--vary", "stpes=1,2"], "did you mean `steps`"),
         (varied("steps=1,2", "steps=3,4"), "twice"),
         (["--pin", "kernel=fast"], "--pin"),

@@ -12,7 +12,7 @@
 #include "core/program/program.h"
 #include "core/tensor/checkpoint.h"
 #include "core/tensor/tensor_file.h"
-#include "probes/checks/checks.h"
+#include "probes/checks/compare/diff.h"
 #include "probes/trace/trace_format.h"
 #include "reports/html_report.h"
 #include "reports/json_report.h"

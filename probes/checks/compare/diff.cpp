@@ -7,6 +7,7 @@
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "probes/checks/compare/mismatch.h"
+#include "probes/checks/figures/figure_collector.h"
 #include "probes/checks/nonfinite/watcher.h"
 #include "probes/trace/trace_file.h"
 
@@ -59,12 +60,12 @@ std::string flaw_of_pair(const WatchedRun& first, const WatchedRun& second) {
                      counted(steps, "step"), with_commas(second.summary().steps));
 }
 
-void compare_runs(WatchedRun& first, WatchedRun& second, FigureCollector& figures, Report& report) {
+void compare_runs(WatchedRun& first, WatchedRun& second, ComparisonWatcher& figures, Report& report) {
   figures.watch(first);
   figures.watch(second);
-  const bool live = variable(first.outcome(), "target") != "model";
-  const Pairing pairing =
-      pair_ops(first, second, {.live = live, .common_steps_only = true, .figures = &figures});
+  const bool sees_all_values = variable(first.outcome(), "target") == "model";
+  const Pairing pairing = pair_ops(
+      first, second, {.sees_all_values = sees_all_values, .common_steps_only = true, .figures = &figures});
   report.divergence = pairing.divergence;
   for (Finding& finding : mismatches_of(pairing)) report.findings.push_back(std::move(finding));
   if (report.inconclusive.empty()) report.inconclusive = flaw_of_pair(first, second);
@@ -72,9 +73,9 @@ void compare_runs(WatchedRun& first, WatchedRun& second, FigureCollector& figure
 
 }  // namespace
 
-Outcome with_settings(Outcome outcome, const RunSettings& settings, bool live) {
+Outcome with_settings(Outcome outcome, const RunSettings& settings, const Target& target) {
   outcome.environment["probe"] = kLevelNames[static_cast<size_t>(settings.probes)];
-  outcome.environment["target"] = live ? "program" : "model";
+  outcome.environment["target"] = target.abilities().sees_all_values ? "model" : "program";
   outcome.environment["detcheck"] = DETCHECK_VERSION;
   return outcome;
 }
@@ -87,7 +88,7 @@ void Baseline::compare(RunLauncher& launcher, Report& report) {
   compare_runs(trace_, run, launcher.figures(), report);
   launcher.count(run);
   report.environment =
-      differences_of(trace_.outcome(), with_settings(run.outcome(), settings, launcher.target().is_live()));
+      differences_of(trace_.outcome(), with_settings(run.outcome(), settings, launcher.target()));
 }
 
 Report diff_traces(const std::filesystem::path& first, const std::filesystem::path& second) {

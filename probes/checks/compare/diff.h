@@ -7,7 +7,7 @@
 namespace detcheck {
 
 // Adds to the environment what a later comparison must know of how the run was probed.
-Outcome with_settings(Outcome outcome, const RunSettings& settings, bool live);
+Outcome with_settings(Outcome outcome, const RunSettings& settings, const Target& target);
 
 // A saved trace that a run must match bit for bit. It is opened first, so that a bad one costs no run.
 class Baseline {
@@ -18,5 +18,7 @@ class Baseline {
  private:
   WatchedRun trace_;
 };
+
+Report diff_traces(const std::filesystem::path& first, const std::filesystem::path& second);
 
 }  // namespace detcheck

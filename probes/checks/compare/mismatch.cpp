@@ -4,7 +4,6 @@
 #include <map>
 
 #include "probes/checks/compare/rounding.h"
-#include "probes/checks/determinism/compared_runs.h"
 #include "probes/checks/reading/lockstep.h"
 
 namespace detcheck {
@@ -18,12 +17,12 @@ class SideWatcher : public Watcher {
   explicit SideWatcher(bool bitwise) : bitwise_(bitwise) {}
 
   void on(const Event& event, Inspector* inspector) override {
-    if (event.kind != Event::Kind::Op || !event.other_side_differs) return;
-    if (event.site->origin == Origin::Allocation) return;
-    const auto [entry, is_new] =
-        by_unit_.try_emplace({event.site->unit, event.site->phase}, findings_.size());
+    const Op* op = event.op();
+    if (op == nullptr || op->other_side == Op::OtherSide::Same || op->site->origin == Origin::Allocation)
+      return;
+    const auto [entry, is_new] = by_unit_.try_emplace({op->site->unit, op->site->phase}, findings_.size());
     if (!is_new && findings_[entry->second].severity == Severity::Error) return;
-    Finding finding = judge(event, inspector != nullptr ? measure_gap(event, *inspector) : std::nullopt);
+    Finding finding = judge(event, inspector != nullptr ? measure_gap(*op, *inspector) : std::nullopt);
     if (is_new) {
       findings_.push_back(std::move(finding));
     } else if (finding.severity < findings_[entry->second].severity) {
@@ -35,17 +34,13 @@ class SideWatcher : public Watcher {
 
  private:
   Finding judge(const Event& event, const std::optional<SideGap>& gap) const {
-    Finding finding{.kind = FindingKind::Mismatch,
-                    .site = *event.site,
-                    .step = event.step,
-                    .stream = event.stream,
-                    .seen = "different results on the two sides, from identical inputs"};
-    finding.site.note.clear();
+    Finding finding = finding_at(FindingKind::Mismatch, *event.op()->site, event);
+    finding.seen = "different results on the two sides, from identical inputs";
     if (gap) {
       finding.size = gap->difference;
       finding.errors = gap->errors;
     }
-    if (event.same_bits_promised) {
+    if (event.op()->other_side == Op::OtherSide::DiffersOnReferenceKernels) {
       finding.cause = "two reference kernels differ, which is a fault in detcheck or in this machine";
       finding.fix.advice = "report it, with this model and both sides' settings";
     } else if (gap && !gap->is_rounding) {
@@ -109,7 +104,7 @@ std::string_view cause_of(Kind kind) {
 
 }  // namespace
 
-std::vector<Finding> mismatches_of(const Pairing& pairing) {
+std::vector<Finding> mismatches_of(const Pairing& pairing, bool may_be_rounding) {
   std::vector<Finding> findings;
   for (const Culprit& culprit : pairing.culprits) {
     Finding finding = finding_of(culprit);
@@ -118,11 +113,13 @@ std::vector<Finding> mismatches_of(const Pairing& pairing) {
     finding.site.note.clear();
     finding.seen = "different fingerprints in the two runs";
     finding.cause = cause_of(culprit.kind);
+    if (may_be_rounding && culprit.kind == Kind::Result && is_error(finding))
+      finding.severity = Severity::Warning;
     finding.fix.advice =
         "look at what differs between the runs at this place: the code, the data or the environment";
     findings.push_back(std::move(finding));
   }
-  if (pairing.divergence && std::ranges::count(findings, Severity::Error, &Finding::severity) == 0) {
+  if (pairing.divergence && std::ranges::none_of(pairing.culprits, is_fault)) {
     const std::vector<std::string>& tensors = pairing.divergence->tensors;
     findings.push_back({.kind = FindingKind::Mismatch,
                         .site = {.node = tensors.front(), .phase = Phase::Update},
@@ -149,7 +146,7 @@ void compare_sides(RunLauncher& launcher, const Side& side, const std::optional<
   shadowed.other_side = on_side(probed, side).side;
   shadowed.inspect = true;
   SideWatcher watcher(bitwise);
-  if (differ || !launcher.target().is_live()) {
+  if (differ || launcher.abilities().reruns_freely) {
     WatchedRun shadow = launcher.start(shadowed, "replaying each op on the other side");
     shadow.add(watcher);
     launcher.figures().watch(shadow);
@@ -160,12 +157,7 @@ void compare_sides(RunLauncher& launcher, const Side& side, const std::optional<
   std::vector<Finding> findings = watcher.findings();
   // Not every side can be reached from inside a run, and not every difference is made by an op.
   if (differ && findings.empty() && pins) {
-    findings = mismatches_of(launcher.pair(probed, on_side(probed, side)));
-    for (Finding& finding : findings) {
-      const bool may_be_rounding =
-          !bitwise && finding.severity == Severity::Error && finding.cause == cause_of(Kind::Result);
-      if (may_be_rounding) finding.severity = Severity::Warning;
-    }
+    findings = mismatches_of(launcher.pair(probed, on_side(probed, side)), !bitwise);
   }
   const bool unmeasured = std::ranges::count(findings, Severity::Warning, &Finding::severity) > 0;
   if (differ && (unmeasured || findings.empty()) && report.inconclusive.empty()) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "probes/checks/checks.h"
+#include "probes/checks/reading/run_launcher.h"
 
 namespace detcheck {
 
@@ -11,7 +11,8 @@ void compare_sides(RunLauncher& launcher, const Side& side, const std::optional<
 // Compares it with a model that has other values for some keys.
 void compare_variant(RunLauncher& launcher, Target& variant, const std::optional<Pins>& pins, Report& report);
 
-// What two runs that should hold the same bits show when they are paired.
-std::vector<Finding> mismatches_of(const Pairing& pairing);
+// What two runs that should hold the same bits show when they are paired. If it `may_be_rounding`, an op
+// whose inputs match is only a warning.
+std::vector<Finding> mismatches_of(const Pairing& pairing, bool may_be_rounding = false);
 
 }  // namespace detcheck

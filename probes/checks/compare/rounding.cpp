@@ -19,8 +19,8 @@ double smallest_normal_of(DType dtype) {
 }
 
 // The op in float64, with each element of its float operands changed.
-std::vector<Tensor> replay_with(const Event& event, Inspector& inspector, double (*change)(double)) {
-  std::vector<Tensor> substitutes(event.reads.size());
+std::vector<Tensor> replay_with(const Op& op, Inspector& inspector, double (*change)(double)) {
+  std::vector<Tensor> substitutes(op.reads.size());
   for (size_t i = 0; i < substitutes.size(); ++i) {
     const Tensor operand = inspector.operand(i);
     if (!operand.has_storage() || !is_float(operand.dtype())) continue;
@@ -49,13 +49,12 @@ double gap_between(double a, double b) {
 // their sizes.
 class RoundingBound {
  public:
-  RoundingBound(const Event& event, Inspector& inspector)
+  RoundingBound(const Op& op, Inspector& inspector)
       : truths_(inspector.replay({}, Mode::Float64)),
-        sizes_(replay_with(event, inspector, [](double x) { return std::abs(x); })),
-        doubled_(replay_with(event, inspector, [](double x) { return 2 * std::abs(x); })),
-        counts_(replay_with(event, inspector, [](double /*x*/) { return 1.0; })) {
-    for (const TensorUse& read : event.reads)
-      largest_read_ = std::max(largest_read_, element_count(read.shape));
+        sizes_(replay_with(op, inspector, [](double x) { return std::abs(x); })),
+        doubled_(replay_with(op, inspector, [](double x) { return 2 * std::abs(x); })),
+        counts_(replay_with(op, inspector, [](double /*x*/) { return 1.0; })) {
+    for (const TensorUse& read : op.reads) largest_read_ = std::max(largest_read_, element_count(read.shape));
   }
 
   bool covers(size_t write, const Tensor& own, const Tensor& other) const {
@@ -123,17 +122,17 @@ class RoundingBound {
 
 }  // namespace
 
-std::optional<SideGap> measure_gap(const Event& event, Inspector& inspector) {
+std::optional<SideGap> measure_gap(const Op& op, Inspector& inspector) {
   const std::vector<Tensor> others = inspector.replay({}, Mode::OtherSide);
   std::optional<RoundingBound> bound;
   std::optional<SideGap> gap;
-  for (size_t i = 0; i < std::min(others.size(), event.writes.size()); ++i) {
+  for (size_t i = 0; i < std::min(others.size(), op.writes.size()); ++i) {
     const Tensor own = inspector.result(i);
     if (!own.has_storage() || !others[i].has_storage()) continue;
     if (own.shape() != others[i].shape() || own.dtype() != others[i].dtype()) return std::nullopt;
     const Difference difference = difference_of(own, others[i]);
     if (difference.differing == 0) continue;
-    if (!bound) bound.emplace(event, inspector);
+    if (!bound) bound.emplace(op, inspector);
     const bool is_rounding = bound->covers(i, own, others[i]);
     if (!gap || !is_rounding) gap = {difference, is_rounding, bound->errors(i, own, others[i])};
     if (!is_rounding) break;

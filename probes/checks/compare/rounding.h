@@ -15,6 +15,6 @@ struct SideGap {
 
 // How the inspected op's results on the other side differ from its own, and whether another order of the
 // same arithmetic could explain that. Nothing if the op cannot be run there, or gives the same bits.
-std::optional<SideGap> measure_gap(const Event& event, Inspector& inspector);
+std::optional<SideGap> measure_gap(const Op& op, Inspector& inspector);
 
 }  // namespace detcheck

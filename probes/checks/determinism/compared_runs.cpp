@@ -6,7 +6,7 @@
 #include <deque>
 
 #include "core/base/interrupt.h"
-#include "core/base/text.h"
+#include "probes/checks/determinism/early_findings.h"
 #include "probes/checks/determinism/leftovers.h"
 #include "probes/checks/determinism/masking.h"
 #include "probes/checks/determinism/variations.h"
@@ -38,10 +38,6 @@ void append(std::vector<Finding>& findings, const std::vector<Finding>& more) {
 
 }  // namespace
 
-bool is_fault(const Culprit& culprit) {
-  return culprit.kind != Culprit::Kind::Elsewhere && !culprit.reached.empty();
-}
-
 bool ComparedRuns::passes() const {
   return flaw.empty() && !divergence && std::ranges::none_of(culprits, is_fault);
 }
@@ -53,26 +49,15 @@ RunSettings replaying(const RunLauncher& launcher, const Pins& pins) {
   return settings;
 }
 
-std::string flaw_of(const WatchedRun& run, const RunSettings& settings) {
-  if (std::string failure = run.outcome().failure; !failure.empty()) return failure;
-  if (!run.invalid().empty()) return "the run ended at an invalid value";
-  const RunSummary summary = run.summary();
-  if (settings.probes == ProbeLevel::Ops && settings.ops_from_step > 0 &&
-      settings.ops_from_step >= run.first_step() + summary.steps) {
-    return fmt::format("no op was probed: the run has {}, and --from-step is {}",
-                       counted(summary.steps, "step"), settings.ops_from_step);
-  }
-  if (settings.probes == ProbeLevel::Ops && run.coverage().ops == 0) return "no op was seen";
-  if (summary.steps == 0 || run.coverage().probes == 0) return "no loss, result, parameter or state was seen";
-  return "";
-}
-
 ComparedRuns make_compared_runs(RunLauncher& launcher, const Pins& pins) {
   const bool is_first = pins.empty();
   const std::string_view purpose = is_first ? "comparing" : "verifying the fix";
   RunSettings plain_settings = launcher.settings(ProbeLevel::Gradients, pins);
   RunSettings probed_settings = replaying(launcher, pins);
-  plain_settings.snapshots = probed_settings.snapshots = is_first;
+  for (RunSettings* settings : {&plain_settings, &probed_settings}) {
+    settings->snapshots = is_first && launcher.abilities().rewinds;
+    if (is_first) *settings = with_early_findings(*settings, launcher.options());
+  }
   std::deque<WatchedRun> runs;
   for (int i = 0; i < launcher.options().runs; ++i) {
     if (is_first && i > 0 && interrupts() > 0) break;
@@ -93,8 +78,8 @@ ComparedRuns make_compared_runs(RunLauncher& launcher, const Pins& pins) {
   }
   probed.add(variations);
   plain.add(replicas);
-  RaceWatcher sharing(true);
-  if (is_first && launcher.target().is_live()) probed.add(sharing);
+  RaceWatcher sharing(RaceWatcher::Between::Threads);
+  if (is_first && !launcher.abilities().has_workers) probed.add(sharing);
   EarlyWarnings early_warnings;
   if (is_first) early_warnings.watch(probed);
 

@@ -26,15 +26,9 @@ struct ComparedRuns {
   bool passes() const;
 };
 
-// Whether this culprit, left alone, makes the check fail.
-bool is_fault(const Culprit& culprit);
-
 RunSettings replaying(const RunLauncher& launcher, const Pins& pins);
 
 // The first round, which has no pins, also watches for NaN, Inf, invalid values and replicas that part.
 ComparedRuns make_compared_runs(RunLauncher& launcher, const Pins& pins);
-
-// Why nothing can be concluded from this run, or "".
-std::string flaw_of(const WatchedRun& run, const RunSettings& settings);
 
 }  // namespace detcheck

@@ -1,21 +1,27 @@
 #include "probes/checks/determinism/early_findings.h"
 
+#include "probes/checks/determinism/variations.h"
+
 namespace detcheck {
 
-void EarlyFindings::on(const Event& event) {
-  variations_.on(event, nullptr);
-  if (event.kind == Event::Kind::StepEnd) {
-    for (const Culprit& culprit : variations_.culprits()) tell_(finding_of(culprit));
-  }
-  if (event.kind != Event::Kind::Probe || event.part != Part::Parameter || has_nan_) return;
-  if (event.reads[0].digest.nans == 0) {
-    finite_parameters_.insert(event.text);
-  } else if (finite_parameters_.contains(event.text)) {
-    has_nan_ = true;
-    tell_({.kind = FindingKind::Nonfinite,
-           .site = {.node = event.text, .phase = Phase::Update},
-           .step = event.step});
-  }
+RunSettings with_early_findings(RunSettings settings, const CheckOptions& options) {
+  if (!options.on_finding) return settings;
+  settings.preview = [tell = options.on_finding, next = settings.preview, variations = VariationWatcher(),
+                      finite = std::set<std::string>(),
+                      has_nan = false](const Event& event, const Outcome& so_far) mutable {
+    if (next) next(event, so_far);
+    variations.on(event, nullptr);
+    if (event.as<StepEnd>() != nullptr) {
+      for (const Culprit& culprit : variations.culprits()) tell(finding_of(culprit));
+    }
+    const auto* probe = event.as<Probe>();
+    if (probe == nullptr || probe->part != Part::Parameter || has_nan) return;
+    if (probe->tensor.digest.nans == 0) finite.insert(probe->name);
+    has_nan = probe->tensor.digest.nans > 0 && finite.contains(probe->name);
+    if (has_nan)
+      tell(finding_at(FindingKind::Nonfinite, {.node = probe->name, .phase = Phase::Update}, event));
+  };
+  return settings;
 }
 
 }  // namespace detcheck

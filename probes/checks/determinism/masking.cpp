@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "probes/checks/determinism/compared_runs.h"
-
 namespace detcheck {
 namespace {
 
@@ -56,7 +54,7 @@ class Experiment {
 }  // namespace
 
 void clear_masked(RunLauncher& launcher, const Pins& pins, std::vector<Culprit>& culprits) {
-  if (launcher.target().is_live() || !launcher.options().verify || launcher.options().max_runs) return;
+  if (!launcher.abilities().reorders || !launcher.options().verify || launcher.options().max_runs) return;
   RunSettings steady = launcher.settings(ProbeLevel::Gradients, pins);
   steady.entropy = 0;
   steady.list_launches = false;

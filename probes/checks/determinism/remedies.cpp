@@ -16,7 +16,7 @@ std::optional<Pins> fewest_remedies(RunLauncher& launcher, const Pins& settled, 
   if (mended.empty() || history_with(candidates) != mended) return std::nullopt;
 
   Pins needed = candidates;
-  for (const std::string& pin : candidates) {
+  for (const Pin& pin : candidates) {
     Pins others = needed;
     others.erase(pin);
     // Twice, because a small set may fall in the same order by chance.

@@ -19,7 +19,7 @@ using Kind = Culprit::Kind;
 // A difference that comes now and then may not show in the next pair of runs.
 constexpr int kPairingTries = 3;
 
-Pins own_pins(const Culprit& culprit) { return culprit.site->pin.empty() ? Pins() : Pins{culprit.site->pin}; }
+Pins own_pins(const Culprit& culprit) { return culprit.site->pin ? Pins{culprit.site->pin} : Pins(); }
 
 Finding probe_effect(const Divergence& divergence) {
   return {
@@ -66,11 +66,8 @@ void Search::run(Report& report) {
   if (unexplained_ && !probes_interfere_ && report.inconclusive.empty()) {
     report.findings.push_back(unexplained(*unexplained_));
   }
-  if (!pins_.empty()) {
-    if (const auto fixed = launcher_.target().save_fixed(pins_, launcher_.options().out)) {
-      report.fixed_model = fixed->string();
-    }
-  }
+  if (const ModelFile* model = launcher_.target().model_file(); model != nullptr && !pins_.empty())
+    report.fixed_model = model->save_fixed(pins_, launcher_.options().out);
 }
 
 void Search::pin_until_runs_agree() {
@@ -82,12 +79,13 @@ void Search::pin_until_runs_agree() {
     // Replays would place a source at the first step that they saw.
     const bool is_before_window =
         compared->divergence && compared->divergence->step < launcher_.options().settings.ops_from_step;
-    if (is_before_window && compared->flaw.empty() && !launcher_.target().is_live()) explain(*compared);
+    if (is_before_window && compared->flaw.empty() && launcher_.abilities().sees_all_values)
+      explain(*compared);
     for (const Culprit& culprit : compared->culprits)
       add(culprit, is_fault(culprit) ? own_pins(culprit) : Pins());
     if (!compared->flaw.empty()) return;
     // With no later round to show them, a model's other sources are looked for now.
-    const bool last_chance = !launcher_.options().verify && !launcher_.target().is_live();
+    const bool last_chance = !launcher_.options().verify && launcher_.abilities().sees_all_values;
     if (compared->divergence && !order_differs_ && (pins_.size() == known || last_chance)) explain(*compared);
 
     const bool replays_agree = std::ranges::none_of(compared->culprits, is_fault);
@@ -108,19 +106,19 @@ Pairing Search::pair(const ComparedRuns& compared, const Pins& pins) {
 
 // The runs differ, and replays have not said why.
 void Search::explain(const ComparedRuns& compared) {
-  const bool live = launcher_.target().is_live();
+  const bool sees_all = launcher_.abilities().sees_all_values;
   for (int tries = 0; tries < kPairingTries; ++tries) {
     const Pairing pairing = pair(compared, pins_);
     if (pairing.divergence) {
       const size_t known = pins_.size();
       for (const Culprit& culprit : pairing.culprits) {
-        if (!live || culprit.kind == Kind::Result)
+        if (sees_all || culprit.kind == Kind::Result)
           add(culprit, is_fault(culprit) ? own_pins(culprit) : Pins());
       }
-      if (live && pins_.size() == known) try_remedies(compared, pairing);
+      if (!sees_all && pins_.size() == known) try_remedies(compared, pairing);
       return;
     }
-    if (!live) return;
+    if (sees_all) return;
     if (tries == 0) {
       doubts_probes_ = true;
       explain_by_elimination(compared);
@@ -164,7 +162,7 @@ void Search::try_remedies(const ComparedRuns& compared, const Pairing& pairing) 
   for (const Source& source : sources_) {
     if (source.culprit.kind == Kind::Result) candidates.merge(own_pins(source.culprit));
   }
-  std::erase_if(candidates, [&](const std::string& pin) { return pins_.contains(pin); });
+  std::erase_if(candidates, [&](const Pin& pin) { return pins_.contains(pin); });
 
   // Blamed before the trials, so that running out of runs does not lose it.
   const std::vector<Source> before = sources_;
@@ -178,8 +176,8 @@ void Search::try_remedies(const ComparedRuns& compared, const Pairing& pairing) 
     return;
   }
 
-  std::vector<std::pair<std::string, Pairing>> shown;
-  for (const std::string& pin : *remedy) {
+  std::vector<std::pair<Pin, Pairing>> shown;
+  for (const Pin& pin : *remedy) {
     Pins others = united(settled, *remedy);
     others.erase(pin);
     shown.emplace_back(pin, remedy->size() == 1 ? pairing : pair(compared, others));
@@ -202,9 +200,8 @@ void Search::try_remedies(const ComparedRuns& compared, const Pairing& pairing) 
 }
 
 bool Search::control_fails() {
-  const bool live = launcher_.target().is_live();
   const RunSettings plain = launcher_.settings(ProbeLevel::Gradients);
-  if (!first_.divergence && !live && launcher_.options().provoke) {
+  if (!first_.divergence && launcher_.abilities().reorders && launcher_.options().provoke) {
     RunSettings reordered = plain;
     reordered.reorder = true;
     WatchedRun natural = launcher_.start(plain, "control, without the fix");
@@ -214,7 +211,8 @@ bool Search::control_fails() {
   }
   std::vector<Finding> suspects;
   for (const Source& source : sources_) {
-    if (live && source.culprit.variation) suspects.push_back(finding_of(source.culprit));
+    if (launcher_.abilities().writes_op_reproducers && source.culprit.variation)
+      suspects.push_back(finding_of(source.culprit));
   }
   if (suspects.empty() && first_.divergence && !probes_interfere_) {
     const std::vector<uint64_t> history = launcher_.history_of(plain, "control, without the fix");
@@ -254,8 +252,8 @@ Finding Search::finding_for(const Source& source) const {
   Finding finding = finding_of(source.culprit);
   const bool is_op = source.culprit.kind == Kind::Result || source.culprit.kind == Kind::Elsewhere;
   std::vector<std::string> advice;
-  for (const std::string& pin : source.pins.empty() && is_op ? own_pins(source.culprit) : source.pins) {
-    advice.push_back(launcher_.target().advice(pin));
+  for (const Pin& pin : source.pins.empty() && is_op ? own_pins(source.culprit) : source.pins) {
+    advice.push_back(pin.advice);
   }
   if (!advice.empty()) finding.fix.advice = fmt::format("{}", fmt::join(advice, "; "));
   finding.fix.verified = verified_ && !source.pins.empty();

@@ -22,8 +22,7 @@ std::vector<Finding> other_sources(RunLauncher& launcher, const ComparedRuns& co
     if (is_unseeded || (is_brought_in && culprit.stream == 0 && culprit.step == 0) ||
         (culprit.kind == Kind::Result && !is_replayed)) {
       findings.push_back(finding_of(culprit));
-      if (!culprit.site->pin.empty())
-        findings.back().fix.advice = launcher.target().advice(culprit.site->pin);
+      if (culprit.site->pin) findings.back().fix.advice = culprit.site->pin.advice;
     }
   }
   return findings;
@@ -34,7 +33,7 @@ std::vector<Finding> other_sources(RunLauncher& launcher, const ComparedRuns& co
 bool check_threads(RunLauncher& launcher, const ComparedRuns& compared, Report& report) {
   RunSettings settings = launcher.settings(ProbeLevel::Ops);
   settings.inspect = true;  // Only then do the events of different streams keep their order.
-  RaceWatcher watcher(true);
+  RaceWatcher watcher(RaceWatcher::Between::Threads);
   WatchedRun run = launcher.start(settings, "looking for races");
   run.add(watcher);
   run.read_all();
@@ -46,7 +45,7 @@ bool check_threads(RunLauncher& launcher, const ComparedRuns& compared, Report& 
   }
   if (report.inconclusive.empty()) report.inconclusive = flaw_of(run, settings);
   if (!compared.divergence || !report.inconclusive.empty()) return false;
-  if (watcher.stale().empty()) return false;
+  if (watcher.stale().empty() || !run.outcome().has_asynchronous_threads) return false;
 
   report.findings.push_back(
       stale_note(watcher.stale(), compared.divergence->step, "different values in two runs"));
@@ -54,7 +53,7 @@ bool check_threads(RunLauncher& launcher, const ComparedRuns& compared, Report& 
   report.findings.insert(report.findings.end(), others.begin(), others.end());
   if (!compared.plain.unseeded.empty()) {
     report.inconclusive = "the workers' order would hide what an unseeded generator does; " +
-                          launcher.target().advice(*compared.plain.unseeded.begin());
+                          compared.plain.unseeded.begin()->advice;
   }
   report.coverage.not_seen.insert("whether the workers' data repeats: their order already makes runs differ");
   return true;

@@ -17,7 +17,7 @@ class VariationWatcher : public Watcher {
   const std::vector<Culprit>& culprits() const { return culprits_; }
 
  private:
-  void on_op(const Event& event);
+  void on_op(const Op& op, const Event& event);
 
   std::vector<Culprit> culprits_;
   std::map<std::string, int> by_key_;

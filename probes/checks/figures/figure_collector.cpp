@@ -28,19 +28,22 @@ class FigureCollector::RunWatcher : public Watcher {
   explicit RunWatcher(FigureCollector& figures) : figures_(figures) {}
 
   void on(const Event& event, Inspector* /*inspector*/) override {
-    if (event.kind == Event::Kind::Op) {
-      on_op(event);
-    } else if (event.kind == Event::Kind::Release) {
-      writers_.erase(event.reads[0].storage);
-    } else if (event.kind == Event::Kind::Probe) {
-      mark(figures_.place_of(event.text, event.part), event, marks_of(event.reads[0].digest));
+    if (const Op* op = event.op()) {
+      on_op(*op, event.step);
+    } else if (const auto* release = event.as<Release>()) {
+      writers_.erase(release->storage);
+    } else if (const auto* probe = event.as<Probe>()) {
+      mark(figures_.place_of(probe->name, probe->part), event.step, probe->phase,
+           marks_of(probe->tensor.digest));
+    } else if (const auto* loss = event.as<AbandonedLoss>()) {
+      mark(figures_.place_of("loss", Part::Loss), event.step, Phase::Forward, marks_of(loss->tensor.digest));
     }
   }
 
  private:
-  void on_op(const Event& event) {
-    const int place = figures_.place_of(event.site);
-    for (const TensorUse& read : event.reads) {
+  void on_op(const Op& op, int64_t step) {
+    const int place = figures_.place_of(op.site);
+    for (const TensorUse& read : op.reads) {
       const auto writer = writers_.find(read.storage);
       if (writer == writers_.end() || writer->second == kNoPlace || place == kNoPlace) continue;
       std::vector<int>& inputs = figures_.places_[place].inputs;
@@ -48,24 +51,24 @@ class FigureCollector::RunWatcher : public Watcher {
           std::ranges::count(inputs, writer->second) == 0)
         inputs.push_back(writer->second);
     }
-    Marks marks = event.variation || event.other_side_differs ? StepGrid::kVaries : 0;
-    for (const TensorUse& write : event.writes) {
+    Marks marks = op.variation || op.other_side != Op::OtherSide::Same ? StepGrid::kVaries : 0;
+    for (const TensorUse& write : op.writes) {
       // A store that a gate has shut is reported with no elements.
       if (std::ranges::count(write.shape, 0) > 0) continue;
       writers_[write.storage] = place;
       marks |= marks_of(write.digest);
     }
     // What fresh memory holds is garbage, and counts where it is read.
-    if (event.site->origin != Origin::Allocation) mark(place, event, marks);
+    if (op.site->origin != Origin::Allocation) mark(place, step, op.site->phase, marks);
   }
 
   // A run that resumes at a later step reports its initial values there.
-  void mark(int place, const Event& event, Marks marks) {
+  void mark(int place, int64_t step, Phase phase, Marks marks) {
     const std::vector<StepMap::Column>& columns = figures_.grid_.columns();
     const bool is_repeated =
-        event.phase == Phase::Init && !has_begun_ && !columns.empty() && event.step > columns.front().first;
-    has_begun_ = has_begun_ || event.phase != Phase::Init;
-    if (!is_repeated) figures_.mark(place, event.step, marks);
+        phase == Phase::Init && !has_begun_ && !columns.empty() && step > columns.front().first;
+    has_begun_ = has_begun_ || phase != Phase::Init;
+    if (!is_repeated) figures_.mark(place, step, marks);
   }
 
   FigureCollector& figures_;

@@ -6,24 +6,22 @@
 
 #include "probes/checks/figures/place.h"
 #include "probes/checks/figures/step_grid.h"
-#include "probes/checks/reading/watched_run.h"
+#include "probes/checks/reading/comparison_watcher.h"
 
 namespace detcheck {
 
 // Collects what a report draws: the map of steps against nodes and tensors, and which op read which. It
 // decides nothing, and what several runs show of one step is added together.
-class FigureCollector {
+class FigureCollector : public ComparisonWatcher {
  public:
   // Notes the run's NaNs, Infs and ops that vary, and its graph.
-  void watch(WatchedRun& run);
-  // Of the step that both runs have just read.
-  void compare_probes(const WatchedRun& first, const WatchedRun& second);
-  // Of two watched runs.
-  void compare_op(const Site* site, int64_t step, bool differs);
-  void compare_tensor(const std::string& name, int64_t step, bool differs);
+  void watch(WatchedRun& run) override;
+  void compare_probes(const WatchedRun& first, const WatchedRun& second) override;
+  void compare_op(const Site* site, int64_t step, bool differs) override;
+  void compare_tensor(const std::string& name, int64_t step, bool differs) override;
 
   // Gives the report its map, and its first findings their graphs.
-  void draw(Report& report) const;
+  void draw(Report& report) const override;
 
  private:
   class RunWatcher;

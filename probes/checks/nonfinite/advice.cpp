@@ -2,15 +2,13 @@
 
 #include <algorithm>
 
-#include "probes/checks/nonfinite/operands.h"
-
 namespace detcheck {
 namespace {
 
 using Kind = Link::Kind;
 
 struct Remedy {
-  std::string_view op;  // Without case or underscores.
+  std::string_view op;  // See Site::common_op.
   std::string_view advice;
 };
 
@@ -43,13 +41,12 @@ constexpr auto kForBirth = std::to_array<Remedy>({
     {"pow", "keep the base above 0, and the result within the type's range"},
     {"cast", "scale the value down first, or keep a wider type"},
     {"nllloss", kAllIgnored},
-    {"nlllossforward", kAllIgnored},
     {"ctcloss", "drop samples with fewer frames than their labels need, or pass zero_infinity=True"},
 });
 
 template <size_t Size>
 std::string look_up(const std::array<Remedy, Size>& remedies, const Link& link, std::string_view otherwise) {
-  const auto found = std::ranges::find(remedies, plain_name(link.site->op), &Remedy::op);
+  const auto found = std::ranges::find(remedies, link.site->common_op, &Remedy::op);
   return std::string(found != remedies.end() ? found->advice : otherwise);
 }
 
@@ -80,8 +77,7 @@ std::string advice_for(const Link& link) {
         return "give the optimizer an eps that is above 0 in the parameter's type";
       }
       if (link.overflowed == DType::Float32 || link.overflowed == DType::BFloat16) {
-        if (plain_name(link.site->kernel) == "exp")
-          return look_up(kForBirth, link, "clamp its argument first");
+        if (link.site->common_kernel == "exp") return look_up(kForBirth, link, "clamp its argument first");
         return "the values are huge, so the run may be diverging: lower the learning rate, clip the "
                "gradients, and "
                "look for outliers in the data";

@@ -24,8 +24,8 @@ Sorts sorts_of(const Tensor& tensor) {
   return sorts;
 }
 
-Kind kind_of_birth(const Event& event, bool nan) {
-  switch (event.site->origin) {
+Kind kind_of_birth(const Op& op, bool nan) {
+  switch (op.site->origin) {
     case Origin::Constant:
       return Kind::Constant;
     case Origin::Data:
@@ -38,7 +38,7 @@ Kind kind_of_birth(const Event& event, bool nan) {
     case Origin::Draw:
       break;
   }
-  return event.nonfinite_argument && !nan ? Kind::Constant : Kind::Born;
+  return op.has_infinite_argument && !nan ? Kind::Constant : Kind::Born;
 }
 
 std::shared_ptr<Link> make_link(Link link, Kind kind, bool nan, int64_t count, LinkPtr previous = nullptr) {
@@ -56,20 +56,19 @@ LinkPtr untested(const LinkPtr& link) {
   return std::make_shared<Link>(std::move(copy));
 }
 
-ElementOrigins by_counts(const Event& event, const std::vector<LinkPtr>& incoming, const Digest& written,
+ElementOrigins by_counts(const Op& op, const std::vector<LinkPtr>& incoming, const Digest& written,
                          Link here) {
   ElementOrigins origins;
   if (incoming.empty()) {
     here.tested = written.nans == 0 || written.infs == 0;
     if (written.nans > 0)
-      origins.add_everywhere(make_link(here, kind_of_birth(event, true), true, written.nans));
+      origins.add_everywhere(make_link(here, kind_of_birth(op, true), true, written.nans));
     if (written.infs > 0)
-      origins.add_everywhere(make_link(here, kind_of_birth(event, false), false, written.infs));
+      origins.add_everywhere(make_link(here, kind_of_birth(op, false), false, written.infs));
     return origins;
   }
   here.tested = false;
-  const bool read_nan =
-      std::ranges::any_of(event.reads, [](const auto& read) { return read.digest.nans > 0; });
+  const bool read_nan = std::ranges::any_of(op.reads, [](const auto& read) { return read.digest.nans > 0; });
   for (const LinkPtr& link : incoming) {
     if (link->nan ? read_nan : written.infs > 0) origins.add_everywhere(untested(link));
     if (!link->nan && !read_nan && written.nans > 0) {
@@ -81,10 +80,10 @@ ElementOrigins by_counts(const Event& event, const std::vector<LinkPtr>& incomin
 
 class Experiment {
  public:
-  Experiment(const Event& event, const std::vector<ElementOrigins>& reads, Inspector& inspector)
-      : event_(event), reads_(reads), inspector_(inspector) {
+  Experiment(const Op& op, const std::vector<ElementOrigins>& reads, Inspector& inspector)
+      : op_(op), reads_(reads), inspector_(inspector) {
     for (size_t i = 0; i < reads.size(); ++i) {
-      operands_.push_back(event.reads[i].digest.finite() ? Tensor() : inspector.operand(i));
+      operands_.push_back(op.reads[i].digest.finite() ? Tensor() : inspector.operand(i));
       operand_sorts_.push_back(sorts_of(operands_.back()));
       ElementOrigins::Set used = 0;
       for (int64_t element = 0; element < std::ssize(operand_sorts_[i]); ++element) {
@@ -94,11 +93,11 @@ class Experiment {
         const LinkPtr& link = reads[i].links()[bit];
         if ((used >> bit & 1U) != 0 && std::ranges::count(incoming_, link) == 0) incoming_.push_back(link);
       }
-      possible_ = possible_ && (event.reads[i].digest.finite() || used != 0);
+      possible_ = possible_ && (op.reads[i].digest.finite() || used != 0);
     }
-    for (size_t i = 0; i < event.writes.size(); ++i) {
-      results_.push_back(event.writes[i].digest.finite() ? Sorts() : sorts_of(inspector.result(i)));
-      possible_ = possible_ && (event.writes[i].digest.finite() || !results_.back().empty());
+    for (size_t i = 0; i < op.writes.size(); ++i) {
+      results_.push_back(op.writes[i].digest.finite() ? Sorts() : sorts_of(inspector.result(i)));
+      possible_ = possible_ && (op.writes[i].digest.finite() || !results_.back().empty());
     }
   }
 
@@ -184,12 +183,11 @@ class Experiment {
     std::vector<std::shared_ptr<Link>> made(2 + incoming_.size());
     const auto add_made = [&](size_t which, size_t at) {
       if (!made[which]) {
-        made[which] = which < 2 ? make_link(here, kind_of_birth(event_, which == 1), which == 1, 0)
+        made[which] = which < 2 ? make_link(here, kind_of_birth(op_, which == 1), which == 1, 0)
                                 : make_link(here, Kind::InfToNan, true, 0, incoming_[which - 2]);
         if (!made[which]->is_mask())
-          describe_element(event_, inspector_,
-                           which < 2 ? substitutes_for(nullptr, 1) : std::vector<Tensor>(), write,
-                           static_cast<int64_t>(at), *made[which]);
+          describe_element(op_, inspector_, which < 2 ? substitutes_for(nullptr, 1) : std::vector<Tensor>(),
+                           write, static_cast<int64_t>(at), *made[which]);
       }
       ++made[which]->count;
       return origins.add(made[which]);
@@ -216,7 +214,7 @@ class Experiment {
     return origins;
   }
 
-  const Event& event_;
+  const Op& op_;
   const std::vector<ElementOrigins>& reads_;
   Inspector& inspector_;
   std::vector<Tensor> operands_;  // Only those with bad elements.
@@ -228,18 +226,17 @@ class Experiment {
 
 }  // namespace
 
-std::vector<ElementOrigins> attribute(const Event& event, const std::vector<ElementOrigins>& reads,
+std::vector<ElementOrigins> attribute(const Op& op, const std::vector<ElementOrigins>& reads,
                                       const Link& here, Inspector* inspector) {
   if (inspector != nullptr) {
-    if (auto origins = Experiment(event, reads, *inspector).run(here)) return std::move(*origins);
+    if (auto origins = Experiment(op, reads, *inspector).run(here)) return std::move(*origins);
   }
   std::vector<LinkPtr> incoming;
   for (const ElementOrigins& read : reads)
     incoming.insert(incoming.end(), read.links().begin(), read.links().end());
   std::vector<ElementOrigins> origins;
-  for (const TensorUse& write : event.writes) {
-    origins.push_back(write.digest.finite() ? ElementOrigins()
-                                            : by_counts(event, incoming, write.digest, here));
+  for (const TensorUse& write : op.writes) {
+    origins.push_back(write.digest.finite() ? ElementOrigins() : by_counts(op, incoming, write.digest, here));
   }
   return origins;
 }

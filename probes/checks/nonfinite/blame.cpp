@@ -7,7 +7,6 @@
 
 #include "core/base/text.h"
 #include "probes/checks/nonfinite/advice.h"
-#include "probes/checks/nonfinite/operands.h"
 
 namespace detcheck {
 namespace {
@@ -98,10 +97,9 @@ std::optional<bool> is_cured_by_smaller_scale(const Link& last) {
   if (origin.kind != Kind::Born || origin.site->phase < Phase::Backward) return false;
   if (origin.is_overflow) return origin.is_overflow;
   // Sums, products and casts have no pole, so only overflow can take them out of range.
-  constexpr std::array kWithoutPoles = {
-      "cast", "tocopy", "add", "sub", "mul", "sum", "mm", "bmm", "addmm", "matmul", "convolutionbackward"};
-  return std::ranges::count(kWithoutPoles, plain_name(origin.site->kernel)) > 0 ? std::optional(true)
-                                                                                : std::nullopt;
+  constexpr std::array kWithoutPoles = {"cast", "add", "sub", "mul", "sum", "matmul", "conv"};
+  return std::ranges::count(kWithoutPoles, origin.site->common_kernel) > 0 ? std::optional(true)
+                                                                           : std::nullopt;
 }
 
 bool is_allowed(const Arrival& arrival) {

@@ -15,9 +15,9 @@ std::string in_words(double value) {
 }
 
 // The element of an operand that an elementwise op reads for this element of its result.
-std::optional<double> operand_at(const Event& event, Inspector& inspector, size_t read, const Shape& shape,
+std::optional<double> operand_at(const Op& op, Inspector& inspector, size_t read, const Shape& shape,
                                  const Shape& element) {
-  if (read >= event.reads.size() || broadcast(event.reads[read].shape, shape) != shape) return std::nullopt;
+  if (read >= op.reads.size() || broadcast(op.reads[read].shape, shape) != shape) return std::nullopt;
   const Tensor operand = inspector.operand(read);
   if (!operand.has_storage()) return std::nullopt;
   const Shape strides = broadcast_strides(operand.shape(), shape);
@@ -28,32 +28,20 @@ std::optional<double> operand_at(const Event& event, Inspector& inspector, size_
 
 }  // namespace
 
-std::string plain_name(std::string_view op) {
-  if (op.starts_with("aten.")) op.remove_prefix(op.find('.') + 1);
-  std::string name;
-  for (const unsigned char letter : op.substr(0, op.find('.'))) {
-    if (letter != '_') name += static_cast<char>(std::tolower(letter));
-  }
-  static const std::map<std::string, std::string> synonyms = {
-      {"addv2", "add"}, {"assignaddvariableop", "add"}, {"assignsubvariableop", "sub"}, {"realdiv", "div"}};
-  const auto synonym = synonyms.find(name);
-  return synonym != synonyms.end() ? synonym->second : name;
-}
-
-void describe_element(const Event& event, Inspector& inspector, const std::vector<Tensor>& substitutes,
+void describe_element(const Op& op, Inspector& inspector, const std::vector<Tensor>& substitutes,
                       size_t write, int64_t at, Link& link) {
   static const std::map<std::string, char> symbols = {
       {"add", '+'}, {"sub", '-'}, {"mul", '*'}, {"div", '/'}, {"pow", '^'}};
   constexpr std::array kFunctions = {"sqrt",  "rsqrt", "reciprocal", "exp",  "expm1", "log",
                                      "log1p", "log2",  "log10",      "acos", "asin",  "atanh"};
-  const TensorUse& result = event.writes[write];
+  const TensorUse& result = op.writes[write];
   link.element = coordinates_of(at, result.shape);
   if (link.kind != Link::Kind::Born && link.kind != Link::Kind::InfToNan) return;
 
   const auto operand = [&](size_t read) {
-    return operand_at(event, inspector, read, result.shape, *link.element);
+    return operand_at(op, inspector, read, result.shape, *link.element);
   };
-  const std::string name = plain_name(event.site->kernel);
+  const std::string& name = op.site->common_kernel;
   std::optional<double> wide;
   if (const auto symbol = symbols.find(name); symbol != symbols.end()) {
     const std::optional<double> left = operand(0);
@@ -62,10 +50,10 @@ void describe_element(const Event& event, Inspector& inspector, const std::vecto
       link.values = fmt::format("{} {} {}", in_words(*left), symbol->second, in_words(*right));
   } else if (std::ranges::count(kFunctions, name) > 0) {
     if (const std::optional<double> x = operand(0)) link.values = fmt::format("{}({})", name, in_words(*x));
-  } else if (name == "cast" || name == "tocopy") {
+  } else if (name == "cast") {
     wide = operand(0);
   }
-  if ((link.nan && event.site->phase < Phase::Backward) || !result.dtype) return;
+  if ((link.nan && op.site->phase < Phase::Backward) || !result.dtype) return;
 
   if (!wide) {
     const std::vector<Tensor> results = inspector.replay(substitutes, Inspector::Mode::Float64);

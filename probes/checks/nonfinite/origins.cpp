@@ -14,11 +14,11 @@ void read_until_settled(WatchedRun& run, const NonfiniteWatcher& watcher) {
 std::vector<Finding> find_origins(RunLauncher& launcher, NonfiniteWatcher& watcher,
                                   const WatchedRun& watched) {
   std::vector<Finding> first = watcher.finish(watched);
-  const bool is_live = launcher.target().is_live();
-  const bool wants_reproducer =
-      is_live && launcher.options().writes_reproducers && std::ranges::any_of(first, is_error);
+  const Abilities can = launcher.abilities();
+  const bool wants_reproducer = can.writes_op_reproducers && launcher.options().writes_reproducers &&
+                                std::ranges::any_of(first, is_error);
   // A model's executor runs ahead of its events, so only an inspected run has the operands of the fault.
-  const bool wants_operands = wants_reproducer || (!is_live && !first.empty());
+  const bool wants_operands = wants_reproducer || (can.reruns_freely && !first.empty());
   if (!wants_operands && !watcher.has_doubt() && std::ranges::none_of(first, &Finding::approximate))
     return first;
 
@@ -26,7 +26,7 @@ std::vector<Finding> find_origins(RunLauncher& launcher, NonfiniteWatcher& watch
   settings.inspect = true;
   settings.ops_from_step = 0;
   settings.entropy = watched.outcome().entropy;
-  settings.snapshots = true;
+  settings.snapshots = can.rewinds;
   settings.resume = watcher.last_sound_state();
   if (watcher.steps_needed()) settings.steps = *watcher.steps_needed() - launcher.target().first_step();
   const auto trace = [&](const std::vector<Finding>& suspects) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "probes/checks/nonfinite/attribution.h"
-#include "probes/checks/nonfinite/operands.h"
 
 namespace detcheck {
 
@@ -12,45 +11,43 @@ namespace {
 using Kind = Link::Kind;
 
 // The operand, if the op is such a cast. An Inf is often cast on purpose, and then not selected.
-const TensorUse* nan_cast_to_integer(const Event& event) {
-  if (event.reads.empty() || event.reads[0].digest.nans == 0 || event.writes.empty() ||
-      !event.writes[0].holds_integers())
+const TensorUse* nan_cast_to_integer(const Op& op) {
+  if (op.reads.empty() || op.reads[0].digest.nans == 0 || op.writes.empty() || !op.writes[0].holds_integers())
     return nullptr;
-  const std::string name = plain_name(event.site->kernel);
-  return name == "cast" || name == "tocopy" || name == "copy" ? event.reads.data() : nullptr;
+  return op.site->common_kernel == "cast" ? op.reads.data() : nullptr;
 }
 
 }  // namespace
 
-void Tracer::on_op(const Event& event, Inspector* inspector) {
+void Tracer::on_op(const Op& op, const Event& event, Inspector* inspector) {
   const auto is_bad = [](const TensorUse& use) { return !use.digest.finite(); };
-  const bool wrote_bad = std::ranges::any_of(event.writes, is_bad);
-  const TensorUse* cast_nan = nan_cast_to_integer(event);
+  const bool wrote_bad = std::ranges::any_of(op.writes, is_bad);
+  const TensorUse* cast_nan = nan_cast_to_integer(op);
   if (!wrote_bad && cast_nan == nullptr && held_.empty() && touched_.empty()) return;
 
   Taint::Causes touched;
-  for (const TensorUse& read : event.reads) touched = Taint::joined(touched, touched_.of(read.storage));
+  for (const TensorUse& read : op.reads) touched = Taint::joined(touched, touched_.of(read.storage));
   if (cast_nan != nullptr)
-    touched = Taint::joined(touched, Taint::only(note_cast(event, *cast_nan, link_at(event))));
-  std::vector<ElementOrigins> written(event.writes.size());
+    touched = Taint::joined(touched, Taint::only(note_cast(*cast_nan, link_at(event))));
+  std::vector<ElementOrigins> written(op.writes.size());
   Link here;
   if (wrote_bad) {
     here = link_at(event);
     here.upstream = touched;
     std::vector<ElementOrigins> reads;
-    reads.reserve(event.reads.size());
-    for (const TensorUse& read : event.reads)
+    reads.reserve(op.reads.size());
+    for (const TensorUse& read : op.reads)
       reads.push_back(is_bad(read) ? origins_of(read, here) : ElementOrigins());
-    written = attribute(event, reads, here, inspector);
+    written = attribute(op, reads, here, inspector);
   }
 
   for (size_t i = 0; i < written.size(); ++i) {
-    const TensorUse& write = event.writes[i];
+    const TensorUse& write = op.writes[i];
     Taint::Causes causes = touched;
     if (std::ranges::any_of(written[i].links(), [&](const LinkPtr& link) {
           return link->order == here.order && !link->is_mask();
         })) {
-      causes = Taint::joined(causes, Taint::only(unit_of(*event.site)));
+      causes = Taint::joined(causes, Taint::only(unit_of(*op.site)));
     }
     touched_.write(write.storage, write.whole, causes);
     if (is_bad(write)) {
@@ -72,8 +69,8 @@ void Tracer::end_step(int stream, StepFate fate) {
   if (const auto open = step_fates_.extract(stream)) *open.mapped() = fate;
 }
 
-int Tracer::note_cast(const Event& event, const TensorUse& read, Link here) {
-  const int number = unit_of({.unit = "the cast of " + event.site->unit});
+int Tracer::note_cast(const TensorUse& read, Link here) {
+  const int number = unit_of({.unit = "the cast of " + here.site->unit});
   if (casts_.contains(number)) return number;
   const ElementOrigins origins = origins_of(read, here);
   here.kind = Kind::NanToInteger;
@@ -91,25 +88,25 @@ std::vector<Arrival> Tracer::casts() const {
   return arrivals;
 }
 
-std::vector<Arrival> Tracer::casts_behind(const Event& probe) const {
+std::vector<Arrival> Tracer::casts_behind(const Probe& probe, const Event& event) const {
   std::vector<Arrival> arrivals;
-  const Taint::Causes causes = casts_.empty() ? nullptr : touched_.of(probe.reads[0].storage);
+  const Taint::Causes causes = casts_.empty() ? nullptr : touched_.of(probe.tensor.storage);
   for (const auto& [number, link] : casts_) {
     if (causes && std::ranges::binary_search(*causes, number))
-      arrivals.push_back({link, *link, probe.part, probe.text, probe.step});
+      arrivals.push_back({link, *link, probe.part, probe.name, event.step});
   }
   return arrivals;
 }
 
-std::vector<Arrival> Tracer::arrivals(const Event& probe) {
-  const TensorUse& tensor = probe.reads[0];
-  const ElementOrigins origins = origins_of(tensor, link_at(probe));
+std::vector<Arrival> Tracer::arrivals(const Probe& probe, const Event& event) {
+  const TensorUse& tensor = probe.tensor;
+  const ElementOrigins origins = origins_of(tensor, link_at(event));
   const auto held = held_.find(tensor.storage);
   std::vector<Arrival> arrivals;
   for (const LinkPtr& link : origins.links()) {
     if (link->nan && tensor.digest.nans == 0 && origins.links().size() > 1) continue;
     arrivals.push_back(
-        {link, held != held_.end() ? held->second.writer : Link(), probe.part, probe.text, probe.step});
+        {link, held != held_.end() ? held->second.writer : Link(), probe.part, probe.name, event.step});
   }
   return arrivals;
 }
@@ -117,12 +114,12 @@ std::vector<Arrival> Tracer::arrivals(const Event& probe) {
 int Tracer::unit_of(const Site& site) { return units_.emplace(site.unit, units_.size()).first->second; }
 
 Link Tracer::link_at(const Event& event) {
-  std::shared_ptr<StepFate>& fate = step_fates_[event.stream];
+  std::shared_ptr<StepFate>& fate = step_fates_[event.stream.number()];
   if (!fate) fate = std::make_shared<StepFate>();
   return {.kind = Kind::Carry,
-          .site = event.site,
+          .site = event.op() != nullptr ? event.op()->site : nullptr,
           .step = event.step,
-          .stream = event.stream,
+          .stream = event.stream.number(),
           .order = ++events_,
           .step_fate = fate};
 }

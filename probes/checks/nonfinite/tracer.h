@@ -12,16 +12,16 @@ namespace detcheck {
 // Follows every NaN and Inf through a run's ops, in memory that does not grow with its length.
 class Tracer {
  public:
-  void on_op(const Event& event, Inspector* inspector);
+  void on_op(const Op& op, const Event& event, Inspector* inspector);
   void release(uint64_t storage);
   void end_step(int stream, StepFate fate);
 
   // One for each chain behind the bad elements of a probed tensor.
-  std::vector<Arrival> arrivals(const Event& probe);
+  std::vector<Arrival> arrivals(const Probe& probe, const Event& event);
   // One for each op that has cast a NaN to an integer, with no tensor.
   std::vector<Arrival> casts() const;
   // Those whose integers have gone into a probed tensor.
-  std::vector<Arrival> casts_behind(const Event& probe) const;
+  std::vector<Arrival> casts_behind(const Probe& probe, const Event& event) const;
   // The number by which Link::upstream knows the site's unit.
   int unit_of(const Site& site);
 
@@ -34,7 +34,7 @@ class Tracer {
   Link link_at(const Event& event);
   ElementOrigins origins_of(const TensorUse& read, const Link& here);
   static void carry(Held& held);
-  int note_cast(const Event& event, const TensorUse& read, Link here);
+  int note_cast(const TensorUse& read, Link here);
 
   std::unordered_map<uint64_t, Held> held_;
   std::map<int, std::shared_ptr<StepFate>> step_fates_;  // By stream.

@@ -1,8 +1,8 @@
 #include "probes/checks/nonfinite/watcher.h"
 
 #include <algorithm>
-
 #include <utility>
+
 #include "core/base/interrupt.h"
 
 namespace detcheck {
@@ -52,41 +52,45 @@ auto rank_of(const Arrival& arrival) {
 }  // namespace
 
 void NonfiniteWatcher::on(const Event& event, Inspector* inspector) {
-  Stream& stream = streams_[event.stream];
+  StreamState& stream = streams_[event.stream.number()];
   if (stream.settled) return;
-  if (event.kind == Event::Kind::Op) {
-    tracer_.on_op(event, inspector);
-  } else if (event.kind == Event::Kind::Release) {
-    tracer_.release(event.reads[0].storage);
-  } else if (event.kind == Event::Kind::Probe) {
-    on_probe(event, stream);
-  } else if (event.kind == Event::Kind::StepEnd) {
-    tracer_.end_step(event.stream, {event.skipped, event.accumulates && !stream.has_scaler});
+  if (const Op* op = event.op()) {
+    tracer_.on_op(*op, event, inspector);
+  } else if (const auto* release = event.as<Release>()) {
+    tracer_.release(release->storage);
+  } else if (const auto* probe = event.as<Probe>()) {
+    on_probe(*probe, event, stream);
+  } else if (const auto* loss = event.as<AbandonedLoss>()) {
+    std::ranges::move(tracer_.arrivals({"loss", loss->tensor, Part::Loss}, event),
+                      std::back_inserter(stream.abandoned));
+  } else if (const auto* end = event.as<StepEnd>()) {
+    const bool is_skipped = end->update != StepEnd::Update::Made;
+    tracer_.end_step(event.stream.number(),
+                     {is_skipped, end->update == StepEnd::Update::NotDue && !stream.has_scaler});
     if (stream.has_scaler) judge_under_scaler(stream, event);
-    judge_step(stream, event.skipped);
+    judge_step(stream, is_skipped);
   }
   const bool is_amiss = has_doubt() || !causes_.empty() || !stream.state.empty() || !stream.step.empty();
-  if (event.began_with && is_amiss && !last_sound_state_) last_sound_state_ = event.began_with;
+  if (is_amiss && !last_sound_state_) last_sound_state_ = event.began_with();
 }
 
-void NonfiniteWatcher::on_probe(const Event& probe, Stream& stream) {
-  const Digest& digest = probe.reads[0].digest;
+void NonfiniteWatcher::on_probe(const Probe& probe, const Event& event, StreamState& stream) {
+  const Digest& digest = probe.tensor.digest;
   const int64_t bad = digest.nans + digest.infs;
-  const bool lasts = probe.part == Part::Parameter || probe.part == Part::State;
   const bool initial = probe.phase == Phase::Init;
   const FirstSight first =
-      lasts ? stream.first_sight.try_emplace(probe.text, FirstSight{digest, initial}).first->second
-            : FirstSight{};
-  stream.has_scaler = stream.has_scaler || probe.text == kLossScaleName;
-  if (probe.part == Part::Gradient) stream.gradients.insert(probe.text);
-  for (const Arrival& cast : tracer_.casts_behind(probe)) {
+      probe.lasts() ? stream.first_sight.try_emplace(probe.name, FirstSight{digest, initial}).first->second
+                    : FirstSight{};
+  stream.has_scaler = stream.has_scaler || probe.name == kLossScaleName;
+  if (probe.part == Part::Gradient) stream.gradients.insert(probe.name);
+  for (const Arrival& cast : tracer_.casts_behind(probe, event)) {
     if (probe.part != Part::Gradient && !is_allowed(cast)) keep(cast);
   }
   if (bad == 0 || initial) return;
   const bool no_worse =
-      lasts && digest.nans <= first.digest.nans && bad <= first.digest.nans + first.digest.infs;
+      probe.lasts() && digest.nans <= first.digest.nans && bad <= first.digest.nans + first.digest.infs;
 
-  for (Arrival& arrival : tracer_.arrivals(probe)) {
+  for (Arrival& arrival : tracer_.arrivals(probe, event)) {
     if (no_worse && is_as_given(arrival, first.initial)) {
       // Without per-op probes, another Inf may have taken the place of the one that was given.
       if (arrival.link->site == nullptr && digest != first.digest) has_doubt_ = true;
@@ -95,8 +99,6 @@ void NonfiniteWatcher::on_probe(const Event& probe, Stream& stream) {
     if (is_allowed(arrival)) continue;
     if (probe.part == Part::Result) {
       keep(arrival);
-    } else if (probe.is_abandoned_loss()) {
-      stream.abandoned.push_back(std::move(arrival));
     } else {
       stream.step.push_back(std::move(arrival));
     }
@@ -105,15 +107,15 @@ void NonfiniteWatcher::on_probe(const Event& probe, Stream& stream) {
 
 // A loss scaler excuses overflow alone. Anything else that it skips is an error, unless the same parameters
 // are updated later: another optimizer's updates are no recovery.
-void NonfiniteWatcher::judge_under_scaler(Stream& stream, const Event& end) {
-  if (!end.skipped) {
+void NonfiniteWatcher::judge_under_scaler(StreamState& stream, const Event& event) {
+  if (event.as<StepEnd>()->update == StepEnd::Update::Made) {
     const size_t recovered = std::erase_if(stream.unrecovered, [&](const auto& entry) {
       const std::set<std::string>& gradients = entry.second.gradients;
       return gradients.empty() || std::ranges::any_of(stream.gradients, [&](const auto& name) {
                return gradients.contains(name);
              });
     });
-    if (recovered > 0 && steps_needed_) steps_needed_ = std::max(*steps_needed_, end.step + 1);
+    if (recovered > 0 && steps_needed_) steps_needed_ = std::max(*steps_needed_, event.step + 1);
     return;
   }
   for (Arrival& arrival : stream.step) {
@@ -129,7 +131,7 @@ void NonfiniteWatcher::judge_under_scaler(Stream& stream, const Event& end) {
   }
 }
 
-void NonfiniteWatcher::judge_step(Stream& stream, bool skipped) {
+void NonfiniteWatcher::judge_step(StreamState& stream, bool skipped) {
   const bool began_bad = stream.has_bad_parameter;
   const std::vector<Arrival> before = std::exchange(stream.state, {});
   for (Arrival& arrival : stream.step) {

@@ -35,7 +35,7 @@ class NonfiniteWatcher : public Watcher {
     Arrival arrival;
     std::set<std::string> gradients;
   };
-  struct Stream {
+  struct StreamState {
     std::set<std::string> gradients;                              // Of the step so far.
     std::map<std::pair<bool, std::string>, Skipped> unrecovered;  // Since their last update.
     bool has_scaler = false;
@@ -52,13 +52,13 @@ class NonfiniteWatcher : public Watcher {
     std::vector<std::string> tensors;
   };
 
-  void on_probe(const Event& probe, Stream& stream);
-  void judge_under_scaler(Stream& stream, const Event& end);
-  void judge_step(Stream& stream, bool skipped);
+  void on_probe(const Probe& probe, const Event& event, StreamState& stream);
+  void judge_under_scaler(StreamState& stream, const Event& event);
+  void judge_step(StreamState& stream, bool skipped);
   void keep(const Arrival& arrival);
 
   Tracer tracer_;
-  std::map<int, Stream> streams_;
+  std::map<int, StreamState> streams_;
   int64_t settled_ = 0;
   bool has_doubt_ = false;
   bool has_untested_skip_ = false;

@@ -51,9 +51,9 @@ void Culprit::reach(const std::string& tensor) {
 }
 
 std::string Culprit::key() const {
-  const bool by_pin = (kind == Kind::Result || kind == Kind::Elsewhere) && !site->pin.empty();
+  const bool by_pin = (kind == Kind::Result || kind == Kind::Elsewhere) && site->pin;
   return fmt::format("{} {} {}", kind == Kind::Elsewhere, name_of(site->phase),
-                     by_pin ? site->pin : site->unit);
+                     by_pin ? site->pin.id() : site->unit);
 }
 
 Finding finding_of(const Culprit& culprit) {

@@ -36,6 +36,11 @@ struct Culprit {
   std::string key() const;
 };
 
+// Whether this culprit, left alone, makes the check fail.
+inline bool is_fault(const Culprit& culprit) {
+  return culprit.kind != Culprit::Kind::Elsewhere && !culprit.reached.empty();
+}
+
 // The finding of a run that does not repeat, without its fix.
 Finding finding_of(const Culprit& culprit);
 

@@ -48,7 +48,7 @@ GapPoint gap_of(const WatchedRun& first, const WatchedRun& second) {
 
 }  // namespace
 
-std::optional<Divergence> read_in_lockstep(const std::vector<WatchedRun*>& runs, FigureCollector* figures) {
+std::optional<Divergence> read_in_lockstep(const std::vector<WatchedRun*>& runs, ComparisonWatcher* figures) {
   for (WatchedRun* run : runs) {
     run->keep_values();
     if (figures != nullptr) figures->watch(*run);

@@ -37,40 +37,42 @@ void WindowReader::fill(OpWindow& window) {
 }
 
 void WindowReader::append(OpWindow& window, const Event& event) {
-  if (event.is_abandoned_loss()) return;
-  OpRecord record{.kind = event.kind,
-                  .site = event.site,
-                  .stream = event.stream,
-                  .first_use = static_cast<uint32_t>(window.uses.size()),
-                  .reads = static_cast<uint32_t>(event.reads.size()),
-                  .writes = static_cast<uint32_t>(event.writes.size())};
-  const uint64_t place = hash_combine(event.step, event.stream);
-  if (event.kind == Event::Kind::Op) {
-    const auto [op, is_new] = op_hashes_.try_emplace(event.site);
-    if (is_new) op->second = hash_text(by_node_ ? event.site->node + event.site->kernel : event.site->kernel);
-    record.op = hash_combine(place, op->second);
-  }
-  record.with_reads = record.op;
-  record.outputs = hash_combine(record.op, 1);
-  for (const TensorUse& read : event.reads) {
-    window.uses.push_back({read.storage, content_of(read)});
-    record.with_reads = hash_combine(record.with_reads, window.uses.back().content);
-  }
-  for (const TensorUse& write : event.writes) {
-    window.uses.push_back({write.storage, content_of(write), write.whole});
-    record.outputs = hash_combine(record.outputs, window.uses.back().content);
-  }
-  record.with_arguments = hash_combine(record.with_reads, event.arguments);
-  record.inputs = hash_combine(record.with_arguments, event.generator);
-  if (event.kind == Event::Kind::Probe) {
-    record.outputs = hash_combine(place, content_of_probe(event));
+  if (event.as<AbandonedLoss>() != nullptr) return;
+  OpRecord record{.stream = event.stream.number(), .first_use = static_cast<uint32_t>(window.uses.size())};
+  const uint64_t place = hash_combine(event.step, record.stream);
+  if (const Op* op = event.op()) {
+    const auto [known, is_new] = op_hashes_.try_emplace(op->site);
+    if (is_new) known->second = hash_text(by_node_ ? op->site->node + op->site->kernel : op->site->kernel);
+    record.kind = OpRecord::Kind::Op;
+    record.site = op->site;
+    record.with_reads = record.op = hash_combine(place, known->second);
+    record.outputs = hash_combine(record.op, 1);
+    for (const TensorUse& read : op->reads) {
+      window.uses.push_back({read.storage, content_of(read)});
+      record.with_reads = hash_combine(record.with_reads, window.uses.back().content);
+    }
+    for (const TensorUse& write : op->writes) {
+      window.uses.push_back({write.storage, content_of(write), write.whole});
+      record.outputs = hash_combine(record.outputs, window.uses.back().content);
+    }
+    record.writes = static_cast<uint32_t>(op->writes.size());
+    record.with_arguments = hash_combine(record.with_reads, op->arguments);
+    record.inputs = hash_combine(record.with_arguments, op->generator);
+  } else if (const auto* probe = event.as<Probe>()) {
+    record.kind = OpRecord::Kind::Probe;
+    window.uses.push_back({probe->tensor.storage, content_of(probe->tensor)});
+    record.outputs = hash_combine(place, content_of(*probe, event.stream));
     record.name = static_cast<uint32_t>(window.names.size());
-    window.names.push_back(event.text);
-  }
-  if (event.kind == Event::Kind::StepEnd) {
+    window.names.push_back(probe->name);
+  } else if (const auto* end = event.as<StepEnd>()) {
+    record.kind = OpRecord::Kind::StepEnd;
     record.op = place;
-    record.outputs = hash_combine(place, event.generator);
+    record.outputs = hash_combine(place, end->generator);
+  } else if (const auto* release = event.as<Release>()) {
+    record.kind = OpRecord::Kind::Release;
+    window.uses.push_back({release->storage});
   }
+  record.reads = static_cast<uint32_t>(window.uses.size()) - record.first_use - record.writes;
   window.records.push_back(record);
 }
 

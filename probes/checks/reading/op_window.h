@@ -10,7 +10,9 @@ namespace detcheck {
 
 // What matching needs of an event. Every hash covers the step and stream.
 struct OpRecord {
-  Event::Kind kind = Event::Kind::Op;
+  enum class Kind : uint8_t { Op, Probe, StepEnd, Release, Other };
+
+  Kind kind = Kind::Other;
   const Site* site = nullptr;
   int stream = 0;
   uint64_t op = 0;

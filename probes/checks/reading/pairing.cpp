@@ -5,7 +5,7 @@
 #include <map>
 
 #include "core/base/hash.h"
-#include "probes/checks/figures/figure_collector.h"
+#include "probes/checks/reading/comparison_watcher.h"
 #include "probes/checks/reading/op_window.h"
 #include "probes/checks/reading/taint.h"
 
@@ -24,6 +24,11 @@ Kind kind_by_origin(Origin origin) {
   constexpr std::array kKinds = {Kind::Result, Kind::Data,       Kind::Data,
                                  Kind::Draw,   Kind::Allocation, Kind::Received};
   return kKinds[static_cast<size_t>(origin)];
+}
+
+// A trace keeps less of a site than a run has, so the two are not one object.
+bool is_same_place(const Site& a, const Site& b) {
+  return std::tie(a.node, a.phase, a.source, a.stack) == std::tie(b.node, b.phase, b.source, b.stack);
 }
 
 struct Half {
@@ -59,7 +64,7 @@ class Matcher {
     for (Half* half : {&first_, &second_}) {
       while (!half->reader.ended()) half->reader.advance();
     }
-    select(rules.live);
+    select(rules.sees_all_values);
     return std::move(pairing_);
   }
 
@@ -81,8 +86,8 @@ class Matcher {
     for (const OpWindow* window : half.reader.neighbourhood()) {
       for (const OpRecord& record : window->records) {
         half.index.insert(record.outputs);
-        if (record.kind == Event::Kind::StepEnd) half.index.insert(record.op);
-        if (record.kind != Event::Kind::Op) continue;
+        if (record.kind == OpRecord::Kind::StepEnd) half.index.insert(record.op);
+        if (record.kind != OpRecord::Kind::Op) continue;
         half.index.insert(record.inputs);
         if (record.site->phase != Phase::Init) half.has_ops = true;
       }
@@ -95,20 +100,20 @@ class Matcher {
     for (const OpRecord& record : window.records) {
       // Nothing is missing from a step that the other run did not live to end.
       if (other_is_cut && !other.index.contains(hash_combine(window.step, record.stream))) continue;
-      if (record.kind == Event::Kind::Op) {
+      if (record.kind == OpRecord::Kind::Op) {
         // An op is not missing from a run that was not watching for it.
         if (half.has_ops && !other.has_ops) continue;
         const Taint::Causes causes = causes_of(record, half, other);
         if (figures_ != nullptr) figures_->compare_op(record.site, window.step, causes != nullptr);
         for (const UseRecord& write : window.writes(record))
           half.taint.write(write.storage, write.whole, causes);
-      } else if (record.kind == Event::Kind::Release) {
+      } else if (record.kind == OpRecord::Kind::Release) {
         half.taint.release(window.reads(record)[0].storage);
-      } else if (record.kind == Event::Kind::Probe) {
+      } else if (record.kind == OpRecord::Kind::Probe) {
         const bool differs = !other.index.contains(record.outputs);
         if (differs) probe_differs(window, record, half);
         if (figures_ != nullptr) figures_->compare_tensor(window.names[record.name], window.step, differs);
-      } else if (record.kind == Event::Kind::StepEnd && !pairing_.generators_part) {
+      } else if (record.kind == OpRecord::Kind::StepEnd && !pairing_.generators_part) {
         if (other.index.contains(record.op) && !other.index.contains(record.outputs)) {
           pairing_.generators_part = window.step;
         }
@@ -156,15 +161,15 @@ class Matcher {
         if (twin.op != record.op || half.index.contains(twin.outputs)) continue;
         same_arguments = same_arguments || twin.with_arguments == record.with_arguments;
         same_reads = same_reads || twin.with_reads == record.with_reads;
-        at_site += twin.site == record.site ? 1 : 0;
+        at_site += is_same_place(*twin.site, *record.site) ? 1 : 0;
       }
     }
     if (same_arguments) return Kind::Draw;
     if (same_reads) return Kind::Arguments;
     for (const OpWindow* window : half.reader.neighbourhood()) {
       for (const OpRecord& own : window->records) {
-        at_site -=
-            own.site == record.site && own.op == record.op && !other.index.contains(own.outputs) ? 1 : 0;
+        if (own.op != record.op || other.index.contains(own.outputs)) continue;
+        at_site -= is_same_place(*own.site, *record.site) ? 1 : 0;
       }
     }
     if (at_site != 0) return Kind::ControlFlow;
@@ -189,7 +194,7 @@ class Matcher {
     }
   }
 
-  void select(bool live) {
+  void select(bool sees_all_values) {
     // Where one run takes a branch, the op after it has other operands at the same moment.
     std::ranges::stable_sort(roots_, {}, [](const Root& root) {
       const Kind kind = root.culprit.kind;
@@ -206,7 +211,7 @@ class Matcher {
     for (const Root& root : roots_) {
       const Culprit& culprit = root.culprit;
       const bool reaches = !culprit.reached.empty();
-      const bool stands_alone = !live && (culprit.kind == Kind::Draw || culprit.kind == Kind::Data);
+      const bool stands_alone = sees_all_values && (culprit.kind == Kind::Draw || culprit.kind == Kind::Data);
       if (culprit.kind != Kind::Result && !(reaches && (stands_alone || !explained))) continue;
       explained = explained || reaches;
       const auto [entry, is_new] = by_key.emplace(culprit.key(), pairing_.culprits.size());
@@ -224,7 +229,7 @@ class Matcher {
   Half second_;
   std::vector<Root> roots_;
   Pairing pairing_;
-  FigureCollector* figures_ = nullptr;
+  ComparisonWatcher* figures_ = nullptr;
   bool common_steps_only_ = false;
   bool differed_unseen_ = false;  // Before per-op probes began.
 };

@@ -8,7 +8,7 @@
 
 namespace detcheck {
 
-class FigureCollector;
+class ComparisonWatcher;
 
 struct Pairing {
   std::optional<Divergence> divergence;  // Of the probes; without its growth.
@@ -19,12 +19,12 @@ struct Pairing {
 };
 
 struct PairingRules {
-  // In a program a difference can leave through a plain number and come back anywhere, so of those from
-  // outside only the first is blamed.
-  bool live = false;
+  // Otherwise a difference can leave through a plain number and come back anywhere, so of those from outside
+  // only the first is blamed.
+  bool sees_all_values = true;
   bool common_steps_only = false;
-  bool by_node = false;                // Both runs give their ops the same names, as another commit may not.
-  FigureCollector* figures = nullptr;  // Is told what differs.
+  bool by_node = false;  // Both runs give their ops the same names, as another commit may not.
+  ComparisonWatcher* figures = nullptr;  // Is told what differs.
 };
 
 // Compares two runs op by op, in bounded memory. Ops are matched within a step by what they are and what

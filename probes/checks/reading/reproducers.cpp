@@ -15,16 +15,17 @@ ReproducerWatcher::ReproducerWatcher(const CheckOptions& options, const std::vec
 }
 
 void ReproducerWatcher::on(const Event& event, Inspector* inspector) {
-  if (event.kind != Event::Kind::Op || inspector == nullptr) return;
+  const Op* op = event.op();
+  if (op == nullptr || inspector == nullptr) return;
   for (Wanted& wanted : wanted_) {
     const Finding& finding = wanted.finding;
-    const bool same_site = event.site->source == finding.site.source &&
-                           event.site->kernel == finding.site.kernel &&
-                           event.site->node == finding.site.node && event.site->phase == finding.site.phase;
+    const bool same_site = op->site->source == finding.site.source &&
+                           op->site->kernel == finding.site.kernel && op->site->node == finding.site.node &&
+                           op->site->phase == finding.site.phase;
     const bool shows_fault = finding.kind == FindingKind::Nondeterministic
-                                 ? event.variation.has_value()
-                                 : event.step == finding.step && event.stream == finding.stream &&
-                                       std::ranges::any_of(event.writes, [](const TensorUse& write) {
+                                 ? op->variation.has_value()
+                                 : event.step == finding.step && event.stream.number() == finding.stream &&
+                                       std::ranges::any_of(op->writes, [](const TensorUse& write) {
                                          return !write.digest.finite();
                                        });
     if (!same_site || !shows_fault || wanted.program) continue;

@@ -2,19 +2,22 @@
 
 #include <algorithm>
 
-#include "probes/checks/determinism/early_findings.h"
-
 namespace detcheck {
 
 RunSettings RunLauncher::settings(ProbeLevel probes, const Pins& pins) const {
   RunSettings settings = options_->settings;
   settings.probes = probes;
   settings.pins = pins;
+  settings.list_launches = settings.list_launches && abilities().lists_launches;
   return settings;
 }
 
 WatchedRun RunLauncher::start(const RunSettings& settings, std::string_view purpose, Target* other) {
   stop_if_interrupted();
+  const Abilities can = abilities();
+  if (((settings.reorder || !settings.perturbation.ops.empty()) && !can.reorders) ||
+      ((settings.snapshots || settings.resume) && !can.rewinds))
+    throw std::logic_error("a check has asked a target for what it cannot do");
   if (options_->max_runs && coverage_.runs >= *options_->max_runs) throw NoMoreRuns{"--max-runs"};
   const auto tell = [progress = options_->progress, number = ++coverage_.runs,
                      purpose](std::optional<int64_t> step) {
@@ -25,14 +28,6 @@ WatchedRun RunLauncher::start(const RunSettings& settings, std::string_view purp
   RunSettings told = settings;
   told.on_step = tell;
   told.hidden_files = hidden_files_;
-  // Later runs only explain what the compared ones have shown.
-  if (options_->on_finding && coverage_.runs <= options_->runs) {
-    told.preview = [early = std::make_shared<EarlyFindings>(options_->on_finding), own = settings.preview](
-                       const Event& event, const Outcome& so_far) {
-      if (own) own(event, so_far);
-      early->on(event);
-    };
-  }
   return WatchedRun((other != nullptr ? other : target_)->start(told), tell);
 }
 
@@ -58,15 +53,15 @@ Pairing RunLauncher::pair(const RunSettings& first, const RunSettings& second, T
   WatchedRun second_run = start(second, "comparing op by op", other);
   const bool cut_short = !first_run.outcome().failure.empty() || !second_run.outcome().failure.empty();
   // With some of the fixes applied, the runs are not the user's.
-  FigureCollector* figures = first.pins.empty() ? &figures_ : nullptr;
+  ComparisonWatcher* figures = first.pins.empty() ? figures_.get() : nullptr;
   if (figures != nullptr) {
     figures->watch(first_run);
     figures->watch(second_run);
   }
   Pairing pairing = pair_ops(first_run, second_run,
-                             {.live = target_->is_live(),
+                             {.sees_all_values = abilities().sees_all_values,
                               .common_steps_only = cut_short || other != nullptr,
-                              .by_node = !target_->is_live(),
+                              .by_node = abilities().has_stable_names,
                               .figures = figures});
   count(first_run);
   return pairing;
@@ -75,13 +70,16 @@ Pairing RunLauncher::pair(const RunSettings& first, const RunSettings& second, T
 void RunLauncher::complete(Report& report) const {
   std::set<std::string> not_seen = std::move(report.coverage.not_seen);
   report.coverage = coverage_;
-  report.coverage.are_workers = !target_->is_live();
+  report.coverage.are_workers = abilities().has_workers;
   report.coverage.not_seen.merge(not_seen);
   if (const int64_t from = options_->settings.ops_from_step; from > 0) {
     report.coverage.not_seen.insert("ops before step " + std::to_string(from));
   }
+  const ModelFile* model = target_->model_file();
   if (std::ranges::none_of(report.findings, is_error)) {
-    for (const std::string& what : target_->not_covered(steps_)) report.coverage.not_seen.insert(what);
+    if (model != nullptr)
+      std::ranges::move(model->not_covered(steps_),
+                        std::inserter(report.coverage.not_seen, report.coverage.not_seen.end()));
     if (skipped_every_update_ && report.inconclusive.empty()) {
       report.inconclusive =
           "every update was skipped, so nothing was trained; check more steps, so that the loss scale can "
@@ -89,7 +87,7 @@ void RunLauncher::complete(Report& report) const {
           "enough, or start it lower";
     }
   }
-  for (const Site* site : target_->idle_ops()) {
+  for (const Site* site : model != nullptr ? model->idle_ops() : std::vector<const Site*>()) {
     report.findings.push_back(
         {.kind = FindingKind::IdleOp,
          .severity = Severity::Warning,
@@ -99,7 +97,7 @@ void RunLauncher::complete(Report& report) const {
   }
   launches_.annotate(report);
   std::ranges::stable_sort(report.findings, {}, &Finding::severity);
-  figures_.draw(report);
+  figures_->draw(report);
 }
 
 void RunLauncher::count(const WatchedRun& run) {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <functional>
 
-#include "probes/checks/figures/figure_collector.h"
+#include "probes/checks/reading/comparison_watcher.h"
 #include "probes/checks/reading/kernel_launch_log.h"
 #include "probes/checks/reading/pairing.h"
 #include "probes/checks/reading/watched_run.h"
@@ -34,8 +34,11 @@ struct CheckOptions {
 // Starts the runs of one check, and counts what they cover.
 class RunLauncher {
  public:
-  RunLauncher(Target& target, const CheckOptions& options) : target_(&target), options_(&options) {}
+  RunLauncher(Target& target, const CheckOptions& options,
+              std::unique_ptr<ComparisonWatcher> figures = std::make_unique<ComparisonWatcher>())
+      : target_(&target), options_(&options), figures_(std::move(figures)) {}
 
+  Abilities abilities() const { return target_->abilities(); }
   Target& target() const { return *target_; }
   const CheckOptions& options() const { return *options_; }
   RunSettings settings(ProbeLevel probes, const Pins& pins = {}) const;
@@ -49,7 +52,7 @@ class RunLauncher {
   void hide(const std::set<std::string>& files);
   bool hides_files() const { return !hidden_files_.empty(); }
   KernelLaunchLog& launches() { return launches_; }
-  FigureCollector& figures() { return figures_; }
+  ComparisonWatcher& figures() { return *figures_; }
   // Adds what all the runs covered, and what the target says of itself, and puts errors first.
   void complete(Report& report) const;
   // The probes of each step of one more run, for comparing with another's. Empty if it failed.
@@ -60,12 +63,12 @@ class RunLauncher {
  private:
   Target* target_;
   const CheckOptions* options_;
+  std::unique_ptr<ComparisonWatcher> figures_;
   std::set<std::string> hidden_files_;
   int64_t steps_ = 0;  // Of the first run.
   bool skipped_every_update_ = false;
   Coverage coverage_;
   KernelLaunchLog launches_;
-  FigureCollector figures_;
 };
 
 }  // namespace detcheck

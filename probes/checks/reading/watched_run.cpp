@@ -1,10 +1,12 @@
 #include "probes/checks/reading/watched_run.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <utility>
 
 #include "core/base/hash.h"
 #include "core/base/interrupt.h"
+#include "core/base/text.h"
 
 namespace detcheck {
 
@@ -16,16 +18,16 @@ uint64_t content_of(const TensorUse& tensor) {
   return hash_combine(content, tensor.dtype ? static_cast<uint64_t>(*tensor.dtype) + 1 : 0);
 }
 
-namespace {
-
-uint64_t content_of_probe(const Event& probe, uint64_t name) {
-  return hash_combine(hash_combine(content_of(probe.reads[0]) + name, static_cast<uint64_t>(probe.part)),
-                      probe.stream);
+uint64_t content_of(const Probe& probe, Stream stream) {
+  const uint64_t name = probe.has_stable_name ? hash_text(probe.name) : 0;
+  return hash_combine(hash_combine(content_of(probe.tensor) + name, static_cast<uint64_t>(probe.part)),
+                      stream.number());
 }
 
-}  // namespace
-
-uint64_t content_of_probe(const Event& probe) { return content_of_probe(probe, probe.arguments); }
+Finding finding_at(FindingKind kind, Site site, const Event& event) {
+  site.note.clear();
+  return {.kind = kind, .site = std::move(site), .step = event.step, .stream = event.stream.number()};
+}
 
 void stop_if_interrupted() {
   if (interrupts() > 0) throw NoMoreRuns{"an interrupt"};
@@ -64,67 +66,57 @@ void WatchedRun::read_all() {
 }
 
 void WatchedRun::take(const Event& event) {
-  Stream& stream = streams_[event.stream];
+  StreamState& stream = streams_[event.stream.number()];
   coverage_.streams = static_cast<int>(streams_.size());
-  switch (event.kind) {
-    case Event::Kind::Op:
-      ++coverage_.ops;
-      coverage_.replays += event.replays;
-      break;
-    case Event::Kind::Probe:
-      if (!event.is_abandoned_loss()) take_probe(event);
-      break;
-    case Event::Kind::StepEnd:
-      ++stream.steps;
-      has_updated_ = has_updated_ || !event.skipped;
-      if (stream.kept != 0) stream.final_kept = std::exchange(stream.kept, 0);
-      if (event.stream == streams_.begin()->first) {
-        step_seconds_.push_back(event.seconds);
-        coverage_.skipped_steps += event.skipped && !event.accumulates ? 1 : 0;
-        if (!event.accumulates) coverage_.not_seen.erase(kNoUpdate);
-        if (event.accumulates && stream.steps == 1) coverage_.not_seen.insert(kNoUpdate);
-      }
-      break;
-    case Event::Kind::Invalid:
-      invalid_.push_back({.kind = FindingKind::Invalid,
-                          .site = *event.site,
-                          .step = event.step,
-                          .stream = event.stream,
-                          .cause = event.text,
-                          .fix = {"mend the data or the op that gave it this index or size"}});
-      invalid_.back().site.note.clear();
-      invalid_.back().began_with = event.began_with;
-      break;
-    case Event::Kind::Unseen:
-      coverage_.not_seen.insert(event.text);
-      break;
-    case Event::Kind::Release:
-      break;
+  if (const Op* op = event.op()) {
+    ++coverage_.ops;
+    coverage_.replays += op->replays;
+  } else if (const auto* probe = event.as<Probe>()) {
+    take_probe(*probe, event.stream);
+  } else if (const auto* end = event.as<StepEnd>()) {
+    using enum StepEnd::Update;
+    ++stream.steps;
+    has_updated_ = has_updated_ || end->update == Made;
+    if (stream.kept != 0) stream.final_kept = std::exchange(stream.kept, 0);
+    if (event.stream.number() == streams_.begin()->first) {
+      step_seconds_.push_back(end->seconds);
+      coverage_.skipped_steps += end->update == Skipped ? 1 : 0;
+      if (end->update != NotDue) coverage_.not_seen.erase(kNoUpdate);
+      if (end->update == NotDue && stream.steps == 1) coverage_.not_seen.insert(kNoUpdate);
+    }
+  } else if (const auto* invalid = event.as<Invalid>()) {
+    invalid_.push_back(finding_at(FindingKind::Invalid, *invalid->site, event));
+    invalid_.back().cause = invalid->cause;
+    invalid_.back().fix.advice = "mend the data or the op that gave it this index or size";
+    invalid_.back().began_with = invalid->began_with;
+  } else if (const auto* unseen = event.as<Unseen>()) {
+    coverage_.not_seen.insert(unseen->what);
   }
   for (Watcher* watcher : watchers_) watcher->on(event, run_->inspector());
 }
 
-void WatchedRun::take_probe(const Event& event) {
+void WatchedRun::take_probe(const Probe& probe, Stream stream) {
   ++coverage_.probes;
-  has_gate_ = has_gate_ || event.part == Part::Gradient || event.text == kLossScaleName;
-  ProbedTensor probe{event.text, event.part, event.stream, content_of_probe(event)};
+  has_gate_ = has_gate_ || probe.part == Part::Gradient || probe.name == kLossScaleName;
+  ProbedTensor probed{probe.name, probe.part, content_of(probe, stream)};
   // A sum, because threads may report in any order.
-  history_.back() += probe.content;
-  if (event.phase == Phase::Init && history_.size() == 1) initial_ += probe.content;
-  if (event.part == Part::Loss) {
-    if (event.stream == streams_.begin()->first) {
-      losses_.push_back(*(loss_ = event.value));
-    } else if (event.replicated && !losses_.empty()) {
-      loss_ = losses_.back() += (event.value - losses_.back()) / (event.stream + 1);
+  history_.back() += probed.content;
+  if (probe.phase == Phase::Init && history_.size() == 1) initial_ += probed.content;
+  if (probe.part == Part::Loss) {
+    if (stream.number() == streams_.begin()->first) {
+      losses_.push_back(*(loss_ = probe.value));
+    } else if (probe.is_averaged && !losses_.empty()) {
+      loss_ = losses_.back() += (probe.value - losses_.back()) / (stream.number() + 1);
     }
-  } else if (event.part != Part::Gradient && event.phase != Phase::Init && event.phase != Phase::Reduce) {
+  } else if (probe.part != Part::Gradient && probe.phase != Phase::Init && probe.phase != Phase::Reduce) {
     // A program's results have no names, so a model's leave theirs out and give the same fingerprint.
-    streams_[event.stream].kept += event.part == Part::Result ? content_of_probe(event, 0) : probe.content;
-    Inspector* inspector = keeps_values_ && event.part == Part::Parameter ? run_->inspector() : nullptr;
-    if (inspector != nullptr) probe.value = inspector->operand(0);
+    streams_[stream.number()].kept +=
+        probe.part == Part::Result ? content_of({"", probe.tensor, probe.part}, stream) : probed.content;
+    Inspector* inspector = keeps_values_ && probe.part == Part::Parameter ? run_->inspector() : nullptr;
+    if (inspector != nullptr) probed.value = inspector->operand(0);
   }
   constexpr size_t kMostKept = 1 << 16;  // A program without an optimizer is one endless step.
-  if (probes_.size() < kMostKept) probes_.push_back(std::move(probe));
+  if (probes_.size() < kMostKept) probes_.push_back(std::move(probed));
 }
 
 bool WatchedRun::retraces(const WatchedRun& other) const {
@@ -156,6 +148,20 @@ RunSummary WatchedRun::summary() const {
     summary.step_seconds = *middle;
   }
   return summary;
+}
+
+std::string flaw_of(const WatchedRun& run, const RunSettings& settings) {
+  if (std::string failure = run.outcome().failure; !failure.empty()) return failure;
+  if (!run.invalid().empty()) return "the run ended at an invalid value";
+  const RunSummary summary = run.summary();
+  if (settings.probes == ProbeLevel::Ops && settings.ops_from_step > 0 &&
+      settings.ops_from_step >= run.first_step() + summary.steps) {
+    return fmt::format("no op was probed: the run has {}, and --from-step is {}",
+                       counted(summary.steps, "step"), settings.ops_from_step);
+  }
+  if (settings.probes == ProbeLevel::Ops && run.coverage().ops == 0) return "no op was seen";
+  if (summary.steps == 0 || run.coverage().probes == 0) return "no loss, result, parameter or state was seen";
+  return "";
 }
 
 }  // namespace detcheck

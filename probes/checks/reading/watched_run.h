@@ -30,13 +30,15 @@ class Watcher {
 struct ProbedTensor {
   std::string name;
   Part part = Part::Parameter;
-  int stream = 0;
   uint64_t content = 0;  // Of its part, stream, shape and elements, and in a model its name.
   Tensor value;          // Of a parameter, where the run can show it.
 };
 
 uint64_t content_of(const TensorUse& tensor);
-uint64_t content_of_probe(const Event& probe);
+uint64_t content_of(const Probe& probe, Stream stream);
+
+// An error at the event's step and stream, without the site's note on nondeterminism.
+Finding finding_at(FindingKind kind, Site site, const Event& event);
 
 // Hands each event of a run to its watchers, and keeps what every check needs. Read it either by events
 // or by steps.
@@ -77,7 +79,7 @@ class WatchedRun : public Run {
   const std::vector<Finding>& invalid() const { return invalid_; }
 
  private:
-  struct Stream {
+  struct StreamState {
     int64_t steps = 0;
     uint64_t kept = 0;        // The step's parameters, state and results so far.
     uint64_t final_kept = 0;  // Those of its last whole step.
@@ -85,7 +87,7 @@ class WatchedRun : public Run {
 
   const Event* peek();
   void take(const Event& event);
-  void take_probe(const Event& event);
+  void take_probe(const Probe& probe, Stream stream);
 
   std::unique_ptr<Run> run_;
   std::function<void(int64_t)> on_step_;
@@ -106,9 +108,12 @@ class WatchedRun : public Run {
   std::vector<uint64_t> history_;
   std::vector<double> losses_;
   std::vector<double> step_seconds_;
-  std::map<int, Stream> streams_;
+  std::map<int, StreamState> streams_;
   Coverage coverage_;
   std::vector<Finding> invalid_;
 };
+
+// Why nothing can be concluded from this run, or "".
+std::string flaw_of(const WatchedRun& run, const RunSettings& settings);
 
 }  // namespace detcheck

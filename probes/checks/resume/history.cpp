@@ -71,34 +71,34 @@ size_t count_shared(Values a, Values b) {
 }  // namespace
 
 void HistoryWatcher::on(const Event& event, Inspector* /*inspector*/) {
-  const bool is_probe = event.kind == Event::Kind::Probe && !event.is_abandoned_loss();
-  if (!is_probe && event.kind != Event::Kind::StepEnd) return;
-  History& history = streams_.try_emplace(event.stream, History{event.step}).first->second;
+  const auto* probe = event.as<Probe>();
+  const auto* end = event.as<StepEnd>();
+  if (probe == nullptr && end == nullptr) return;
+  History& history = streams_.try_emplace(event.stream.number(), History{event.step}).first->second;
   if (history.steps.empty() || history.steps.back().has_ended) history.steps.emplace_back();
   History::Step& step = history.steps.back();
-  if (!is_probe) {
-    step.generator = event.generator;
+  if (end != nullptr) {
+    step.generator = end->generator;
     step.has_ended = true;
     return;
   }
-  const TensorUse& tensor = event.reads[0];
-  const auto part = static_cast<uint64_t>(event.part);
-  const Value value{&*names_.insert(event.text).first,
-                    event.part,
-                    hash_combine(content_of(tensor) + event.arguments, part),
-                    hash_combine(hash_text(to_string(tensor.shape)), part),
+  const TensorUse& tensor = probe->tensor;
+  const Value value{&*names_.insert(probe->name).first,
+                    probe->part,
+                    content_of(*probe, {}),
+                    hash_combine(hash_text(to_string(tensor.shape)), static_cast<uint64_t>(probe->part)),
                     tensor.storage,
                     is_all_zero(tensor)};
-  (value.lasts() && event.phase != Phase::Update ? step.before : step.after).push_back(value);
-  step.begins_anew = step.begins_anew || event.phase == Phase::Init;
+  (value.lasts() && probe->phase != Phase::Update ? step.before : step.after).push_back(value);
+  step.begins_anew = step.begins_anew || probe->phase == Phase::Init;
 }
 
-const Histories& HistoryWatcher::finish(bool is_live) {
+const Histories& HistoryWatcher::finish(bool sees_all_values) {
   for (auto& [stream, history] : streams_) {
     if (!history.steps.back().has_ended) history.steps.pop_back();
   }
   std::erase_if(streams_, [](const auto& entry) { return entry.second.steps.empty(); });
-  if (!is_live && !streams_.empty()) carry_over(streams_);
+  if (sees_all_values && !streams_.empty()) carry_over(streams_);
   return streams_;
 }
 

@@ -39,7 +39,7 @@ class HistoryWatcher : public Watcher {
  public:
   void on(const Event& event, Inspector* inspector) override;
   // By stream, with only the steps that ended. Its names last as long as the watcher.
-  const Histories& finish(bool is_live);
+  const Histories& finish(bool sees_all_values);
 
  private:
   std::set<std::string> names_;

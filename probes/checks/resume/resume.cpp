@@ -26,14 +26,14 @@ const Value* counterpart(const Value& value, const Value* initial, const Values&
 }
 
 // What the resumed run brings to this step, and the uninterrupted one does not.
-std::vector<TensorChange> lost_before(const Alignment& pair, size_t step, bool live) {
+std::vector<TensorChange> lost_before(const Alignment& pair, size_t step, bool is_probed_at_update) {
   const History::Step& first = pair.whole->steps[0];
   Values theirs = pair.theirs(step).before;
   Values ours = pair.ours(step).before;
   Values initial = first.before;
   // A program's scale is probed after the step that used it.
   const auto add_scale = [&](const Values& after, Values& values) {
-    if (const Value* scale = live ? named(after, std::string(kLossScaleName)) : nullptr)
+    if (const Value* scale = is_probed_at_update ? named(after, std::string(kLossScaleName)) : nullptr)
       values.push_back(*scale);
   };
   add_scale(pair.theirs(step).after, theirs);
@@ -48,8 +48,9 @@ std::vector<TensorChange> lost_before(const Alignment& pair, size_t step, bool l
     const Value* now = counterpart(value, was, ours, strangers);
     // A slot that is made at its first update is in neither.
     const bool is_initial = now == nullptr ? was == nullptr : was != nullptr && was->content == now->content;
-    const bool is_buffer = live && value.part == Part::State && !value.name->starts_with("optimizer.");
-    const bool is_zero = live && now != nullptr && now->is_zero;
+    const bool is_buffer =
+        is_probed_at_update && value.part == Part::State && !value.name->starts_with("optimizer.");
+    const bool is_zero = is_probed_at_update && now != nullptr && now->is_zero;
     (is_buffer ? buffers : changes)
         .push_back({*value.name, is_initial ? Change::Initial : Change::Different,
                     is_zero ? "zero here, and not in the uninterrupted run" : ""});
@@ -95,15 +96,15 @@ struct Judgement {
   bool is_direct = false;  // It does not rest on the program repeating.
 };
 
-Judgement judge(const Alignment& pair, bool live) {
+Judgement judge(const Alignment& pair, bool is_probed_at_update) {
   const std::optional<size_t> step = pair.first_difference();
   // Each optimizer restarts in a step of its own, and the later ones are already past the first difference.
   std::vector<TensorChange> lost;
   size_t lost_at = 0;
   bool has_weights = false;
   for (size_t at = 0; at <= step.value_or(pair.length() - 1); ++at) {
-    if (!pair.restarts_at(at) && !(live && at == step)) continue;
-    for (const TensorChange& change : lost_before(pair, at, live)) {
+    if (!pair.restarts_at(at) && !(is_probed_at_update && at == step)) continue;
+    for (const TensorChange& change : lost_before(pair, at, is_probed_at_update)) {
       if (lost.empty()) lost_at = at;
       if (std::ranges::count(lost, change.name, &TensorChange::name) == 0) lost.push_back(change);
     }
@@ -147,7 +148,7 @@ bool has_restart(const Alignment& pair) {
 class ResumeCheck {
  public:
   ResumeCheck(Target& whole, const CheckOptions& options)
-      : launcher_(whole, options), live_(whole.is_live()) {}
+      : launcher_(whole, options), can_(whole.abilities()) {}
 
   Report run(const std::function<std::unique_ptr<Target>()>& open_resumed) {
     try {
@@ -184,19 +185,21 @@ class ResumeCheck {
     if (!record(nullptr, "the uninterrupted run", first) ||
         !record(open_resumed().get(), "the resumed run", second))
       return;
-    const Histories& whole = first.finish(live_);
+    const Histories& whole = first.finish(can_.sees_all_values);
     Judgement worst;
     bool has_restarted = false;
     bool reaches_end = false;
-    for (const auto& [stream, history] : second.finish(live_)) {
+    for (const auto& [stream, history] : second.finish(can_.sees_all_values)) {
       const Alignment pair =
-          live_ ? align(whole, stream, history)
-                : Alignment{stream, &whole.at(stream), &history,
-                            static_cast<size_t>(history.first_step - whole.at(stream).first_step)};
+          !can_.has_stable_names
+              ? align(whole, stream, history)
+              : Alignment{stream, &whole.at(stream), &history,
+                          static_cast<size_t>(history.first_step - whole.at(stream).first_step)};
       has_restarted = has_restarted || has_restart(pair);
-      if (live_ && stream == 0) report_.runs[1].first_step = static_cast<int64_t>(pair.offset);
+      if (!can_.has_stable_names && stream == 0)
+        report_.runs[1].first_step = static_cast<int64_t>(pair.offset);
       reaches_end = reaches_end || pair.offset + pair.length() == pair.whole->steps.size();
-      const Judgement one = judge(pair, live_);
+      const Judgement one = judge(pair, !can_.sees_all_values);
       if (one.finding && (!worst.finding || rank_of(*one.finding) < rank_of(*worst.finding))) worst = one;
     }
     if (worst.finding && (worst.is_direct || repeats(whole, worst.finding->step))) {
@@ -226,7 +229,7 @@ class ResumeCheck {
       report_.coverage.not_seen.insert("whether the uninterrupted run repeats by itself");
       return true;
     }
-    for (const auto& [stream, history] : again.finish(live_)) {
+    for (const auto& [stream, history] : again.finish(can_.sees_all_values)) {
       const auto twin = whole.find(stream);
       const std::optional<size_t> step =
           twin != whole.end() ? Alignment{stream, &twin->second, &history}.first_difference() : 0;
@@ -238,7 +241,7 @@ class ResumeCheck {
   }
 
   RunLauncher launcher_;
-  bool live_;
+  Abilities can_;
   Report report_;
   std::vector<Outcome> outcomes_;
 };

@@ -17,44 +17,46 @@ constexpr double kDeepestDip = 256;
 }  // namespace
 
 void LearningWatcher::on(const Event& event, Inspector* /*inspector*/) {
-  if (event.kind == Event::Kind::Probe && event.part == Part::Parameter && !stream_) stream_ = event.stream;
-  if (event.stream != stream_.value_or(event.stream)) return;
-  if (event.kind == Event::Kind::Probe) on_probe(event);
-  if (event.kind == Event::Kind::StepEnd) end_step(event);
+  const auto* probe = event.as<Probe>();
+  if (probe != nullptr && probe->part == Part::Parameter && !stream_) stream_ = event.stream.number();
+  if (stream_ && event.stream.number() != *stream_) return;
+  if (probe != nullptr) on_probe(*probe);
+  if (const auto* end = event.as<StepEnd>()) end_step(end->update, event.step);
 }
 
-void LearningWatcher::on_probe(const Event& probe) {
+void LearningWatcher::on_probe(const Probe& probe) {
   const bool is_initial = probe.phase == Phase::Init;
   if (std::exchange(is_initial_, is_initial) && !is_initial)
     last_weights_ = std::exchange(weights_, std::nullopt);
   if (probe.part == Part::Parameter) {
-    weights_ = weights_.value_or(0) + content_of_probe(probe);
-    is_finite_ = is_finite_ && probe.reads[0].digest.nans == 0;
+    weights_ = weights_.value_or(0) + content_of(probe, {});
+    is_finite_ = is_finite_ && probe.tensor.digest.nans == 0;
   } else if (probe.part == Part::Loss) {
     loss_ = probe.value;
     if (!first_loss_) first_loss_ = loss_;
-  } else if (probe.text == kLossScaleName) {
+  } else if (probe.name == kLossScaleName) {
     scale_ = probe.value;
   }
-  has_optimizer_ = has_optimizer_ || probe.text.starts_with("optimizer.");
+  has_optimizer_ = has_optimizer_ || probe.name.starts_with("optimizer.");
 }
 
-void LearningWatcher::end_step(const Event& event) {
-  if (scale_ && !event.skipped && *scale_ >= working_scale_) {
+void LearningWatcher::end_step(StepEnd::Update update, int64_t step) {
+  const bool is_skipped = update != StepEnd::Update::Made;
+  if (scale_ && !is_skipped && *scale_ >= working_scale_) {
     working_scale_ = *scale_;
-    working_step_ = event.step;
+    working_step_ = step;
   }
   const std::optional<uint64_t> before = std::exchange(last_weights_, std::exchange(weights_, std::nullopt));
-  has_optimizer_ = has_optimizer_ || event.skipped;
-  if (event.accumulates) return;
+  has_optimizer_ = has_optimizer_ || is_skipped;
+  if (update == StepEnd::Update::NotDue) return;
   if (!before || before != last_weights_) {
     has_changed_ = has_changed_ || (before && last_weights_);
     longest_pause_ = std::max(longest_pause_, pause_.steps + 1);
     pause_ = {};
     return;
   }
-  if (pause_.steps++ == 0) pause_.first_step = event.step;
-  pause_.skipped += event.skipped ? 1 : 0;
+  if (pause_.steps++ == 0) pause_.first_step = step;
+  pause_.skipped += is_skipped ? 1 : 0;
   pause_.loss_sum += loss_;
 }
 

@@ -20,8 +20,8 @@ class LearningWatcher : public Watcher {
     double loss_sum = 0;
   };
 
-  void on_probe(const Event& probe);
-  void end_step(const Event& event);
+  void on_probe(const Probe& probe);
+  void end_step(StepEnd::Update update, int64_t step);
   std::optional<Finding> falling_scale() const;
   std::optional<Finding> stalled_weights() const;
 

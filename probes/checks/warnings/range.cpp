@@ -7,7 +7,6 @@
 #include <cmath>
 
 #include "core/base/text.h"
-#include "probes/checks/nonfinite/operands.h"
 
 namespace detcheck {
 namespace {
@@ -32,36 +31,37 @@ double largest_finite(const Tensor& tensor) {
 }
 
 Finding warning_at(const Event& event, FindingKind kind) {
-  Finding finding{.kind = kind, .severity = Severity::Warning, .site = *event.site, .step = event.step};
-  finding.site.note.clear();
+  Finding finding = finding_at(kind, *event.op()->site, event);
+  finding.severity = Severity::Warning;
   return finding;
 }
 
 }  // namespace
 
 void RangeWatcher::on(const Event& event, Inspector* inspector) {
-  if (event.kind == Event::Kind::Probe && event.text == kLossScaleName) has_dynamic_scale_ = true;
-  if (event.kind != Event::Kind::Op || inspector == nullptr || event.writes.empty() ||
-      event.writes[0].dtype != DType::Float16) {
+  if (const auto* probe = event.as<Probe>(); probe != nullptr && probe->name == kLossScaleName)
+    has_dynamic_scale_ = true;
+  const Op* op = event.op();
+  if (op == nullptr || inspector == nullptr || op->writes.empty() || op->writes[0].dtype != DType::Float16)
     return;
-  }
   const Tensor result = inspector->result(0);
   if (!result.has_storage()) return;
   watch_headroom(event, result);
-  if (event.site->phase == Phase::Backward) watch_underflow(event, *inspector, result);
+  if (event.op()->site->phase == Phase::Backward) watch_underflow(event, *inspector, result);
 }
 
 void RangeWatcher::watch_headroom(const Event& event, const Tensor& result) {
   // A dynamic scale grows until the gradients are this large, on purpose.
-  if (near_overflow_ || (has_dynamic_scale_ && event.site->phase == Phase::Backward)) return;
+  if (near_overflow_ || (has_dynamic_scale_ && event.op()->site->phase == Phase::Backward)) return;
   const double largest = largest_finite(result);
   // The type's own limit is a mask or a clamp, and an overflow that has happened is traced as one.
-  if (2 * largest < kLargestFloat16 || largest == kLargestFloat16 || !event.writes[0].digest.finite()) return;
+  if (2 * largest < kLargestFloat16 || largest == kLargestFloat16 || !event.op()->writes[0].digest.finite())
+    return;
   near_overflow_ = warning_at(event, FindingKind::NearOverflow);
   near_overflow_->seen = fmt::format("an element of size {}", largest);
   near_overflow_->cause =
       fmt::format("float16 ends at {}, only {:.2f}x further", kLargestFloat16, kLargestFloat16 / largest);
-  near_overflow_->fix.advice = event.site->phase == Phase::Backward
+  near_overflow_->fix.advice = event.op()->site->phase == Phase::Backward
                                    ? "lower the loss scale, or make it dynamic"
                                    : "scale the values down, keep this op in float32, or use bfloat16";
 }
@@ -75,7 +75,7 @@ void RangeWatcher::watch_underflow(const Event& event, Inspector& inspector, con
       std::ranges::count(bits_in(result), 0, [](uint16_t bits) { return bits & kMagnitude; });
   if (underflow_steps_.contains(event.step) || 2 * zeros <= result.size()) return;
 
-  const std::vector<Tensor> wide = plain_name(event.site->kernel) == "cast"
+  const std::vector<Tensor> wide = event.op()->site->common_kernel == "cast"
                                        ? std::vector{inspector.operand(0)}
                                        : inspector.replay({}, Inspector::Mode::Float64);
   if (wide.empty() || !wide[0].has_storage()) return;

@@ -11,13 +11,13 @@ namespace detcheck {
 // Finds races from the order of reads and writes: a worker assigns a whole tensor, another overwrites it, and
 // the first reads it back. It needs per-op probes, and events in the order that they happened.
 //
-// In a model, that must be in one step. In a program the workers are threads, and it must be before the first
-// assigns it again or hands work to another. There, each op's `value` numbers its thread's last handover,
-// and `text` names a variable: its first write if `part` is State, which an optimizer's ops never have, and
-// otherwise its first read.
+// Between a model's workers, that must be in one step. Between a program's threads, it must be before the
+// first assigns it again or hands work to another.
 class RaceWatcher : public Watcher {
  public:
-  explicit RaceWatcher(bool live = false) : live_(live) {}
+  enum class Between : uint8_t { Workers, Threads };
+
+  explicit RaceWatcher(Between between) : of_threads_(between == Between::Threads) {}
 
   void on(const Event& event, Inspector* inspector) override;
   // One for each tensor.
@@ -28,11 +28,15 @@ class RaceWatcher : public Watcher {
   bool has_shared() const;
 
  private:
-  using Actor = std::pair<int, int>;  // A stream and a thread.
+  using Actor = int;  // A worker or a thread.
 
+  struct Moment {
+    Actor actor = 0;
+    int64_t step = 0;
+    const Site* site = nullptr;
+  };
   struct Write {
-    Actor actor;
-    Access access;
+    Moment at;
     uint64_t content = 0;
     int64_t version = 0;
   };
@@ -40,7 +44,7 @@ class RaceWatcher : public Watcher {
   struct Use {
     std::optional<Write> assigned;
     std::optional<int64_t> version_read;  // At its first read since it last wrote.
-    double handover = 0;
+    int64_t handovers = 0;
     bool has_written = false;
   };
   struct Shared {
@@ -51,14 +55,13 @@ class RaceWatcher : public Watcher {
     std::map<Actor, Use> uses;
   };
 
-  Actor actor_of(const Event& event) const { return {live_ ? 0 : event.stream, event.thread}; }
-  Access access_of(const Event& event, Access::Kind kind) const;
-  Use& use_of(const Event& event, Shared& tensor) const;
-  void on_op(const Event& event);
-  void on_read(const Event& event, const TensorUse& read, Shared& tensor);
-  void on_write(const Event& event, const TensorUse& write, Shared& tensor, bool assigns);
+  Use& use_of(Actor actor, Shared& tensor);
+  void on_op(const Op& op, const Moment& now, int stream);
+  void on_read(const Moment& now, int stream, const TensorUse& read, Shared& tensor);
+  void on_write(const Moment& now, const TensorUse& write, Shared& tensor, bool assigns);
 
-  bool live_;
+  std::map<Actor, int64_t> handovers_;
+  bool of_threads_;
   std::map<uint64_t, Shared> tensors_;  // By storage.
   Taint sources_;                       // Of a program's other tensors: the variables that they come from.
   std::map<std::string, Finding> races_;

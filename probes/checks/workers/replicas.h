@@ -15,7 +15,7 @@ class ReplicaWatcher : public Watcher {
  private:
   struct Copy {
     int stream = 0;
-    int replica = 0;  // Within one process, which gives it as the probe's thread.
+    int replica = 0;  // Within one process.
     uint64_t content = 0;
   };
 

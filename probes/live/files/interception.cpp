@@ -19,7 +19,7 @@ Interception::~Interception() {
 void Interception::prepare(const std::filesystem::path& folder, Launch& launch) {
   static const bool can_trap = can_trap_file_calls();
   launch.traps_file_calls = is_trap_ = can_trap;
-  launch.variables["DETCHECK_GUARDS_FILES"] = "1";
+  launch.variables.emplace("DETCHECK_GUARDS_FILES", "1");
   if (is_trap_) return;
   guard_.note_gap(
       "what the program did to files without the C library, as a static binary does: this system refuses "

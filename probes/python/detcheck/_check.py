@@ -26,7 +26,7 @@ def check(
     from detcheck._recorder.hooks import Hooks
 
     report: dict[str, Any] = {}
-    if _startup.is_attached():
+    if _startup.attached():
         yield report
         return
     options = ["--fail-on", fail_on, *(["--allow", os.fspath(allow)] if allow else [])]

@@ -56,8 +56,6 @@ class CheckProcess:
         with self._stand_in.makefile("rb") as lines:
             self.probe_folder, _, copy = os.fsdecode(lines.readline().rstrip(b"\n")).rpartition(":")
         self.library = os.path.join(copy, "detcheck", "libdigest.so")
-        if _protocol_of(os.path.join(copy, "detcheck")) != _protocol_of(_PACKAGE):
-            raise RuntimeError(f"{executable()} and the package in {_PACKAGE} are of different versions")
 
     def conclude(self, report: dict[str, Any]) -> tuple[int, str]:
         """Fills the report, and returns the exit status and the report's text."""
@@ -89,11 +87,3 @@ def executable() -> str:
     if found is None:
         raise RuntimeError("the `detcheck` executable is not in PATH")
     return found
-
-
-def _protocol_of(package: str) -> list[bytes]:
-    contents = []
-    for name in ("_protocol/wire.py", "_protocol/settings.py", "_recorder/recorder.py"):
-        with open(os.path.join(package, name), "rb") as file:
-            contents.append(file.read())
-    return contents

@@ -7,40 +7,36 @@ import os
 import signal
 import sys
 
-from detcheck._protocol.settings import read_settings
-from detcheck._recorder.files import Files
 from detcheck._recorder.hooks import Function, Hooks
 from detcheck._recorder.recorder import Recorder
-from detcheck._recorder.seeds import Seeds
 
 _attached: list[Recorder] = []
 
 
-def is_attached() -> bool:
-    return bool(_attached)
+def attached() -> Recorder | None:
+    return _attached[0] if _attached else None
 
 
 def attach(folder: str, library: str, hooks: Hooks, *, at_startup: bool) -> Recorder:
     """Probes this process for the run that owns `folder`, until `hooks` is closed."""
-    settings = read_settings(folder)
-    recorder = Recorder(settings, Seeds(settings, hooks, at_startup=at_startup), Files(hooks))
+    recorder = Recorder(folder, hooks, at_startup=at_startup)
     _attached.append(recorder)
     hooks.callback(_attached.remove, recorder)
 
     def attach_to_torch(_module: object) -> None:
         from detcheck._adapters.torch.adapter import TorchAdapter
 
-        probe = TorchAdapter(recorder, hooks, library)
-        recorder.frameworks.insert(0, probe)
+        adapter = TorchAdapter(recorder, hooks, library)
+        recorder.add(adapter, is_first=True)
         if not at_startup:
-            probe.modules.add_existing()
+            adapter.modules.add_existing()
 
     def attach_to_tensorflow(_module: object) -> None:
         own = hooks.enter_context(Hooks())
         try:
             from detcheck._adapters.tensorflow.adapter import TensorFlowAdapter
 
-            recorder.frameworks.append(TensorFlowAdapter(recorder, own, library))
+            recorder.add(TensorFlowAdapter(recorder, own, library))
         except (AttributeError, ImportError) as error:
             # Many PyTorch programs import some version of it, and never use it.
             own.close()

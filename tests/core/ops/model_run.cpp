@@ -71,9 +71,9 @@ Tensors probes_of(const std::shared_ptr<const LoweredModel>& model, const Device
   Tensors probes;
   const std::unique_ptr<Run> run = execute(model, {.entropy = 0}, device);
   while (const Event* event = run->next()) {
-    if (event->kind == Event::Kind::Invalid) throw InvalidValue(event->text);
-    if (event->kind != Event::Kind::Probe) continue;
-    probes[event->text == "assigned" ? "y0" : event->text] = run->inspector()->operand(0);
+    if (const auto* invalid = event->as<Invalid>()) throw InvalidValue(invalid->cause);
+    if (const auto* probe = event->as<Probe>())
+      probes[probe->name == "assigned" ? "y0" : probe->name] = run->inspector()->operand(0);
   }
   return probes;
 }

@@ -154,16 +154,17 @@ class Trial {
     const Device device{cpu_backends().back(), KernelFamily::Reference};
     const std::unique_ptr<Run> run = execute(training_, {.probes = ProbeLevel::Ops, .entropy = 0}, device);
     while (const Event* event = run->next()) {
-      if (event->kind != Event::Kind::Op) continue;
-      INFO(event->site->kernel);
-      kernels.insert(event->site->kernel);
+      const Op* op = event->op();
+      if (op == nullptr) continue;
+      INFO(op->site->kernel);
+      kernels.insert(op->site->kernel);
       Inspector& inspector = *run->inspector();
-      std::vector<Tensor> operands(event->reads.size());
+      std::vector<Tensor> operands(op->reads.size());
       for (size_t i = 0; i < operands.size(); ++i) operands[i] = inspector.operand(i);
       const std::vector<Tensor> again = inspector.replay(operands, Inspector::Mode::Same);
       const std::vector<Tensor> wide = inspector.replay({}, Inspector::Mode::Float64);
       CHECK((again.size() == 1 && same_bits(again[0], inspector.result(0))));
-      CHECK((wide.size() == 1 && wide[0].shape() == event->writes[0].shape));
+      CHECK((wide.size() == 1 && wide[0].shape() == op->writes[0].shape));
     }
   }
 

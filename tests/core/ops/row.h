@@ -51,7 +51,7 @@ struct Call {
   bool given(size_t i) const { return i < inputs.size() && inputs[i]; }
   const Array& operator[](size_t i) const { return *inputs[i]; }
   template <class T>
-  T get(const std::string& name, T fallback) const {
+  T get(const std::string& name, const T& fallback) const {
     return attributes.contains(name) ? std::get<T>(attributes.at(name)) : fallback;
   }
   int64_t integer(const std::string& name, int64_t fallback) const { return get(name, fallback); }

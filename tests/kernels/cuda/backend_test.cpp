@@ -41,13 +41,17 @@ TEST_CASE("a GPU's events equal the CPU's, whether or not they are inspected") {
     for (const Event* expected = nullptr; (expected = cpu->next()) != nullptr; ++events) {
       const Event* event = gpu->next();
       REQUIRE(event != nullptr);
-      CHECK((event->kind == expected->kind && event->site == expected->site &&
-             event->value == expected->value));
-      CHECK(std::ranges::equal(event->reads, expected->reads, {}, &TensorUse::digest, &TensorUse::digest));
-      CHECK(std::ranges::equal(event->writes, expected->writes, {}, &TensorUse::digest, &TensorUse::digest));
-      if (event->kind == Event::Kind::Probe) {
+      REQUIRE(event->what.index() == expected->what.index());
+      if (const auto* probe = event->as<Probe>()) {
+        CHECK(probe->value == expected->as<Probe>()->value);
+        CHECK(probe->tensor.digest == expected->as<Probe>()->tensor.digest);
         CHECK(same_bits(gpu->inspector()->operand(0), cpu->inspector()->operand(0)));
-      } else if (event->kind == Event::Kind::Op) {
+      } else if (const Op* op = event->op()) {
+        CHECK(op->site == expected->op()->site);
+        CHECK(
+            std::ranges::equal(op->reads, expected->op()->reads, {}, &TensorUse::digest, &TensorUse::digest));
+        CHECK(std::ranges::equal(op->writes, expected->op()->writes, {}, &TensorUse::digest,
+                                 &TensorUse::digest));
         CHECK((gpu->inspector() != nullptr) == inspect);
       }
     }

@@ -17,7 +17,7 @@ Blamed blamed(const std::function<void(Script&, bool second)>& program) {
   ScriptedRun first(scripts[0]);
   ScriptedRun second(scripts[1]);
   Blamed found;
-  for (const Culprit& culprit : pair_ops(first, second, {.live = true}).culprits) {
+  for (const Culprit& culprit : pair_ops(first, second, {.sees_all_values = false}).culprits) {
     if (!culprit.reached.empty()) found.emplace_back(culprit.site->node, culprit.kind);
   }
   return found;

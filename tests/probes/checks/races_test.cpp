@@ -8,35 +8,29 @@ namespace {
 // The threads of a program, with one variable between them.
 class Threads {
  public:
+  Threads() { watcher.on({.what = SharedVariable{variable_.storage, "shared"}}, nullptr); }
+
   // Returns the storage of the value that was read.
   uint64_t read(int thread) {
-    send(thread, Part::Result, {variable_}, {.storage = ++storages_, .digest = variable_.digest});
+    send(thread, {.reads = {variable_}, .writes = {{.storage = ++storages_, .digest = variable_.digest}}});
     return storages_;
   }
-  void assign(int thread, uint64_t value, uint64_t from = 0, Part part = Part::State) {
+  void assign(int thread, uint64_t value, uint64_t from = 0, bool is_users = true) {
     variable_.digest.fingerprint = value;
-    send(thread, part, {{.storage = from}}, variable_);
+    send(thread, {.reads = {{.storage = from}}, .writes = {variable_}, .assigns = is_users});
   }
-  void hand_over(int thread) { ++handovers_[thread]; }
+  void hand_over(int thread) { watcher.on({.stream = {.thread = thread}, .what = Handover()}, nullptr); }
 
-  RaceWatcher watcher{true};
+  RaceWatcher watcher{RaceWatcher::Between::Threads};
 
  private:
-  void send(int thread, Part part, std::vector<TensorUse> reads, const TensorUse& write) {
-    const bool is_optimizers_write = part != Part::State && write.storage == variable_.storage;
-    watcher.on({.thread = thread,
-                .reads = std::move(reads),
-                .text = is_optimizers_write ? "" : "shared",
-                .site = intern({.node = "op"}),
-                .writes = {write},
-                .part = part,
-                .value = handovers_[thread]},
-               nullptr);
+  void send(int thread, Op op) {
+    op.site = intern({.node = "op"});
+    watcher.on({.stream = {.thread = thread}, .what = std::move(op)}, nullptr);
   }
 
   TensorUse variable_{.storage = 1};
   uint64_t storages_ = 1;
-  std::map<int, double> handovers_;
 };
 
 TEST_CASE("a thread that reads back what another has overwritten is in a race") {
@@ -67,8 +61,8 @@ TEST_CASE("threads that do not count on a variable's value are in no race") {
   }
   SUBCASE("an optimizer assigns it") {
     threads.read(1);
-    threads.assign(1, 10, 0, Part::Result);
-    threads.assign(2, 20, 0, Part::Result);
+    threads.assign(1, 10, 0, false);
+    threads.assign(2, 20, 0, false);
   }
   threads.read(1);
   CHECK(threads.watcher.findings().empty());

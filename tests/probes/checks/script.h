@@ -10,34 +10,32 @@
 
 namespace detcheck {
 
+inline Pin pin(const std::string& name) { return {.kind = name, .advice = name}; }
+
 // Writes the events of a made-up program, whose tensors are known by name and hold one number each.
 class Script {
  public:
   // `noise` is whatever the op's result depends on besides its operands and argument.
-  Event& op(const std::string& node, const std::vector<std::string>& reads, uint64_t noise = 0,
-            Origin origin = Origin::Computed, uint64_t argument = 0) {
-    Event event{.step = step_, .arguments = argument};
-    event.site = intern(
-        {.node = node, .op = node, .kernel = node, .origin = origin, .unit = node, .pin = "op:" + node});
+  Op& op(const std::string& node, const std::vector<std::string>& reads, uint64_t noise = 0,
+         Origin origin = Origin::Computed, uint64_t argument = 0) {
+    Op op{.arguments = argument};
+    op.site = intern(
+        {.node = node, .op = node, .kernel = node, .origin = origin, .unit = node, .pin = pin("op:" + node)});
     uint64_t value = hash_combine(hash_combine(hash_text(node), noise), argument);
     for (const std::string& name : reads) {
-      event.reads.push_back(use(name));
+      op.reads.push_back(use(name));
       value = hash_combine(value, values_[name]);
     }
     values_[node] = value;
-    event.writes.push_back(use(node));
-    return events.emplace_back(std::move(event));
+    op.writes.push_back(use(node));
+    return std::get<Op>(events.emplace_back(Event{.step = step_, .what = std::move(op)}).what);
   }
   void data(const std::string& node, uint64_t value) { op(node, {}, value, Origin::Data); }
   uint64_t value(const std::string& name) { return values_[name]; }
 
   void end_step(const std::string& parameter) {
-    events.push_back({.kind = Event::Kind::Probe,
-                      .step = step_,
-                      .phase = Phase::Update,
-                      .reads = {use(parameter)},
-                      .text = parameter});
-    events.push_back({.kind = Event::Kind::StepEnd, .step = step_++});
+    events.push_back({.step = step_, .what = Probe{parameter, use(parameter)}});
+    events.push_back({.step = step_++, .what = StepEnd()});
   }
 
   std::vector<Event> events;
@@ -73,16 +71,15 @@ class ScriptedTarget : public Target {
     Script script;
     program_(script, settings, ++runs_);
     std::erase_if(script.events, [&](const Event& event) {
-      return event.kind == Event::Kind::Op && settings.probes != ProbeLevel::Ops;
+      return event.op() != nullptr && settings.probes != ProbeLevel::Ops;
     });
     for (Event& event : script.events) {
-      if (!settings.replay) event.variation.reset();
+      if (auto* op = std::get_if<Op>(&event.what); op != nullptr && !settings.replay) op->variation.reset();
     }
     return std::make_unique<ScriptedRun>(std::move(script));
   }
-  bool is_live() const override { return true; }
-  std::string advice(const std::string& pin) const override { return pin; }
-  Pins outside_pins() const override { return {"hashseed"}; }
+  Abilities abilities() const override { return {}; }
+  Pins outside_pins() const override { return {pin("hashseed")}; }
 
  private:
   Program program_;

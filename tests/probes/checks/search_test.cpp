@@ -27,15 +27,15 @@ Lines errors_of(const Report& report) {
 }
 
 void racy_op(Script& s, const RunSettings& settings, const std::string& node, uint64_t run) {
-  const bool pinned = settings.pins.contains("op:" + node);
-  Event& event = s.op(node, {}, pinned ? 0 : run);
-  if (!pinned) event.variation = Variation();
+  const bool pinned = settings.pins.contains(pin("op:" + node));
+  Op& op = s.op(node, {}, pinned ? 0 : run);
+  if (!pinned) op.variation = Variation();
 }
 
 TEST_CASE("a source that wakes only once another is pinned is found") {
   const Report report = check([](Script& s, const RunSettings& settings, uint64_t run) {
     racy_op(s, settings, "early", run);
-    if (settings.pins.contains("op:early")) racy_op(s, settings, "late", run);
+    if (settings.pins.contains(pin("op:early"))) racy_op(s, settings, "late", run);
     s.op("w", {"early", "late"});
     s.end_step("w");
   });
@@ -44,8 +44,8 @@ TEST_CASE("a source that wakes only once another is pinned is found") {
 
 TEST_CASE("a fix is not verified if the control passes without it") {
   const Report report = check([](Script& s, const RunSettings& settings, uint64_t run) {
-    Event& event = s.op("w", {});
-    if (run == 2 && settings.pins.empty()) event.variation = Variation();
+    Op& op = s.op("w", {});
+    if (run == 2 && settings.pins.empty()) op.variation = Variation();
     s.end_step("w");
   });
   CHECK(errors_of(report) == Lines{"w"});
@@ -53,9 +53,9 @@ TEST_CASE("a fix is not verified if the control passes without it") {
 
 TEST_CASE("each cause from outside gets its own remedy, and no needless one") {
   const Report report = check([](Script& s, const RunSettings& settings, uint64_t run) {
-    s.outcome.unseeded = {"seed:python", "seed:numpy"};
-    s.data("vocabulary", settings.pins.contains("hashseed") ? 0 : run);
-    s.data("batch", settings.pins.contains("seed:python") ? 0 : run);
+    s.outcome.unseeded = {pin("seed:python"), pin("seed:numpy")};
+    s.data("vocabulary", settings.pins.contains(pin("hashseed")) ? 0 : run);
+    s.data("batch", settings.pins.contains(pin("seed:python")) ? 0 : run);
     s.op("w", {"vocabulary", "batch"});
     s.end_step("w");
   });
@@ -108,7 +108,7 @@ TEST_CASE("a search that ends before it can clear the probes is inconclusive") {
 
 TEST_CASE("an unseeded generator is named though the runs agree") {
   const Report report = check([](Script& s, const RunSettings& /*settings*/, uint64_t /*run*/) {
-    s.outcome.unseeded = {"seed:python"};
+    s.outcome.unseeded = {pin("seed:python")};
     s.op("w", {});
     s.end_step("w");
   });
@@ -172,7 +172,7 @@ TEST_CASE("a cache is taken for a checkpoint only if the workers together take f
         s.end_step("w");
         for (Event& event : std::span(s.events).last(3)) {
           event.step = steps[worker];
-          event.stream = worker;
+          event.stream.rank = worker;
         }
         ++steps[worker];
       }

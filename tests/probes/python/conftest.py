@@ -1,6 +1,7 @@
 """Writes small training programs, which share an interpreter unless the test is marked `real_processes`."""
 
 import textwrap
+from functools import partial
 
 import pytest
 
@@ -51,12 +52,16 @@ class Program:
 
 
 @pytest.fixture
-def program(tmp_path, monkeypatch, torch_python):
+def program_with(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
-    return lambda body, name="train.py": Program(tmp_path / name, body, torch_python, PRELUDE)
+    return lambda python, prelude, body, name="train.py": Program(tmp_path / name, body, python, prelude)
 
 
 @pytest.fixture
-def tf_program(tmp_path, monkeypatch, tensorflow_python):
-    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
-    return lambda body, name="train.py": Program(tmp_path / name, body, tensorflow_python, TENSORFLOW_PRELUDE)
+def program(program_with, torch_python):
+    return partial(program_with, torch_python, PRELUDE)
+
+
+@pytest.fixture
+def tf_program(program_with, tensorflow_python):
+    return partial(program_with, tensorflow_python, TENSORFLOW_PRELUDE)

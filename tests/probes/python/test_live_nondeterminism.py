@@ -2,6 +2,8 @@ import os
 import re
 import subprocess
 
+import pytest
+
 GRAPH = """
     import contextlib, detcheck
     torch.manual_seed(0)
@@ -144,3 +146,63 @@ def test_against_one_thread_names_the_op_that_rounds_otherwise(detcheck, program
     result = detcheck("run", "--threads", 2, "--against", "threads=1", "--bitwise", *train.command)
     assert result.blamed("kind", "source") == [("mismatch", train.at("sum"))]
     assert "round" in result.errors[0]["cause"]
+
+
+@pytest.mark.parametrize(("sharing", "races"), [("shared", 1), ("own", 0), ("locked", 0)])
+def test_threads_that_share_a_scratch_buffer_race(detcheck, program, sharing, races):
+    train = program(f"""
+    import contextlib, threading, time
+    holders = [nn.Module(), nn.Module()]
+    for holder in holders:
+        holder.register_buffer("scratch", torch.zeros(2))
+    turns, lock, totals = threading.Barrier(2), threading.Lock(), [0, 0]
+
+    def work(worker):
+        scratch = holders[worker if {sharing!r} == "own" else 0].scratch
+        for row in range(3):
+            with lock if {sharing!r} == "locked" else contextlib.nullcontext():
+                scratch.copy_(torch.full((2,), row + 10.0 * worker))  # load
+                time.sleep(0.01) if {sharing!r} == "locked" else turns.wait()
+                totals[worker] += scratch.sum()  # use
+
+    threads = [threading.Thread(target=work, args=(worker,)) for worker in range(2)]
+    [thread.start() for thread in threads]
+    [thread.join() for thread in threads]
+    print(totals)
+    """)
+    result = detcheck("run", "--only", "nonfinite", *train.command)
+    assert (result.status, result.blamed("kind", "tensors")) == (
+        races,
+        [("race", ["Module.scratch"])] * races,
+    )
+    for error in result.errors:
+        assert [one["source"] for one in error["accesses"]] == [
+            train.at("load"),
+            train.at("load"),
+            train.at("use"),
+        ]
+
+
+def test_a_thread_that_fills_a_buffer_when_signalled_is_no_race(detcheck, program):
+    train = program("""
+    import threading
+    torch.manual_seed(0)
+    model, batch = nn.Linear(2, 1), torch.zeros(2)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    wanted, ready = threading.Semaphore(0), threading.Semaphore(0)
+
+    def fill():
+        for step in range(3):
+            wanted.acquire()
+            batch.fill_(step + 1)
+            ready.release()
+
+    threading.Thread(target=fill).start()
+    for step in range(3):
+        batch.zero_()
+        wanted.release()
+        ready.acquire()
+        update(optimizer, model(batch).sum())
+    """)
+    result = detcheck("run", *train.command)
+    assert (result.status, result.report["findings"]) == (0, [])

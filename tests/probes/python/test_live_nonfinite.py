@@ -150,5 +150,5 @@ def test_an_overflow_in_only_some_gradients_is_skipped_without_a_finding(detchec
         scaler.update()
     """)
     result = detcheck("run", "--only", "replay", *train.command)
-    assert (result.report["inconclusive"][:24], result.report["findings"]) == ("every update was skipped", [])
+    assert (result.status, result.report["findings"]) == (0, [])
     assert result.report["coverage"]["skipped_updates"] == 1

@@ -169,3 +169,14 @@ def test_a_leftover_file_is_not_blamed_for_what_the_probes_change(detcheck, prog
         0,
         ["probe_effect"],
     )
+
+
+def test_a_process_that_dies_is_reported_with_the_op_that_it_began(detcheck, program):
+    train = program("""
+    @torch.library.custom_op("mine::die", mutates_args=())
+    def die(x: torch.Tensor) -> torch.Tensor:
+        os.kill(os.getpid(), 9)
+    die(torch.ones(2) + 1)  # die
+    """)
+    result = detcheck("run", "--only", "nonfinite", *train.command)
+    assert f"the last op that it began was die at {train.at('die')}" in result.report["inconclusive"]

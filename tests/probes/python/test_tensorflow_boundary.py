@@ -179,6 +179,7 @@ def test_probes_stay_out_of_a_saved_model(detcheck, tf_program):
     assert (result.status, result.report["findings"]) == (0, [])
 
 
+@pytest.mark.real_processes
 def test_steps_ends_a_fit_by_an_exit_that_no_handler_of_errors_catches(detcheck, tf_program, tmp_path):
     train = tf_program("""
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])

@@ -144,6 +144,39 @@ def test_a_scatter_that_varies_is_blamed_and_mended_by_the_switch(detcheck, tf_p
     assert rerun.returncode == 1 and "distinct in 50 results" in rerun.stdout, rerun.stderr
 
 
+def test_a_scatter_that_happens_to_repeat_is_tried_in_its_other_orders(detcheck, tf_program):
+    train = tf_program("""
+    from unittest import mock
+    from detcheck._adapters.tensorflow.execution import TensorFlowExecution
+    # As on a machine where the threads always come in one order.
+    mock.patch.object(TensorFlowExecution, "again", lambda *_, **__: None).start()
+    tf.config.threading.set_intra_op_parallelism_threads(4)
+    table = tf.Variable(normal(4000, 64))
+    table.scatter_add(tf.IndexedSlices(normal(4000, 64), rng.permutation(4000)))
+    table.scatter_add(tf.IndexedSlices(normal(500, 64), rng.integers(16, size=500)))
+    table.scatter_add(tf.IndexedSlices(normal(4000, 64), rng.integers(16, size=4000)))  # repeated
+    """)
+    result = detcheck("run", "--only", "replay", *train.command)
+    assert result.blamed("source", "evidence") == [(train.at("repeated"), "provoked")]
+    assert detcheck("run", "--only", "replay", "--no-provoke", *train.command).errors == []
+
+
+def test_an_op_is_replayed_on_the_deterministic_kernels(detcheck, tf_program):
+    train = tf_program("""
+    from detcheck import _startup
+    from detcheck._protocol.records import Kernels, ReplayMode, Side
+    from detcheck._adapters.tensorflow.execution import TensorFlowExecution, config
+    from unittest.mock import Mock
+    call = Mock(again=lambda operands: config.is_op_determinism_enabled())
+    for other, expected in ((Side(None, Kernels.REFERENCE), True), (Side(1, None), None)):
+        execution = TensorFlowExecution(call, [], Side(None, None), other)
+        assert execution.again(mode=ReplayMode.OTHER_SIDE) is expected
+        assert execution.again() is False
+    print(tf.reduce_sum(normal(4)))
+    """)
+    assert detcheck("run", "--only", "nonfinite", *train.command).status == 0
+
+
 def test_an_unseeded_draw_is_blamed(detcheck, tf_program):
     train = tf_program("""
     @tf.function

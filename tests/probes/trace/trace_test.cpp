@@ -6,8 +6,6 @@
 namespace detcheck {
 namespace {
 
-using Kind = Event::Kind;
-
 const Site* gather_site() {
   return intern({.node = "send",
                  .op = "Gather",
@@ -19,18 +17,18 @@ const Site* gather_site() {
                  .identity = "identity",
                  .module = "layers.0",
                  .stack = {"net.py:3", "train.py:9"},
-                 .pin = "pin",
+                 .pin = {"pin"},
                  .note = "note",
                  .allow_nonfinite = true});
 }
 
 Event op_at(int64_t step, int stream, uint64_t fingerprint) {
-  return {.stream = stream, .step = step, .site = gather_site(), .writes = {{.digest = {fingerprint}}}};
+  return {{stream}, step, Op{.site = gather_site(), .writes = {{.digest = {fingerprint}}}}};
 }
 
 void write_step(TraceWriter& writer, int64_t step, int stream, int ops) {
   for (int op = 0; op < ops; ++op) writer.write(op_at(step, stream, op));
-  writer.write({.kind = Kind::StepEnd, .stream = stream, .step = step});
+  writer.write({{stream}, step, StepEnd()});
 }
 
 std::string bytes_of(const std::string& name) {
@@ -58,31 +56,30 @@ TEST_CASE("an op comes back with every field") {
   const Scratch scratch;
   const TensorUse read{7, DType::Float16, {2, 3}, 5, {1, 2}, false, true, {11, 1, 2}};
   TraceWriter writer("a.trace");
-  writer.write(
-      {.stream = 1,
-       .thread = 2,
-       .step = 3,
-       .phase = Phase::Backward,
-       .reads = {read},
-       .site = gather_site(),
-       .writes = {{.storage = 8}, {.storage = 9}},
-       .arguments = 4,
-       .generator = 5,
-       .nonfinite_argument = true,
-       .replays = 6,
-       .variation =
-           Variation{
-               Evidence::Provoked, 3, {4, 6, DType::Float64, {1, 2}, 0.5, 0.25, 9, {3, 1}, {{{7}, 1, 2, 8}}}},
-       .other_side_differs = true});
+  writer.write({.stream = {.rank = 1, .thread = 2},
+                .step = 3,
+                .what = Op{.site = gather_site(),
+                           .reads = {read},
+                           .writes = {{.storage = 8}, {.storage = 9}},
+                           .arguments = 4,
+                           .generator = 5,
+                           .has_infinite_argument = true,
+                           .replays = 6,
+                           .other_side = Op::OtherSide::Differs,
+                           .variation = Variation{
+                               Evidence::Provoked,
+                               3,
+                               {4, 6, DType::Float64, {1, 2}, 0.5, 0.25, 9, {3, 1}, {{{7}, 1, 2, 8}}}}}});
   writer.write(op_at(3, 1, 0));
   writer.finish({});
 
   const auto run = open_trace("a.trace");
-  const Event op = *run->next();
-  CHECK(std::tuple(op.stream, op.thread, op.step, op.phase) == std::tuple(1, 2, 3, Phase::Backward));
+  const Event first = *run->next();
+  CHECK(std::tuple(first.stream.number(), first.stream.thread, first.step) == std::tuple(1, 2, 3));
+  const Op& op = std::get<Op>(first.what);
   CHECK(op.site == gather_site());
   CHECK(std::tuple(op.arguments, op.generator, op.replays) == std::tuple(4U, 5U, 6));
-  CHECK((op.nonfinite_argument && !op.varies_elsewhere && op.other_side_differs));
+  CHECK((op.has_infinite_argument && !op.varies_elsewhere && op.other_side == Op::OtherSide::Differs));
   const auto fields = [](const TensorUse& use) {
     return std::tie(use.storage, use.dtype, use.shape, use.offset, use.strides, use.whole, use.literal,
                     use.digest);
@@ -99,8 +96,8 @@ TEST_CASE("an op comes back with every field") {
   CHECK(std::tuple(widest.element, widest.first, widest.second, widest.ulps) ==
         std::tuple(Shape{7}, 1, 2, 8));
 
-  const Event plain = *run->next();
-  CHECK((plain.reads.empty() && !plain.variation && !plain.nonfinite_argument));
+  const Op plain = std::get<Op>(run->next()->what);
+  CHECK((plain.reads.empty() && !plain.variation && !plain.has_infinite_argument));
   CHECK(run->next() == nullptr);
 }
 
@@ -109,23 +106,18 @@ TEST_CASE("probes, the ends of steps and the outcome come back, but not the prog
   constexpr double kInf = std::numeric_limits<double>::infinity();
   TraceWriter writer("a.trace");
   writer.begin({.threads = 2});
-  writer.write({.kind = Kind::Probe,
-                .reads = {{}},
-                .text = "loss",
-                .part = Part::Loss,
-                .replicated = true,
-                .value = kInf});
-  writer.write({.kind = Kind::StepEnd, .skipped = true, .seconds = 1.5});
+  writer.write({.what = Probe{.name = "loss", .part = Part::Loss, .value = kInf, .is_averaged = true}});
+  writer.write({.what = StepEnd{.update = StepEnd::Update::Skipped, .seconds = 1.5}});
   writer.finish(
-      {"cuda", "reference", "avx2", 4, 99, {{"a", "b"}}, "exit 1", "output", {"seed"}, {"in"}, {"out"}});
+      {"cuda", "reference", "avx2", 4, 99, {{"a", "b"}}, "exit 1", "output", {Pin{"seed"}}, {"in"}, {"out"}});
 
   const auto run = open_trace("a.trace");
   CHECK(run->outcome().threads == 2);
-  const Event probe = *run->next();
-  CHECK(std::tuple(probe.text, probe.part, probe.replicated, probe.value) ==
+  const Probe probe = std::get<Probe>(run->next()->what);
+  CHECK(std::tuple(probe.name, probe.part, probe.is_averaged, probe.value) ==
         std::tuple("loss", Part::Loss, true, kInf));
-  const Event end = *run->next();
-  CHECK(std::tuple(end.kind, end.skipped, end.seconds) == std::tuple(Kind::StepEnd, true, 1.5));
+  const StepEnd end = std::get<StepEnd>(run->next()->what);
+  CHECK(std::tuple(end.update, end.seconds) == std::tuple(StepEnd::Update::Skipped, 1.5));
   CHECK(run->next() == nullptr);
   const Outcome outcome = run->outcome();
   CHECK(std::tuple(outcome.device, outcome.kernels, outcome.isa, outcome.threads, outcome.entropy) ==
@@ -134,7 +126,7 @@ TEST_CASE("probes, the ends of steps and the outcome come back, but not the prog
   CHECK(outcome.failure == "exit 1");
   CHECK(outcome.last_output.empty());
   CHECK(std::tuple(outcome.unseeded, outcome.files_read, outcome.files_written) ==
-        std::tuple(Pins{"seed"}, Pins{"in"}, Pins{"out"}));
+        std::tuple(Pins{Pin{"seed"}}, std::set<std::string>{"in"}, std::set<std::string>{"out"}));
 }
 
 TEST_CASE("a trace cut at any byte gives whole steps, and says that it was cut") {
@@ -187,7 +179,7 @@ TEST_CASE("a count of NaNs that no tensor can hold is damage") {
   for (const int64_t nans : {int64_t{-1}, std::numeric_limits<int64_t>::max()}) {
     TraceWriter writer("bad.trace");
     writer.begin({});
-    writer.write({.site = gather_site(), .writes = {{.digest = {0, nans, 1}}}});
+    writer.write({.what = Op{.site = gather_site(), .writes = {{.digest = {0, nans, 1}}}}});
     write_step(writer, 0, 0, 1);
     writer.finish({});
     CHECK(error_of([] { open_trace("bad.trace")->next(); }) ==

@@ -2,27 +2,43 @@
 
 from __future__ import annotations
 
+import io
+import os
 import socket
 
-from detcheck._protocol.wire import SIZE, Reader
+from detcheck._protocol.codec import SIZE, packer, unpack
+from detcheck._protocol.records import VERSION, Message, Request, Start
 
 _BATCH = 256
+
+
+def read_start(folder: str) -> Start:
+    with open(os.path.join(folder, "settings"), "rb") as file:
+        if unpack(int, file) != VERSION:
+            raise RuntimeError(
+                "the `detcheck` executable and the `detcheck` package are of different versions"
+            )
+        file.seek(0)
+        start: Start = unpack(Start, file)
+    return start
 
 
 class Channel:
     """Connects at the first flush, so that a process with nothing to say stays unknown."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, folder: str) -> None:
+        self._path = os.path.join(folder, "socket")
         self._socket: socket.socket | None = None
         self._waiting: list[bytes] = []
+        self._pack = packer(Message)
 
     @property
     def is_used(self) -> bool:
         return bool(self._socket or self._waiting)
 
-    def send(self, message: bytes) -> None:
-        self._waiting.append(message)
+    def send(self, message: Message) -> None:
+        packed = self._pack(message)
+        self._waiting.append(SIZE.pack(len(packed)) + packed)
         if len(self._waiting) >= _BATCH:
             self.flush()
 
@@ -30,9 +46,12 @@ class Channel:
         messages, self._waiting = self._waiting, []
         self._connected().sendall(b"".join(messages))
 
-    def receive(self) -> Reader:
+    def receive(self) -> Request:
         self.flush()
-        return Reader(self._receive(SIZE.unpack(self._receive(SIZE.size))[0]))
+        request: Request = unpack(
+            Request, io.BytesIO(self._receive(SIZE.unpack(self._receive(SIZE.size))[0]))
+        )
+        return request
 
     def close(self) -> None:
         if self._socket:

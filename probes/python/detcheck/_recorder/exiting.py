@@ -16,7 +16,7 @@ def interrupt_main_thread() -> None:
 
 
 def abandon_helpers_at_exit() -> None:
-    """Python joins threads and child processes as it exits. A real job's helper may be saving, and is left alone."""
+    """Python joins threads and children as it exits. A real job's may be saving, and are left alone."""
     if "DETCHECK_GUARDS_FILES" in os.environ:
         threading.Thread(target=_interrupt_joins, daemon=True).start()
 

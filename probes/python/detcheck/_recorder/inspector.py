@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from detcheck._protocol.wire import Reader, Request, pack_count, pack_text
+from detcheck._protocol.records import Replay, Reply, Reproduce, Request, Show, Site
+from detcheck._recorder.adapter import Execution, Tensor, Tensors
 from detcheck._recorder.recorder import Inspector
 
 
 def make_inspector(
-    pack_tensor: Callable[[Any], bytes],
-    reads: Sequence[Any],
-    writes: Sequence[Any],
-    replay: Callable[[Reader], Sequence[Any] | None] = lambda _fields: None,
-    write_reproducer: Callable[[str], str] = lambda _folder: "",
+    tensors: Tensors,
+    operands: Sequence[Tensor],
+    results: Sequence[Tensor] = (),
+    site: Site | None = None,
+    execution: Execution | None = None,
 ) -> Inspector:
-    """Without the last two, the event cannot be run again."""
+    def reply_with(shown: Sequence[Tensor]) -> Reply:
+        return Reply([None if one is None else tensors.values_of(one) for one in shown])
 
-    def answer(request: Request, fields: Reader) -> bytes:
-        if request is Request.REPLAY:
-            results = replay(fields) or []
-            return pack_count(len(results)) + b"".join(map(pack_tensor, results))
-        if request is Request.REPRODUCE:
-            folder = fields.text()
+    def answer(request: Request) -> Reply:
+        if isinstance(request, Show):
+            return reply_with((results if request.is_result else operands)[request.position :][:1])
+        if isinstance(request, Replay) and execution:
+            substitutes = [values and tensors.tensor_of(values) for values in request.substitutes]
+            return reply_with(execution.again(substitutes, request.mode) or [])
+        if isinstance(request, Reproduce) and execution and site:
             try:
-                return pack_text(write_reproducer(folder)) + pack_text("")
+                return Reply(file=execution.write_reproducer(request.folder, site))
             except OSError as error:
-                return pack_text("") + pack_text(f"cannot write in {folder}: {error.strerror}")
-        return pack_tensor((reads if request is Request.OPERAND else writes)[fields.count()])
+                return Reply(error=f"cannot write in {request.folder}: {error.strerror}")
+        return Reply()
 
     return answer

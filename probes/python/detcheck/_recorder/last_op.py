@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from detcheck._protocol.wire import encode
-
 
 class LastOp:
     def __init__(self, folder: str) -> None:
@@ -17,7 +15,7 @@ class LastOp:
         if self._file is None:
             self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT)
         # Only the first line is read.
-        os.pwrite(self._file, encode(f"{op} at {source}\n"), 0)
+        os.pwrite(self._file, os.fsencode(f"{op} at {source}\n"), 0)
 
     def forget(self) -> None:
         """The file stays open, for threads that are still at work."""

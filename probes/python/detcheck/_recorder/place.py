@@ -1,27 +1,56 @@
-"""A place in the user's program."""
+"""A place in the user's program, and the sites of the ops there."""
 
 from __future__ import annotations
 
 import linecache
 import os
 import re
+from collections.abc import Sequence
 from typing import Any
 
+from detcheck._protocol.records import Origin, Phase, Pin, Site
 from detcheck._recorder.owners import name_in_library
-from detcheck._recorder.recorder import Site
+
+MOST_USER_FRAMES = 4
+MOST_LIBRARY_FRAMES = 3
+# An adapter knows these phases. It guesses the others, once for each site, so that one line is not two sites.
+STATED_PHASES = (Phase.BACKWARD, Phase.UPDATE)
+
+Frame = tuple[str, int, str]  # The file, the line and the function.
 
 
 class Place:
-    def __init__(self, frames: list[tuple[str, int, str]], first_user: int | None, module: str) -> None:
+    def __init__(
+        self, frames: Sequence[Frame], first_user: int | None, module: str, working_folder: str
+    ) -> None:
+        """The innermost frame comes first."""
+        frames = [(_shortened(file, working_folder), line, function) for file, line, function in frames]
         self.is_users = first_user is not None
         self.file, self.line, self.function = frames[first_user or 0] if frames else ("", 0, "")
         self.source = f"{self.file}:{self.line}" if frames else ""
-        self.stack = [f"{file}:{line} in {function}" for file, line, function in frames]
+        self.stack = tuple(f"{file}:{line} in {function}" for file, line, function in frames)
         self.module = module
         self.sites: dict[Any, Site] = {}
 
+    def make_site(
+        self,
+        node: str,
+        op: str,
+        kernel: str,
+        phase: Phase,
+        origin: Origin,
+        pin: Pin,
+        note: str,
+        common: Sequence[str],
+    ) -> Site:
+        """`node` is for an op in a module. `common` has the common names of `op` and `kernel`."""
+        identity = f"{self.file} {self.function} {self.module} {op}"
+        node = node if self.module else f"{op}@{self.line}"
+        places = (self.source, self.source, identity, self.module)
+        return Site(node, op, kernel, phase, origin, *places, self.stack, pin, note, common[0], common[1])
 
-def shortened(file: str, working_folder: str) -> str:
+
+def _shortened(file: str, working_folder: str) -> str:
     if file.startswith("<"):
         return file
     return name_in_library(file) or os.path.normpath(file).removeprefix(working_folder.rstrip("/") + "/")

@@ -1,214 +1,149 @@
-"""Turns what a framework's probe sees into this process's events. It knows no framework."""
+"""Sends this process's events, from its first to its last."""
 
 from __future__ import annotations
 
 import os
 import signal
-import struct
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import NoReturn, Protocol
+from collections.abc import Callable
+from typing import NoReturn
 
-from detcheck._protocol import wire as _wire
-from detcheck._protocol.channel import Channel
-from detcheck._protocol.settings import Settings
-from detcheck._protocol.wire import (
-    EVENT,
-    SIZE,
-    Kind,
-    Message,
-    Origin,
-    Part,
-    Phase,
-    Reader,
+from detcheck._protocol import records
+from detcheck._protocol.channel import Channel, read_start
+from detcheck._protocol.records import (
+    Differing,
+    Event,
+    Exit,
+    Level,
+    Observed,
+    Reply,
     Request,
-    Use,
-    pack_message,
+    Resume,
+    Site,
+    Update,
 )
+from detcheck._recorder.adapter import Adapter
 from detcheck._recorder.environment import describe_environment
 from detcheck._recorder.exiting import abandon_helpers_at_exit, interrupt_main_thread
 from detcheck._recorder.files import Files
+from detcheck._recorder.hooks import Hooks
 from detcheck._recorder.last_op import LastOp
 from detcheck._recorder.seeds import Seeds
 from detcheck._recorder.threads import Threads
 
 # Answers one request about the event at which the process is paused.
-Inspector = Callable[[Request, Reader], bytes]
-
-_RELEASED = _wire.pack_view(_wire.NO_DTYPE, (), (), 0, True) + _wire.NO_DIGEST
-
-
-@dataclass(eq=False)
-class Site:
-    """See core/events/site.h."""
-
-    phase: Phase
-    origin: Origin
-    node: str
-    op: str
-    kernel: str
-    source: str
-    identity: str
-    module: str
-    pin: str
-    note: str
-    stack: Sequence[str]
-    has_varied: bool = False
-    varies_elsewhere: bool = False
-
-    def pack(self) -> bytes:
-        texts = (self.node, self.op, self.kernel, self.source, self.source, self.identity, self.module)
-        fields = b"".join(map(_wire.pack_text, (*texts, self.pin, self.note))) + _wire.pack_texts(self.stack)
-        return pack_message(Message.SITE, bytes((self.phase, self.origin, 0)) + fields)
-
-
-@dataclass
-class Setup:
-    """See Outcome in core/events/target.h."""
-
-    device: str = "cpu"
-    kernels: str = "native"
-    isa: str = ""
-    threads: int = 0
-    rank: int = 0
-    ranks: int = 1
-    environment: dict[str, str] = field(default_factory=dict)
-
-
-class Framework(Protocol):
-    def setup(self) -> Setup: ...
-
-    def probe_abandoned_loss(self) -> None:
-        """Sends a NaN or Inf loss at which the process gave up, if there is one."""
-
-    def probe_stepless_run(self) -> bool:
-        """Sends the probes of the one long step of a process that took none. True if it counts as skipped."""
-
-    def probe_last_state(self) -> None:
-        """Sends what has turned to NaN or Inf since the last step of a process that took some."""
+Inspector = Callable[[Request], Reply]
 
 
 class Recorder:
     """Hold `lock` from looking at a tensor until its event is sent, so that events keep their order."""
 
-    def __init__(self, settings: Settings, seeds: Seeds, files: Files) -> None:
-        self.settings = settings
-        self.seeds = seeds
-        self.files = files
-        self.frameworks: list[Framework] = []  # The first speaks for the process.
+    def __init__(self, folder: str, hooks: Hooks, *, at_startup: bool) -> None:
+        self._folder = folder
+        self._hooks = hooks
+        _, self.settings, self.working_folder = read_start(folder)
+        self.seeds = Seeds(self.settings, hooks, at_startup=at_startup)
+        self.files = Files(hooks)
+        self.adapters: list[Adapter] = []
+        self.threads = Threads()
+        self.is_on = True
+        self.is_exiting = False
         self._begin()
 
     def _begin(self) -> None:
         self.lock = threading.RLock()
-        self.threads = Threads(self.lock)
-        self.last_op = LastOp(os.path.dirname(self.settings.socket))
-        self.is_on = True
-        self.is_exiting = False
-        self.released: list[bytes] = []
-        self._channel = Channel(self.settings.socket)
+        self.threads.begin(self.lock)
+        self.last_op = LastOp(self._folder)
+        self.released: list[int] = []  # Storages that are gone.
+        self._channel = Channel(self._folder)
         self._sites: dict[Site, int] = {}
         self._unseen: set[str] = set()
         self._has_probes = False
 
     @property
     def step(self) -> int:
-        return self.threads.actor.lane.step
+        return self.threads.current.stream.step
+
+    def sees_ops(self) -> bool:
+        return self.settings.probes is Level.OPS and self.is_on and self.step >= self.settings.ops_from_step
+
+    def add(self, adapter: Adapter, *, is_first: bool = False) -> None:
+        """The first adapter speaks for the process."""
+        if not self.adapters:
+            self.threads.install(self._hooks)
+        self.adapters.insert(0 if is_first else len(self.adapters), adapter)
 
     def after_fork(self) -> None:
-        was_on = self.is_on
         self._channel.close()
         self._begin()
-        self.is_on = was_on
         self.seeds.after_fork()
 
-    def op(
-        self,
-        site: Site,
-        reads: list[Use],
-        writes: list[Use],
-        inspector: Inspector | None = None,
-        arguments: int = 0,
-        generator: int = 0,
-        replays: int = 0,
-        flags: int = 0,
-        text: bytes = b"",
-        part: Part = Part.LOSS,
-        kind: Kind = Kind.OP,
-    ) -> None:
-        """`text` and `part` name a variable that it uses; see RaceWatcher."""
+    def number_of(self, site: Site) -> int:
         number = self._sites.get(site)
         if number is None:
             if not self._sites:
-                self._identify()
-            number = self._sites[site] = len(self._sites) + 1
-            self._channel.send(site.pack())
-        actor = self.threads.actor
-        rest = text + b"".join(reads + writes)
-        self._send(
-            EVENT.pack(
-                *(EVENT.size - SIZE.size + len(rest), Message.PAUSED_EVENT if inspector else Message.EVENT),
-                *(kind, site.phase, part, flags, actor.lane.number, actor.number, actor.lane.step, number),
-                *(arguments, generator, replays, actor.last_handover, 0, len(reads), len(writes), len(text)),
-            )
-            + rest,
-            inspector,
-        )
-        if len(self.released) > 256:
-            self._send_releases()
+                self._say_hello()
+            number = self._sites[site] = len(self._sites)
+            self._channel.send(site)
+        return number
 
-    def invalid(self, site: Site, what: str) -> None:
-        self.op(site, [], [], text=_wire.encode(what), kind=Kind.INVALID)
-
-    def variation(self, evidence: _wire.Evidence, distinct: int, first: bytes, second: bytes) -> None:
-        """Of the next op, with two of its results as packed tensors."""
-        self._channel.send(
-            pack_message(Message.VARIATION, struct.pack("<Bi", evidence, distinct) + first + second)
-        )
-
-    def probe(
-        self,
-        name: str,
-        use: Use,
-        part: Part,
-        phase: Phase,
-        inspector: Inspector | None = None,
-        flags: int = 0,
-        value: float = 0,
-        replica: int = 0,
+    def send(
+        self, what: Event, inspector: Inspector | None = None, differing: Differing | None = None
     ) -> None:
-        if not self._has_probes:
+        """With an inspector, it pauses until detcheck has no more questions."""
+        # Another thread may be in the middle of an op as the process finishes.
+        if not self.is_on:
+            return
+        if not self._has_probes and isinstance(what, (records.Probe, records.AbandonedLoss)):
             self._has_probes = True
-            self._identify()
-        self._event(Kind.PROBE, phase, part, flags, name, use, value, inspector=inspector, thread=replica)
+            self._say_hello()
+        thread = self.threads.current
+        self._channel.send(
+            Observed(
+                thread.stream.number,
+                thread.number,
+                thread.stream.step,
+                inspector is not None,
+                differing,
+                what,
+            )
+        )
+        while inspector and not isinstance(request := self._channel.receive(), Resume):
+            if isinstance(request, Exit):
+                self._exit()
+            self._channel.send(inspector(request))
+
+    def send_releases(self) -> None:
+        while self.released:
+            self.send(records.Release(self.released.pop()))
 
     def unseen(self, what: str) -> None:
         with self.lock:
             if what not in self._unseen:
                 self._unseen.add(what)
-                self._event(Kind.UNSEEN, text=what)
+                self.send(records.Unseen(what))
 
-    def end_step(self, skipped: bool, generator: int, accumulates: bool = False) -> None:
+    def end_step(self, update: Update, generator: int) -> None:
         with self.lock:
             if not self.is_on:
                 return
             if self.step == 0:
-                self._send_outcome("")
-            self._send_step_end(skipped, generator, accumulates)
+                self._send_outcome()
+            self._send_step_end(update, generator)
             self._channel.flush()
             if self.step == self.settings.steps:
                 self.threads.wait_for_others()
-                if self.threads.has_workers:
+                if self.is_on and self.threads.has_workers:
                     self._end_run()
                 self.stop()
 
     def stop(self) -> NoReturn:
         """Waits until detcheck has all that it wants of every process, and then ends the program."""
         if self.is_on:
-            self._send_outcome("")
-            self._channel.send(pack_message(Message.STOPPED))
+            self._send_outcome()
+            self._channel.send(records.Stopped())
             self._channel.receive()
         self._exit()
 
@@ -219,7 +154,7 @@ class Recorder:
             self.threads.release_waiting()
             self.is_exiting = True
             abandon_helpers_at_exit()
-            if self.threads.actor.number != 0:
+            if self.threads.current.number != 0:
                 interrupt_main_thread()
         sys.exit(128 + signal.SIGINT)
 
@@ -231,7 +166,7 @@ class Recorder:
             self.last_op.forget()
             if self._channel.is_used or self.files.written or self.seeds.drawn_unseeded():
                 self._send_outcome(failure if self._has_probes else "")
-                self._channel.send(pack_message(Message.FINISHED))
+                self._channel.send(records.Finished())
                 self._channel.flush()
             self.is_on = False
             self._channel.close()
@@ -239,100 +174,41 @@ class Recorder:
     def finish_unprobed(self) -> None:
         """For a helper process whose ops are not wanted. Its generators still feed the run."""
         if self.seeds.drawn_unseeded():
-            self._send_outcome("")
+            self._send_outcome()
             self._channel.flush()
 
     def _end_run(self) -> None:
-        self.threads.join()
-        for framework in self.frameworks:
-            framework.probe_abandoned_loss()
-        if self.step > 0:
-            for framework in self.frameworks:
-                framework.probe_last_state()
-        elif self.frameworks:
-            self._channel.send(pack_message(Message.STEPLESS))
-            withheld = [framework.probe_stepless_run() for framework in self.frameworks]
-            if self._has_probes:
-                self._send_step_end(skipped=any(withheld), generator=0)
+        self.threads.join_streams()
+        is_stepless = self.step == 0 and bool(self.adapters)
+        if is_stepless:
+            self._channel.send(records.Stepless())
+        is_skipped = [adapter.finish() for adapter in self.adapters]
+        if is_stepless and self._has_probes:
+            self._send_step_end(Update.SKIPPED if any(is_skipped) else Update.MADE, 0)
 
-    def _send_step_end(self, skipped: bool, generator: int, accumulates: bool = False) -> None:
-        self._send_releases()
-        lane = self.threads.actor.lane
-        began, lane.began = lane.began, time.perf_counter()
-        self._event(
-            Kind.STEP_END,
-            flags=_wire.SKIPPED * skipped | _wire.ACCUMULATES * accumulates,
-            seconds=lane.began - began,
-            generator=generator,
-        )
-        lane.step += 1
+    def _send_step_end(self, update: Update, generator: int) -> None:
+        self.send_releases()
+        stream = self.threads.current.stream
+        began, stream.began = stream.began, time.perf_counter()
+        self.send(records.StepEnd(update, generator, stream.began - began))
+        stream.step += 1
 
-    def _send_releases(self) -> None:
-        while self.released:
-            self._event(Kind.RELEASE, use=self.released.pop() + _RELEASED)
-
-    def _event(
-        self,
-        kind: Kind,
-        phase: Phase = Phase.UPDATE,
-        part: Part = Part.LOSS,
-        flags: int = 0,
-        text: str = "",
-        use: Use = b"",
-        value: float = 0,
-        seconds: float = 0,
-        generator: int = 0,
-        inspector: Inspector | None = None,
-        thread: int = 0,
-    ) -> None:
-        rest = _wire.encode(text) + use
-        lane = self.threads.actor.lane
-        header = EVENT.pack(
-            *(EVENT.size - SIZE.size + len(rest), Message.PAUSED_EVENT if inspector else Message.EVENT),
-            *(kind, phase, part, flags, lane.number, thread, lane.step, 0, 0, generator, 0),
-            *(value, seconds, bool(use), 0, len(rest) - len(use)),
-        )
-        self._send(header + rest, inspector)
-
-    def _send(self, event: bytes, inspector: Inspector | None) -> None:
-        # Another thread may be in the middle of an op as the process finishes.
-        if not self.is_on:
-            return
-        self._channel.send(event)
-        while inspector:
-            fields = self._channel.receive()
-            request = Request(fields.take("B")[0])
-            if request is Request.RESUME:
-                break
-            if request is Request.EXIT:
-                self._exit()
-            self._channel.send(pack_message(Message.REPLY, inspector(request, fields)))
-
-    def _setup(self) -> Setup:
-        return self.frameworks[0].setup() if self.frameworks else Setup()
-
-    def _identify(self) -> None:
-        setup = self._setup()
+    def _say_hello(self) -> None:
+        """Again at the first probe, since a rank is often learnt after the first ops."""
+        rank, ranks = self.adapters[0].place_among_ranks() if self.adapters else (0, 1)
         multiprocessing = sys.modules.get("multiprocessing")
         process = multiprocessing.current_process().name if multiprocessing else "MainProcess"
-        name = f"rank {setup.rank}" if setup.ranks > 1 else f"{process} {sys.argv} {os.environ.get('RANK')}"
+        name = f"rank {rank}" if ranks > 1 else f"{process} {sys.argv} {os.environ.get('RANK')}"
+        self._channel.send(records.Hello(records.VERSION, rank, ranks, name))
+
+    def _send_outcome(self, failure: str = "") -> None:
+        known = self.adapters[0].describe() if self.adapters else records.Outcome()
         self._channel.send(
-            pack_message(
-                Message.IDENTITY, struct.pack("<ii", setup.rank, setup.ranks) + _wire.pack_text(name)
+            known._replace(
+                environment={**describe_environment(), **known.environment},
+                failure=failure,
+                unseeded=list(self.seeds.drawn_unseeded()),
+                files_read=list(self.files.read),
+                files_written=list(self.files.written),
             )
         )
-
-    def _send_outcome(self, failure: str) -> None:
-        setup = self._setup()
-        environment = {**describe_environment(), **setup.environment}
-        fields = (
-            *map(_wire.pack_text, (setup.device, setup.kernels, setup.isa)),
-            struct.pack("<iQI", setup.threads, 0, len(environment)),
-            *(_wire.pack_text(text) for entry in environment.items() for text in entry),
-            _wire.pack_text(failure),
-            *(
-                _wire.pack_texts(list(texts))
-                for texts in (self.seeds.drawn_unseeded(), self.files.read, self.files.written)
-            ),
-        )
-        self._channel.send(pack_message(Message.OUTCOME, b"".join(fields)))

@@ -9,16 +9,23 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from detcheck._protocol.settings import Settings
+from detcheck._protocol.records import Pin, RunSettings
 from detcheck._recorder.hooks import Function, Hooks
 from detcheck._recorder.owners import Owner, owner_of
+
+_PYTHON = Pin(
+    "seed", "python", "call `random.seed(0)` before the first draw, and give each `random.Random` a seed"
+)
+_NUMPY = Pin(
+    "seed", "numpy", "call `numpy.random.seed(0)` before the first draw, and give each `default_rng` a seed"
+)
 
 
 class GlobalGenerator:
     """A library's default generator, which counts as unseeded if it moves before the program seeds it."""
 
     def __init__(
-        self, seeds: Seeds, pin: str, seed: Callable[[int], object], state: Callable[[], object]
+        self, seeds: Seeds, pin: Pin, seed: Callable[[int], object], state: Callable[[], object]
     ) -> None:
         self._seeds = seeds
         self._pin = pin
@@ -51,38 +58,38 @@ class GlobalGenerator:
 
 
 class Seeds:
-    def __init__(self, settings: Settings, hooks: Hooks, *, at_startup: bool) -> None:
-        self.unseeded: set[str] = set()
+    def __init__(self, settings: RunSettings, hooks: Hooks, *, at_startup: bool) -> None:
+        self.unseeded: set[Pin] = set()
         self._hooks = hooks
         self._pins = settings.pins
         self._at_startup = at_startup
         self._generators: list[GlobalGenerator] = []
-        self._pinned_so_far: dict[str, int] = {}
+        self._pinned_so_far: dict[Pin, int] = {}
         # Nothing tells one child of multiprocessing from another this early, and they must not draw alike.
         is_child = "--multiprocessing-fork" in getattr(sys, "argv", ())
         name = ascii((settings.entropy, os.environ.get("RANK"), getattr(sys, "argv", ())))
         self._entropy = random.SystemRandom() if is_child else random.Random(name)
         if at_startup:
-            self._python = self.watch("seed:python", random.seed, random.getstate)
+            self._python = self.watch(_PYTHON, random.seed, random.getstate)
             hooks.wrap(random, "seed", self._python.reseed)
             hooks.wrap(random, "getrandbits", self._draw_bits)
             hooks.wrap(random.Random, "__init__", self._make_python_generator)
             hooks.when_imported("numpy.random", self._watch_numpy)
 
-    def fresh(self, pin: str) -> int:
+    def fresh(self, pin: Pin) -> int:
         """A seed for a generator that the program gave none."""
         if pin not in self._pins:
             return self._entropy.getrandbits(32)
         self._pinned_so_far[pin] = self._pinned_so_far.get(pin, -1) + 1
         return self._pinned_so_far[pin]
 
-    def watch(self, pin: str, seed: Callable[[int], object], state: Callable[[], object]) -> GlobalGenerator:
+    def watch(self, pin: Pin, seed: Callable[[int], object], state: Callable[[], object]) -> GlobalGenerator:
         self._generators.append(GlobalGenerator(self, pin, seed, state))
         if self._at_startup:
             self._generators[-1].restart()
         return self._generators[-1]
 
-    def drawn_unseeded(self) -> set[str]:
+    def drawn_unseeded(self) -> set[Pin]:
         for generator in self._generators:
             generator.look()
         return self.unseeded
@@ -92,7 +99,7 @@ class Seeds:
         if self._at_startup:
             self._python.restart()  # As Python itself has just done.
 
-    def for_own_generator(self, pin: str, _bits: int = 0) -> int:
+    def for_own_generator(self, pin: Pin, _bits: int = 0) -> int:
         self.unseeded.add(pin)
         return self.fresh(pin)
 
@@ -100,7 +107,7 @@ class Seeds:
         # The standard library's own generators name temporary files.
         caller = owner_of(sys._getframe(2).f_code.co_filename)
         if x is None and type(generator) is random.Random and caller is Owner.USER:
-            x = self.for_own_generator("seed:python")
+            x = self.for_own_generator(_PYTHON)
         original(generator, x)
 
     def _draw_bits(self, original: Function, count: int) -> Any:
@@ -110,9 +117,9 @@ class Seeds:
         return self._python.draw_unnoticed(original, count) if is_import else original(count)
 
     def _watch_numpy(self, module: Any) -> None:
-        generator = self.watch("seed:numpy", module.seed, lambda: _numpy_state(module))
+        generator = self.watch(_NUMPY, module.seed, lambda: _numpy_state(module))
         self._hooks.wrap(module, "seed", generator.reseed)
-        self._hooks.replace(module.bit_generator, "randbits", partial(self.for_own_generator, "seed:numpy"))
+        self._hooks.replace(module.bit_generator, "randbits", partial(self.for_own_generator, _NUMPY))
 
 
 def _numpy_state(module: Any) -> object:

@@ -1,4 +1,4 @@
-"""The threads of a process, and the steps that they count."""
+"""The threads of a process: their numbers, the steps that they count, and the work that they hand over."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from detcheck._recorder.hooks import Function, Hooks
+
 # How long the other threads may take for a step, before a run that is to stop no longer waits for them.
 _PATIENCE_SECONDS = 20
-# A thread that has yet to make its first update has no lane.
+# A thread that has yet to make its first update has no stream.
 _LATECOMER_SECONDS = 2
-
-_handovers = itertools.count()
 
 
 class ThreadStream:
-    """A sequence of steps, which becomes a stream. ThreadStream 0 has all that is in no other."""
+    """A sequence of steps. Number 0 has all that is in no other."""
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -28,89 +28,123 @@ class ThreadStream:
         self.has_stopped = False
 
 
-class Actor:
+class ProgramThread:
     """A thread, with any that only take turns on its behalf."""
 
-    def __init__(self, number: int, lane: ThreadStream) -> None:
+    def __init__(self, number: int, stream: ThreadStream) -> None:
         self.number = number
-        self.lane = lane
-        self.hand_over()
-
-    def hand_over(self) -> None:
-        """It has passed work to another thread, or taken some."""
-        self.last_handover = next(_handovers)
+        self.stream = stream
+        self.has_handed_over = False  # Since its last op, it has passed work to another thread or taken some.
 
 
 class _Local(threading.local):
-    actor: Actor | None = None
+    thread: ProgramThread | None = None
+
+
+def is_foreign_thread() -> bool:
+    """Whether the framework started it, and has called back into Python."""
+    return isinstance(threading.current_thread(), threading._DummyThread)
 
 
 class Threads:
-    def __init__(self, lock: Any) -> None:
-        self._lanes = {0: ThreadStream(0)}
+    def begin(self, lock: Any) -> None:
+        """Also after a fork."""
+        self._streams = {0: ThreadStream(0)}
+        self._main = ProgramThread(0, self._streams[0])
         self._local = _Local()
         self._numbers = itertools.count(1)
-        self._started = weakref.WeakKeyDictionary({threading.main_thread(): 0})
+        self._started: weakref.WeakKeyDictionary[threading.Thread, int] = weakref.WeakKeyDictionary()
         self._vacant: set[int] = set()
         self._lock = lock
         self._stopping = threading.Condition(lock)
 
+    def install(self, hooks: Hooks) -> None:
+        import queue
+        from concurrent.futures import Future
+
+        hooks.wrap(threading.Thread, "start", self._start)
+        hooks.wrap(threading.Thread, "join", self._join)
+        hooks.wrap(threading.Event, "wait", self._wait)
+        hooks.wrap(threading.Semaphore, "acquire", self._wait)
+        for name in ("put", "get", "join"):
+            hooks.wrap(queue.Queue, name, self.hand_over)
+        for name in ("__init__", "set_running_or_notify_cancel", "result"):
+            hooks.wrap(Future, name, self.hand_over)
+
     @property
-    def actor(self) -> Actor:
-        actor = self._local.actor
-        if actor is None:
-            number = self._started.get(threading.current_thread())
-            actor = self._local.actor = Actor(
-                next(self._numbers) if number is None else number, self._lanes[0]
+    def current(self) -> ProgramThread:
+        thread = self._local.thread
+        if thread is None:
+            own = threading.current_thread()
+            thread = self._local.thread = (
+                self._main
+                if own is threading.main_thread() or is_foreign_thread()
+                else ProgramThread(self._started.get(own) or next(self._numbers), self._streams[0])
             )
-        return actor
+        return thread
 
     @property
     def has_workers(self) -> bool:
-        return len(self._lanes) > 1
+        return len(self._streams) > 1
 
     @contextmanager
-    def acting_for(self, actor: Actor) -> Iterator[None]:
-        own, self._local.actor = self._local.actor, actor
+    def acting_for(self, thread: ProgramThread) -> Iterator[None]:
+        own, self._local.thread = self._local.thread, thread
         try:
             yield
         finally:
-            self._local.actor = own
+            self._local.thread = own
 
-    def number(self, thread: threading.Thread) -> None:
-        """As it is started, since the order in which threads first do something is chance."""
-        with self._lock:
-            number = self._started[thread] = min(self._vacant, default=0) or next(self._numbers)
-            self._vacant.discard(number)
+    def count_own_steps(self) -> None:
+        """From now on, unless this is the main thread."""
+        number = self.current.number
+        self.current.stream = self._streams.setdefault(number, ThreadStream(number))
 
-    def retire(self, thread: threading.Thread) -> None:
-        """Once it has been joined. Threads that follow one another are then one worker."""
-        with self._lock:
-            if thread is not threading.main_thread() and thread in self._started:
-                self._vacant.add(self._started.pop(thread))
-
-    def enter(self) -> None:
-        """From now on, this thread's steps are its own."""
-        number = self.actor.number
-        self.actor.lane = self._lanes.setdefault(number, ThreadStream(number))
-
-    def join(self) -> None:
-        """What this thread sends from now on follows every lane's steps."""
-        main = self.actor.lane = self._lanes[0]
-        main.step = max(lane.step for lane in list(self._lanes.values()))
+    def join_streams(self) -> None:
+        """What this thread sends from now on follows every stream's steps."""
+        main = self.current.stream = self._streams[0]
+        main.step = max(self._steps())
 
     def wait_for_others(self) -> None:
-        """Gives up the lock until no lane takes steps any more."""
-        self.actor.lane.has_stopped = True
+        """Gives up the lock until no stream takes steps any more."""
+        self.current.stream.has_stopped = True
         seen = None
         while self.has_workers and seen != (seen := self._steps()):
-            threads = list(self._lanes.values())
-            is_last = all(lane.has_stopped or lane.number == lane.step == 0 for lane in threads)
+            streams = list(self._streams.values())
+            is_last = all(one.has_stopped or one.number == one.step == 0 for one in streams)
             self._stopping.wait(_LATECOMER_SECONDS if is_last else _PATIENCE_SECONDS)
 
     def release_waiting(self) -> None:
         with self._stopping:
             self._stopping.notify_all()
 
+    def hand_over(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        """For `Hooks.wrap`, round a call after which others may have changed what the thread wrote."""
+        self.current.has_handed_over = True
+        return original(*args, **kwargs)
+
     def _steps(self) -> list[int]:
-        return [lane.step for lane in list(self._lanes.values())]
+        return [stream.step for stream in list(self._streams.values())]
+
+    def _start(self, original: Function, thread: threading.Thread) -> None:
+        """A thread is numbered as it starts, since the order in which threads first act is chance."""
+        if hasattr(thread, "detcheck_caller"):  # It only takes turns for that one.
+            original(thread)
+            return
+        with self._lock:
+            number = self._started[thread] = min(self._vacant, default=0) or next(self._numbers)
+            self._vacant.discard(number)
+        self.hand_over(original, thread)
+
+    def _join(self, original: Function, /, thread: threading.Thread, *args: Any, **kwargs: Any) -> None:
+        """Threads that follow one another are one worker."""
+        self.hand_over(original, thread, *args, **kwargs)
+        with self._lock:
+            if not thread.is_alive() and thread in self._started:
+                self._vacant.add(self._started.pop(thread))
+
+    def _wait(self, original: Function, /, *args: Any, **kwargs: Any) -> bool:
+        """A wait that times out was only a sleep."""
+        if is_set := bool(original(*args, **kwargs)):
+            self.current.has_handed_over = True
+        return is_set

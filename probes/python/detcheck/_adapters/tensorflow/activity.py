@@ -5,14 +5,11 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from detcheck._protocol.wire import Phase
+from detcheck._protocol.records import Phase
 from detcheck._recorder.hooks import Function
 from detcheck._recorder.place import Place
-
-if TYPE_CHECKING:
-    from detcheck._adapters.tensorflow.marks import Update
 
 Frames = tuple[tuple[str, int, str], ...]
 
@@ -27,7 +24,7 @@ class Activity(threading.local):
     forward: Forward | None = None  # The op whose gradient is being computed.
     callers: Frames = ()  # Of the thread that this one works for.
     guess = Phase.FORWARD  # For an op outside any phase, from the last one that ended.
-    update: Update | None = None  # The outermost one, since an optimizer may call another.
+    update: Any = None  # The outermost Update, since an optimizer may call another.
     is_vectorizing = False  # The ops that are being traced are a pattern, and will not run.
     # The variables that are being made are no state of the training.
     is_bookkeeping = False

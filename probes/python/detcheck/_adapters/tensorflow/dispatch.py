@@ -26,12 +26,11 @@ from detcheck._adapters.tensorflow.observer import Observer
 from detcheck._adapters.tensorflow.operators import Operator, operator_of
 from detcheck._adapters.tensorflow.sites import Sites
 from detcheck._adapters.tensorflow.taps import Taps
-from detcheck._adapters.tensorflow.threads import is_foreign_thread
-from detcheck._protocol.wire import Level, Phase
+from detcheck._protocol.records import Level, Phase
 from detcheck._recorder.hooks import Function as Original
 from detcheck._recorder.hooks import Hooks
 from detcheck._recorder.recorder import Recorder
-from detcheck._recorder.threads import Actor
+from detcheck._recorder.threads import ProgramThread, is_foreign_thread
 
 _FallBack = module("eager.core")._FallbackException
 
@@ -45,22 +44,22 @@ class Dispatch:
         self._memory = memory
         self._functions = functions
         self._boundary = boundary
-        self.observer = Observer(recorder, memory)
-        self._interpreter = Interpreter(recorder, sites, memory, self.observer)
-        self._taps: dict[Actor | None, Taps] = {}
+        self._observer = Observer(recorder, memory)
+        self._interpreter = Interpreter(recorder, sites, memory, self._observer)
+        self._taps: dict[ProgramThread | None, Taps] = {}
 
     def install(self, hooks: Hooks) -> None:
         hooks.wrap(pywrap, "TFE_Py_Execute", self._execute)
         hooks.wrap(pywrap, "TFE_Py_ExecuteCancelable", self._execute)
         hooks.wrap(context.Context, "remove_function", self._remove_function)
-        if self._recorder.settings.level is Level.OPS:
+        if self._recorder.settings.probes is Level.OPS:
             hooks.wrap(pywrap, "TFE_Py_FastPathExecute", self._execute_fast)
             hooks.wrap(module("framework.constant_op"), "convert_to_eager_tensor", self._convert)
             hooks.wrap(ops._EagerTensorBase, "_copy_nograd", _copy)
 
     def _sees_ops(self) -> bool:
         """An input pipeline's threads run ahead of the steps by chance."""
-        return not is_foreign_thread() and self._memory.sees_ops()
+        return not is_foreign_thread() and self._recorder.sees_ops()
 
     def _execute_fast(self, original: Original, *args: Any) -> Any:
         """The fast path reads variables and converts numbers out of sight. Each op has a slow one too."""
@@ -92,20 +91,20 @@ class Dispatch:
             return self._call_function(self._functions.named(name), call, run, sees_ops)
         if not sees_ops:
             return run()
-        return self.observer.observe(call, self._sites.location_here(name), run)
+        return self._observer.observe(call, self._sites.location_here(name), run)
 
     def _call_function(self, function: Function, call: Call, run: Original, sees_ops: bool) -> list[Tensor]:
         boundary = self._boundary
         if function.updates:
             activity.guess = Phase.FORWARD  # Its tracing is over.
         boundary.before_call(function.marks)
-        actor = self._recorder.threads.actor
+        thread = self._recorder.threads.current
         made: list[Update] = []
 
         def on_mark(mark: Mark, tensors: Sequence[Tensor]) -> None:
             if isinstance(mark, Update):
                 made.append(mark)
-            with self._recorder.threads.acting_for(actor):
+            with self._recorder.threads.acting_for(thread):
                 boundary.on_mark(mark, tensors)
 
         if sees_ops and not function.is_compiled and not function.needs_executor:
@@ -125,7 +124,7 @@ class Dispatch:
         elif function.marks:
             # A tap that waited for a parameter server could hold the very thread that has to answer.
             waits = sees_ops or is_remote(call.device)
-            caller = None if is_foreign_thread() else self._recorder.threads.actor
+            caller = None if is_foreign_thread() else self._recorder.threads.current
             with self._recorder.lock:
                 taps = self._taps.setdefault(caller, Taps(len(self._taps), on_mark))
                 taps.on_mark = (lambda mark, tensors: late.append((mark, tensors))) if waits else on_mark
@@ -137,7 +136,7 @@ class Dispatch:
             try:
                 outputs = run()
             finally:
-                # TensorFlow has turned a tap's SystemExit into an error of its own, which the program may catch.
+                # TensorFlow turns a tap's SystemExit into an error that the program may catch.
                 if self._recorder.is_exiting:
                     self._recorder.stop()
         for mark, tensors in late:

@@ -42,7 +42,7 @@ class Interpreter:
             else "the ops inside functions with v1 control flow or nested collectives; each counts as one op"
         )
         return self._observer.observe(
-            call._replace(operator=Operator(name, None)), location._replace(op=name), run
+            call._replace(operator=Operator(name, None)), location._replace(op=name), run, is_scope=True
         )
 
     def _run(

@@ -18,11 +18,15 @@ from detcheck._recorder.place import Place
 ATTRIBUTE = "_detcheck_mark"
 
 
+class OptimizerKey:
+    """Stands for an optimizer, which marks must not keep alive."""
+
+
 @dataclass(eq=False)
 class Update:
     """Has no tensors. It follows the optimizer's last write."""
 
-    optimizer: object
+    optimizer: OptimizerKey
     parameters: list[Variable]
     slots: list[Variable] = field(default_factory=list)
     accumulates: bool = False  # The optimizer adds up the gradients of several calls, with no gate.

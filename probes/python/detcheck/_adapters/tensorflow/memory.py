@@ -5,14 +5,22 @@ from __future__ import annotations
 import itertools
 import os
 
-from detcheck._adapters.tensorflow.inspector import inspect_values
 from detcheck._adapters.tensorflow.internals import RESOURCE, VARIANT, Tensor, type_of
 from detcheck._adapters.tensorflow.sites import OpLocation, Sites, site_of
-from detcheck._adapters.tensorflow.tensors import NO_CONTENT, Content, content_of
+from detcheck._adapters.tensorflow.tensors import (
+    NO_CONTENT,
+    Content,
+    array_of,
+    content_of,
+    tensor_of,
+    values_of,
+)
 from detcheck._adapters.tensorflow.variables import Variable, variable_of
-from detcheck._protocol import wire as _wire
-from detcheck._protocol.wire import Level, Origin, Use
+from detcheck._protocol import uses
+from detcheck._protocol.records import Origin, Use
+from detcheck._recorder.adapter import Tensors
 from detcheck._recorder.digest import Digester
+from detcheck._recorder.ops import Ops
 from detcheck._recorder.place import spells_inf
 from detcheck._recorder.recorder import Recorder
 
@@ -25,13 +33,13 @@ class Block:
 
     __slots__ = ("is_data", "released", "use")
 
-    def __init__(self, use: Use, released: list[bytes]) -> None:
+    def __init__(self, use: Use, released: list[int]) -> None:
         self.use = use
         self.released = released
         self.is_data = False  # A container that an input pipeline filled.
 
     def __del__(self) -> None:
-        self.released.append(self.use[: _wire.SIZE.size])
+        self.released += uses.STORAGE.unpack_from(self.use)
 
 
 def block_of(tensor: Tensor) -> Block | None:
@@ -45,8 +53,11 @@ def share(tensor: Tensor, copy: Tensor) -> None:
         copy._detcheck_variable = variable
 
 
-class Memory:
+class Memory(Tensors):
     """Call it with the recorder's lock held."""
+
+    values_of = staticmethod(values_of)
+    tensor_of = staticmethod(tensor_of)
 
     def __init__(self, recorder: Recorder, sites: Sites, library: str) -> None:
         self._recorder = recorder
@@ -54,11 +65,13 @@ class Memory:
         self._digester = Digester(library, library)
         self._numbers = itertools.count(_FIRST_STORAGE)
         self.device = "cpu"
+        self.ops = Ops(recorder, self)
 
-    def sees_ops(self) -> bool:
-        recorder = self._recorder
-        settings = recorder.settings
-        return settings.level is Level.OPS and recorder.is_on and recorder.step >= settings.ops_from_step
+    def look_at(self, tensor: Tensor) -> Use:
+        return self.read(tensor)
+
+    def number_in(self, tensor: Tensor) -> float | None:
+        return float(array_of(tensor).item()) if tensor._num_elements() == 1 else None
 
     def content_of(self, tensor: Tensor) -> Content:
         return content_of(tensor, self._digester)
@@ -67,7 +80,7 @@ class Memory:
         """A tensor that no op made first gets an event of its own."""
         if block := block_of(tensor):
             return block.use
-        if not self.sees_ops():
+        if not self._recorder.sees_ops():
             return self._new_storage() + self.content_of(tensor)
         use = self.wrote(tensor, self.content_of(tensor))
         self._bring_in(tensor, use, "tensor", location)
@@ -81,7 +94,7 @@ class Memory:
     def in_place_of(self, rerun: Tensor | None, real: Tensor) -> Tensor:
         """Gives `real` the history of a tensor that the same ops made again."""
         if block := block_of(rerun):
-            real._detcheck_block = Block(block.use[: _wire.SIZE.size] + self.content_of(real), [])
+            real._detcheck_block = Block(block.use[: uses.STORAGE.size] + self.content_of(real), [])
             block.released = []  # A bad loss or a result is probed late.
         return real
 
@@ -93,7 +106,7 @@ class Memory:
             return variable.use
         value = variable.read() if value is None else value
         use = self._use_of(variable, value)
-        if self.sees_ops() and use != variable.use and value is not None:
+        if self._recorder.sees_ops() and use != variable.use and value is not None:
             if variable.use is not None:
                 self._recorder.unseen("what an input pipeline or another process wrote into a variable")
             self._bring_in(
@@ -114,14 +127,13 @@ class Memory:
         return variable.storage + (NO_CONTENT if value is None else self.content_of(value))
 
     def _new_storage(self) -> bytes:
-        return _wire.SIZE.pack(next(self._numbers))
+        return uses.STORAGE.pack(next(self._numbers))
 
     def _bring_in(self, tensor: Tensor, use: Use, name: str, location: OpLocation | None) -> None:
         if type_of(tensor) in (RESOURCE, VARIANT):
             return
         place, _, phase, _ = location or self._sites.location_here(name)
-        file = os.path.join(self._recorder.settings.working_folder, place.file)
-        is_mask = _wire.has_only_infs(use) and (tensor._num_elements() == 1 or spells_inf(file, place.line))
+        file = os.path.join(self._recorder.working_folder, place.file)
+        is_mask = uses.has_only_infs(use) and (tensor._num_elements() == 1 or spells_inf(file, place.line))
         site = site_of(OpLocation(place, name, phase), "outside", Origin.CONSTANT if is_mask else Origin.DATA)
-        pauses = self._recorder.settings.inspect and not _wire.is_finite(use)
-        self._recorder.op(site, [], [use], inspect_values([], [tensor]) if pauses else None)
+        self.ops.bring_in(site, use, tensor)

@@ -1,43 +1,32 @@
-"""Runs an op between two looks at its tensors and variables, and sends its event."""
+"""Runs an op between two looks at its tensors and variables, and reports it."""
 
 from __future__ import annotations
 
-import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 from detcheck._adapters.tensorflow.call import Call
-from detcheck._adapters.tensorflow.inspector import inspect_op, inspect_values
+from detcheck._adapters.tensorflow.execution import TensorFlowExecution
 from detcheck._adapters.tensorflow.internals import RESOURCE, VARIANT, Tensor, pywrap, tf, type_of
 from detcheck._adapters.tensorflow.memory import Memory, block_of, share
 from detcheck._adapters.tensorflow.sites import OpLocation, site_of
-from detcheck._adapters.tensorflow.tensors import NO_CONTENT, content_made_from, pack_tensor
+from detcheck._adapters.tensorflow.tensors import NO_CONTENT, content_made_from
 from detcheck._adapters.tensorflow.variables import Variable, variable_of
-from detcheck._protocol import wire as _wire
-from detcheck._protocol.wire import Evidence, Origin, Part, Phase, Use
-from detcheck._recorder.recorder import Recorder, Site
-
-# Every execution of an op is replayed, so one replay each adds up. A race may be rare, and gets more chances.
-_REPLAYS = 1
-_REPLAYS_OF_A_RACE = 8
-_FEWEST_ELEMENTS_OF_A_RACE = 1024
-# After its first assignments at a line, a worker gives the others time to come between it and its read.
-_PAUSES = 2
-_PAUSE_SECONDS = 0.05
-_STORAGE = _wire.SIZE.size
+from detcheck._protocol.records import Origin, Site, Use
+from detcheck._protocol.uses import STORAGE
+from detcheck._recorder.ops import OpCall
+from detcheck._recorder.recorder import Recorder
 
 
 class Observer:
     def __init__(self, recorder: Recorder, memory: Memory) -> None:
         self._recorder = recorder
         self._memory = memory
-        self._settings = recorder.settings
-        self._assignments: Counter[tuple[int, Site]] = Counter()
-        # Many programs stop at a NaN loss, before a tape could show which tensor the loss is.
-        self.unused_loss: Tensor | None = None
+        self._ops = memory.ops
 
-    def observe(self, call: Call, location: OpLocation, run: Callable[[], list[Tensor]]) -> list[Tensor]:
+    def observe(
+        self, call: Call, location: OpLocation, run: Callable[[], list[Tensor]], *, is_scope: bool = False
+    ) -> list[Tensor]:
         operator, lock = call.operator, self._recorder.lock
         if operator.keeps_values:
             return self._pass_on(call, location, run)
@@ -47,30 +36,38 @@ class Observer:
             self._recorder.unseen("the work of tf.data pipelines; their elements count as data")
         variables = {} if operator.is_collective else call.variables()
         site = site_of(location, operator.name, _origin_of(call, bool(variables)))
-        can_rerun = _can_rerun(call, site)
-        replays = self._replays_for(call, site) if can_rerun else 0
-        # Races are found from the order of events, which must then be that of the ops.
+        may_replay = _can_rerun(call, site) and self._ops.may_replay(site, not operator.is_order_free)
+        # What a function does to its variables, and in which order, is not known.
+        variable = None if operator.is_opaque else variables.get(0)
+        assigns = bool(variable) and operator.writes_variables and not location.is_optimizers
         with lock if variables and not operator.is_opaque else nullcontext():
             with lock:
-                reads, operands = self._read(call, location, replays > 0 or self._settings.inspect)
+                reads, operands = self._read(call, location, may_replay or self._recorder.settings.inspect)
                 self._recorder.last_op.begin(operator.name, site.source)
-            outputs = run()
-            with lock:
-                self._report(call, location, site, reads, operands, outputs, replays, can_rerun)
-        if (
-            operator.name == "AssignVariableOp"
-            and site.phase is not Phase.INIT
-            and not location.is_optimizers
-        ):
-            self._let_others_in(site)
+            with self._ops.scope(site) if is_scope else nullcontext() as end_scope:
+                outputs = run()
+                with lock:
+                    seen = self._look_after(
+                        call, OpCall(site, reads, (), operands, (), assigns=assigns), outputs
+                    )
+                    if (
+                        variable
+                        and variable.name
+                        and variable.storage
+                        and (assigns or operator.reads_variables)
+                    ):
+                        self._ops.share(variable.storage, variable.name)
+                    if may_replay and not any(type_of(output) == VARIANT for output in outputs):
+                        settings = self._recorder.settings
+                        execution = TensorFlowExecution(call, operands, settings.side, settings.other_side)
+                        seen = seen._replace(execution=execution, may_vary=not operator.is_order_free)
+                    if end_scope:
+                        end_scope(seen)
+                    elif seen.writes:
+                        self._ops.report(seen, _could_be_loss if outputs else None)
+        if assigns and operator.name == "AssignVariableOp":
+            self._ops.let_others_in(site)
         return outputs
-
-    def _let_others_in(self, site: Site) -> None:
-        worker = self._recorder.threads.actor.number
-        if worker > 0 and self._settings.inspect:
-            self._assignments[worker, site] += 1
-            if self._assignments[worker, site] <= _PAUSES:
-                time.sleep(_PAUSE_SECONDS)
 
     def _pass_on(self, call: Call, location: OpLocation, run: Callable[[], list[Tensor]]) -> list[Tensor]:
         outputs = run()
@@ -94,17 +91,7 @@ class Observer:
             operands.append(operand)
         return reads, operands
 
-    def _report(
-        self,
-        call: Call,
-        location: OpLocation,
-        site: Site,
-        reads: list[Use],
-        operands: list[Tensor],
-        outputs: list[Tensor],
-        replays: int,
-        can_rerun: bool,
-    ) -> None:
+    def _look_after(self, call: Call, seen: OpCall, outputs: list[Tensor]) -> OpCall:
         memory, operator = self._memory, call.operator
         arguments, seeds = call.hashes()
         written: list[Tensor] = []
@@ -122,68 +109,18 @@ class Observer:
         for output in call.results_among(outputs):
             written.append(output)
             if type_of(output) == VARIANT:
-                content = content_made_from([read[_STORAGE:] for read in reads], arguments)
-                writes.append(memory.wrote(output, content, is_data=site.origin is Origin.DATA))
-                replays, can_rerun = 0, False
+                content = content_made_from([read[STORAGE.size :] for read in seen.reads], arguments)
+                writes.append(memory.wrote(output, content, is_data=seen.site.origin is Origin.DATA))
             else:
                 writes.append(memory.wrote(output, memory.content_of(output)))
-        if not writes:
-            return
-        if outputs and (self.unused_loss is not None or not _wire.is_finite(writes[-1])):
-            self._note_loss(site, written[-1], writes[-1])
-
-        has_varied = replays > 0 and self._replay(call, site, operands, written, writes, replays)
-        inspector = None
-        if self._settings.inspect and (has_varied or not all(map(_wire.is_finite, writes))):
-            inspector = (
-                inspect_op(site, call, operands, written) if can_rerun else inspect_values(operands, written)
-            )
-        name, part = _named_variable(call, location)
-        self._recorder.op(site, reads, writes, inspector, arguments, seeds, replays, text=name, part=part)
-
-    def _note_loss(self, site: Site, result: Tensor, use: Use) -> None:
-        """The loss is taken to be the latest single number that was computed under a tape."""
-        if site.phase is Phase.BACKWARD:
-            self.unused_loss = None
-        elif pywrap.TFE_Py_TapeSetIsEmpty() or result is None:
-            return
-        elif result.dtype.is_floating and result._num_elements() == 1:
-            self.unused_loss = None if _wire.is_finite(use) else result
-
-    def _replays_for(self, call: Call, site: Site) -> int:
-        operator = call.operator
-        if not self._settings.replay or site.has_varied or operator.is_order_free:
-            return 0
-        if operator.may_race and any(
-            tensor._num_elements() >= _FEWEST_ELEMENTS_OF_A_RACE or "GPU" in tensor.device
-            for tensor in call.inputs
-        ):
-            return _REPLAYS_OF_A_RACE
-        return _REPLAYS
-
-    def _replay(
-        self, call: Call, site: Site, operands: list[Tensor], own: list[Tensor], writes: list[Use], count: int
-    ) -> bool:
-        expected = tuple(write[_STORAGE:] for write in writes)
-        seen = {expected}
-        pairs: list[tuple[Tensor, Tensor]] = []
-        for other in filter(None, (call.again(operands) for _ in range(count))):
-            contents = tuple(map(self._memory.content_of, other))
-            seen.add(contents)
-            pairs = pairs or [(a, b) for a, b, x, y in zip(own, other, expected, contents) if x != y]
-        if pairs:
-            site.has_varied = True
-            self._recorder.variation(Evidence.OBSERVED, len(seen), *map(pack_tensor, pairs[0]))
-        return bool(pairs)
+        return seen._replace(writes=writes, results=written, arguments=arguments, generator=seeds)
 
 
-def _named_variable(call: Call, location: OpLocation) -> tuple[bytes, Part]:
-    """See RaceWatcher. What a function does to its variables, and in which order, is not known."""
-    operator = call.operator
-    variable = variable_of(call.inputs[0]) if call.inputs and not operator.is_opaque else None
-    if variable and operator.writes_variables and not location.is_optimizers:
-        return _wire.encode(variable.name), Part.STATE
-    return _wire.encode(variable.name) if variable and operator.reads_variables else b"", Part.RESULT
+def _could_be_loss(result: Tensor | None) -> bool:
+    """A single number that was computed under a tape."""
+    if result is None or pywrap.TFE_Py_TapeSetIsEmpty():
+        return False
+    return bool(result.dtype.is_floating and result._num_elements() == 1)
 
 
 def _origin_of(call: Call, has_variables: bool) -> Origin:

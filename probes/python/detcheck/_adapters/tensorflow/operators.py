@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from detcheck._adapters.tensorflow.internals import op_registry
-from detcheck._protocol.wire import Origin
+from detcheck._protocol.records import Origin
 
 _READ_VARIABLES = {"ReadVariableOp", "ResourceGather", "ResourceGatherNd"}
 # They take a variable's handle, and use none of its values.

@@ -12,26 +12,20 @@ import numpy as np
 from detcheck._adapters.tensorflow.call import Call
 from detcheck._adapters.tensorflow.internals import Tensor, tf
 from detcheck._adapters.tensorflow.tensors import array_of
-from detcheck._recorder.recorder import Site
+from detcheck._protocol.records import Site
+from detcheck._recorder.reproducer import write_script
 
-# The user's text goes in only as string literals.
-_SCRIPT = '''\
-"""Runs one op on the operands that it had in the training run, and says what it makes of them."""
-
+_BODY = """\
 import json
-import sys
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
 
-PLACE = {place!a}
 OP = {op!a}
 ATTRIBUTES = json.loads({attributes!a})
 TYPES = {types!a}
 VARIABLES = {variables!a}
-REPEATS = 50
 
 tf.config.threading.set_intra_op_parallelism_threads({threads})
 
@@ -46,11 +40,13 @@ def run():
     return [np.asarray(output.numpy()) for at, output in enumerate(outputs) if at not in {scratch}]
 
 
-distinct = len({{b"".join(result.tobytes() for result in run()) for _ in range(REPEATS)}})
-nonfinite = sum(int((~np.isfinite(result)).sum()) for result in run())
-print(f"{{PLACE}}: {{distinct}} distinct in {{REPEATS}} results; {{nonfinite}} elements are NaN or Inf")
-sys.exit(distinct > 1 or nonfinite > 0)
-'''
+def bits(arrays):
+    return b"".join(array.tobytes() for array in arrays)
+
+
+def count_nonfinite(array):
+    return int((~np.isfinite(array)).sum())
+"""
 
 
 def write_reproducer(folder: str, site: Site, call: Call, operands: Sequence[Tensor]) -> str:
@@ -62,8 +58,7 @@ def write_reproducer(folder: str, site: Site, call: Call, operands: Sequence[Ten
     arrays = [
         array_of(one).astype(np.float32) if one.dtype == tf.bfloat16 else array_of(one) for one in operands
     ]
-    script = _SCRIPT.format(
-        place=f"{site.op} at {site.source}",
+    body = _BODY.format(
         op=call.operator.name,
         attributes=json.dumps(call.attributes, default=_plain),
         types=[operand.dtype.name for operand in operands],
@@ -72,11 +67,9 @@ def write_reproducer(folder: str, site: Site, call: Call, operands: Sequence[Ten
         outputs=call.outputs,
         scratch=call.operator.scratch,
     )
-    os.makedirs(folder, exist_ok=True)
+    script = write_script(folder, site, body)
     np.savez(os.path.join(folder, "inputs.npz"), *arrays)
-    with open(os.path.join(folder, "reproduce.py"), "w") as file:
-        file.write(script)
-    return "reproduce.py"
+    return script
 
 
 def _plain(value: Any) -> Any:

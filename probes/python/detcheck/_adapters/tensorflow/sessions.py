@@ -26,11 +26,11 @@ from detcheck._adapters.tensorflow.internals import (
 from detcheck._adapters.tensorflow.memory import Memory
 from detcheck._adapters.tensorflow.observer import Observer
 from detcheck._adapters.tensorflow.operators import Operator, operator_of
-from detcheck._adapters.tensorflow.results import Results
+from detcheck._adapters.tensorflow.results import WaysOut
 from detcheck._adapters.tensorflow.session_plan import Item, Plan, can_fetch, is_reference, takes_references
 from detcheck._adapters.tensorflow.sites import OpLocation, Sites, locations_of
 from detcheck._adapters.tensorflow.variables import doubles_in, readers_in, variable_of
-from detcheck._protocol.wire import Origin
+from detcheck._protocol.records import Origin
 from detcheck._recorder.hooks import Function, Hooks
 from detcheck._recorder.recorder import Recorder
 
@@ -39,13 +39,13 @@ _READ = Operator("ReadVariableOp", op_registry.get("ReadVariableOp"))
 
 class Sessions:
     def __init__(
-        self, recorder: Recorder, sites: Sites, memory: Memory, boundary: Boundary, results: Results
+        self, recorder: Recorder, sites: Sites, memory: Memory, boundary: Boundary, ways_out: WaysOut
     ) -> None:
         self._recorder = recorder
         self._sites = sites
         self._memory = memory
         self._boundary = boundary
-        self._results = results
+        self._ways_out = ways_out
         self._observer = Observer(recorder, memory)
 
     def install(self, hooks: Hooks) -> None:
@@ -95,7 +95,7 @@ class Sessions:
         if key not in plans:
             plans[key] = Plan(graph, [*targets, *(one.op for one in fetches)], set(arrays))
         plan: Plan = plans[key]
-        sees_ops = self._memory.sees_ops()
+        sees_ops = self._recorder.sees_ops()
         extra = [one for marked in plan.marked for one in marked.tensors]
         if sees_ops:
             extra += [one for op, eager, _ in plan.items if not eager for one in op.outputs if can_fetch(one)]
@@ -122,8 +122,8 @@ class Sessions:
 
             for marked in plan.marked:
                 self._boundary.on_mark(marked.mark, list(map(real, marked.tensors)))
-            for one in filter(can_fetch, fetches if self._results.are_wanted else ()):
-                self._results.note(real(one))
+            for one in filter(can_fetch, fetches if self._ways_out.results.are_wanted else ()):
+                self._ways_out.note(real(one))
         return [arrays[one.name] for one in fetches]
 
     def _follow(self, plan: Plan, item: Item, values: dict[str, Tensor], fetched: Function) -> None:

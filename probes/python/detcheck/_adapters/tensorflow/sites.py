@@ -10,15 +10,19 @@ from typing import Any, NamedTuple
 from detcheck._adapters.tensorflow.activity import Forward, Frames, activity
 from detcheck._adapters.tensorflow.internals import FOLDER, context, kept_by, module, ops, pywrap
 from detcheck._adapters.tensorflow.operators import note_for
-from detcheck._protocol.wire import Origin, Phase
+from detcheck._protocol.records import Origin, Phase, Pin, Site
 from detcheck._recorder.hooks import Function, Hooks
 from detcheck._recorder.owners import Owner, owner_of
-from detcheck._recorder.place import Place, shortened
-from detcheck._recorder.recorder import Site
+from detcheck._recorder.place import MOST_LIBRARY_FRAMES, MOST_USER_FRAMES, STATED_PHASES, Place
 
-_MOST_USER_FRAMES = 4
-_MOST_LIBRARY_FRAMES = 3
-_STATED = (Phase.BACKWARD, Phase.UPDATE)
+SEED = Pin(
+    "seed",
+    "tensorflow",
+    "call `tf.random.set_seed(0)` before the first draw, and give each `tf.random.Generator` a seed",
+)
+_DETERMINISM_ADVICE = "call `tf.config.experimental.enable_op_determinism()` as the program starts"
+# See Site::common_op.
+_COMMON_NAMES = {"AddV2": "add", "AssignAddVariableOp": "add", "AssignSubVariableOp": "sub", "RealDiv": "div"}
 
 
 class OpLocation(NamedTuple):
@@ -71,8 +75,7 @@ class Sites:
         key = (self.frames_here(), (context.context().scope_name if scope is None else scope).rstrip("/"))
         if key not in self._places:
             users = [at for at, frame in enumerate(key[0]) if self._owner_of(frame[0]) is Owner.USER]
-            frames = [(shortened(file, self._working_folder), line, name) for file, line, name in key[0]]
-            self._places[key] = Place(frames, users[0] if users else None, key[1])
+            self._places[key] = Place(key[0], users[0] if users else None, key[1], self._working_folder)
         return self._places[key]
 
     def frames_here(self) -> Frames:
@@ -83,9 +86,9 @@ class Sites:
             if owner is Owner.USER:
                 frames.append(frame)
                 users += 1
-                if users == _MOST_USER_FRAMES:
+                if users == MOST_USER_FRAMES:
                     break
-            elif owner is Owner.LIBRARY and not users and len(frames) < _MOST_LIBRARY_FRAMES:
+            elif owner is Owner.LIBRARY and not users and len(frames) < MOST_LIBRARY_FRAMES:
                 frames.append(frame)
         return tuple(frames)
 
@@ -145,21 +148,16 @@ def _differentiate_node(original: Function, scope: str, op: Any, *args: Any) -> 
 def site_of(location: OpLocation, kernel: str, origin: Origin) -> Site:
     """A phase that is only guessed is settled when the site is first met, so that one line is one site."""
     place, op, phase, _ = location
-    key = (op, kernel, origin, phase in _STATED and phase)
+    key = (op, kernel, origin, phase in STATED_PHASES and phase)
     if key not in place.sites:
         is_input = origin is Origin.DATA and phase in (Phase.FORWARD, Phase.REDUCE)
-        pins = {Origin.COMPUTED: f"determinism:{op}@{place.source}", Origin.DRAW: "seed:tensorflow"}
-        place.sites[key] = Site(
-            phase=Phase.INPUT if is_input else phase,
-            origin=origin,
-            node=f"{place.module}/{op}" if place.module else f"{op}@{place.line}",
-            op=op,
-            kernel=kernel,
-            source=place.source,
-            identity=f"{place.file} {place.function} {place.module} {op}",
-            module=place.module,
-            pin=pins.get(origin, ""),
-            note=note_for(kernel),
-            stack=place.stack,
+        pins = {
+            Origin.COMPUTED: Pin("determinism", f"{op}@{place.source}", _DETERMINISM_ADVICE),
+            Origin.DRAW: SEED,
+        }
+        common = [_COMMON_NAMES.get(name, name) for name in (op, kernel)]
+        phase, pin = Phase.INPUT if is_input else phase, pins.get(origin, Pin())
+        place.sites[key] = place.make_site(
+            f"{place.module}/{op}", op, kernel, phase, origin, pin, note_for(kernel), common
         )
     return place.sites[key]

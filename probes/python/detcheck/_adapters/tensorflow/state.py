@@ -1,43 +1,52 @@
-"""Probes named tensors, and chooses the variables to probe."""
+"""Chooses the variables to probe, and names them."""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Iterable, Sequence
 
-from detcheck._adapters.tensorflow.inspector import inspect_values
 from detcheck._adapters.tensorflow.internals import Tensor
+from detcheck._adapters.tensorflow.marks import Update
 from detcheck._adapters.tensorflow.memory import Memory
-from detcheck._adapters.tensorflow.tensors import array_of
 from detcheck._adapters.tensorflow.variables import Variable, Variables, values_of
-from detcheck._protocol import wire as _wire
-from detcheck._protocol.wire import REPLICATED, Part, Phase, Use, is_finite
+from detcheck._protocol.records import Part, Phase, Use
+from detcheck._protocol.uses import is_finite
+from detcheck._recorder.adapter import TrainingState
 from detcheck._recorder.digest import hash_bytes
+from detcheck._recorder.probes import LOSS_SCALE, Probes
 from detcheck._recorder.recorder import Recorder
 
-_LOSS_SCALE = "optimizer.loss_scale"
 _NAMES_OF_LOSS_SCALES = ("dynamic_scale", "current_loss_scale")
 
 
-class TrainingState:
+class TensorFlowState(TrainingState):
     """What an update touches is probed in full, and another variable when it is new, changed or not finite.
 
     Call it with the recorder's lock held.
     """
 
-    def __init__(self, recorder: Recorder, memory: Memory, variables: Variables) -> None:
+    def __init__(self, recorder: Recorder, memory: Memory, probes: Probes, variables: Variables) -> None:
         self._recorder = recorder
         self._memory = memory
         self._variables = variables
         self._latest: weakref.WeakKeyDictionary[Variable, Use] = weakref.WeakKeyDictionary()
+        self._probes = probes
+        self._last_updates: dict[int, list[Update]] = {}  # By stream.
 
-    def probe(self, name: str, tensor: Tensor, part: Part, phase: Phase, flags: int = 0) -> Use:
-        use = self._memory.read(tensor)
-        self._send(name, tensor, use, part, phase, flags)
-        return use
+    def expect(self, updates: list[Update]) -> None:
+        """A step that makes no update is probed as if it had made these."""
+        self._last_updates[self._stream] = updates
 
-    def is_finite(self, tensor: Tensor) -> bool:
-        return is_finite(self._memory.content_of(tensor))
+    def probe_before_update(self, update: Update, phase: Phase, is_first_in_step: bool) -> None:
+        self._probe_values([update], phase, with_others=is_first_in_step)
+
+    def probe_after_step(self, updates: list[Update]) -> bool:
+        if updates:
+            self.expect(updates)
+        return self._probe_values(self._last_updates.get(self._stream, []), Phase.UPDATE, with_others=True)
+
+    def probe_all(self) -> None:
+        self.probe_variables(self._variables.alive(), Phase.UPDATE)
 
     def probe_variables(self, variables: Iterable[Variable], phase: Phase) -> bool:
         """Returns whether they have parameters among them, each as it was at its latest probe."""
@@ -49,7 +58,7 @@ class TrainingState:
             self._send_variable(variable, value, use, phase)
         return bool(unchanged) and all(unchanged)
 
-    def probe_others(self, trained: Sequence[Variable], phase: Phase) -> None:
+    def _probe_others(self, trained: Sequence[Variable], phase: Phase) -> None:
         known = set(trained)
         for variable in self._variables.alive():
             if variable.is_slot or variable in known or (value := variable.read()) is None:
@@ -78,10 +87,9 @@ class TrainingState:
 
     def are_finite(self, variables: Iterable[Variable]) -> bool:
         values = (variable.read() for variable in variables)
-        return all(self.is_finite(value) for value in values if value is not None)
+        return all(self._probes.is_finite(value) for value in values if value is not None)
 
-    def has_changed_in_nonfinite(self) -> bool:
-        """Whether a variable that holds a NaN or Inf, or held one at its latest probe, has changed since."""
+    def has_gone_nonfinite(self) -> bool:
         for variable in self._variables.alive():
             if (value := variable.read()) is not None:
                 use, latest = self._memory.read_variable(variable, value), self._latest.get(variable)
@@ -89,21 +97,24 @@ class TrainingState:
                     return True
         return False
 
+    @property
+    def _stream(self) -> int:
+        return self._recorder.threads.current.stream.number
+
+    def _probe_values(self, updates: list[Update], phase: Phase, *, with_others: bool) -> bool:
+        trained = [variable for update in updates for variable in (*update.parameters, *update.slots)]
+        trained = trained or self.parameters()
+        is_unchanged = self.probe_variables(trained, phase)
+        # A worker leaves alone the variables that it does not train, since others may be changing them.
+        if with_others and self._stream == 0:
+            self._probe_others(trained, phase)
+        return is_unchanged
+
     def _send_variable(self, variable: Variable, value: Tensor, use: Use, phase: Phase) -> None:
         self._latest[variable] = use
         name = variable.name
         if variable.is_slot:
             is_scale = name.partition("#")[0].endswith(_NAMES_OF_LOSS_SCALES)
-            name = _LOSS_SCALE if is_scale else f"optimizer.{name}"
+            name = LOSS_SCALE if is_scale else f"optimizer.{name}"
         part = Part.PARAMETER if variable.is_parameter else Part.STATE
-        flags = REPLICATED * (variable.replica is not None)
-        self._send(name, value, use, part, phase, flags, variable.replica or 0)
-
-    def _send(
-        self, name: str, tensor: Tensor, use: Use, part: Part, phase: Phase, flags: int, replica: int = 0
-    ) -> None:
-        pauses = self._recorder.settings.inspect and not _wire.is_finite(use)
-        has_value = (part is Part.LOSS or name == _LOSS_SCALE) and tensor._num_elements() == 1
-        value = float(array_of(tensor).item()) if has_value else 0
-        inspector = inspect_values([tensor], []) if pauses else None
-        self._recorder.probe(name, use, part, phase, inspector, flags, value, replica)
+        self._probes.send(name, value, use, part, phase, variable.replica)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from functools import lru_cache
 from math import prod
 from typing import Any
@@ -10,19 +9,18 @@ from typing import Any
 import numpy as np
 
 from detcheck._adapters.tensorflow.internals import RESOURCE, VARIANT, Tensor, make_tensor, tf, type_of
-from detcheck._protocol import wire as _wire
-from detcheck._protocol.wire import DType
+from detcheck._protocol import uses
+from detcheck._protocol.records import DType, Values
 from detcheck._recorder.digest import Digester, hash_bytes, pack_walk
 
 _CODES = {getattr(tf, code.name.lower()).as_datatype_enum: code for code in DType}
 _COMPLEX = {tf.complex64.as_datatype_enum: DType.FLOAT32, tf.complex128.as_datatype_enum: DType.FLOAT64}
 _STRING = tf.string.as_datatype_enum
-_DIGEST = struct.Struct("<Qqq")
-_SHAPELESS = _wire.pack_view(_wire.NO_DTYPE, (), (), 0, True)
+_SHAPELESS = uses.pack_view(None, ())
 
 # A use without its storage: the view and the digest.
 Content = bytes
-NO_CONTENT = _SHAPELESS + _wire.NO_DIGEST
+NO_CONTENT = _SHAPELESS + uses.NO_DIGEST
 
 
 def array_of(tensor: Tensor) -> Any:
@@ -37,43 +35,36 @@ def content_of(tensor: Tensor, digester: Digester) -> Content:
     values = tensor._numpy_internal()
     if dtype == _STRING:
         texts = [values] if isinstance(values, bytes) else values.tolist()
-        return _SHAPELESS + _DIGEST.pack(hash_bytes(repr(texts).encode()), 0, 0)
+        return _SHAPELESS + uses.DIGEST.pack(hash_bytes(repr(texts).encode()), 0, 0)
     array = np.asarray(values)
     view, walk = _layout_of(dtype, array.shape, array.itemsize)
-    return view + (digester.digest(array.ctypes.data, walk) if array.size else _wire.NO_DIGEST)
+    return view + (digester.digest(array.ctypes.data, walk) if array.size else uses.NO_DIGEST)
 
 
 def content_made_from(contents: list[Content], arguments: int) -> Content:
     """For a container such as a TensorList, which cannot be read. It is taken to hold what went into it."""
-    digests = [_DIGEST.unpack(content[-_DIGEST.size :]) for content in contents]
+    digests = [uses.DIGEST.unpack(content[-uses.DIGEST.size :]) for content in contents]
     fingerprint = hash_bytes(b"".join(contents)) ^ arguments
     has_nans, has_infs = (any(digest[at] for digest in digests) for at in (1, 2))
-    return _SHAPELESS + _DIGEST.pack(fingerprint, has_nans, has_infs)
+    return _SHAPELESS + uses.DIGEST.pack(fingerprint, has_nans, has_infs)
 
 
 @lru_cache(maxsize=1 << 14)
 def _layout_of(dtype: int, shape: tuple[int, ...], width: int) -> tuple[bytes, bytes]:
     """A type that detcheck lacks is read as its two real parts, or as its bytes."""
     code = _CODES.get(dtype)
-    other = _wire.OTHER_INTEGER if tf.as_dtype(dtype).is_integer else _wire.NO_DTYPE
-    view = _wire.pack_view(other if code is None else code, shape, (), 0, True)
+    view = uses.pack_view(code, shape, is_integer=tf.as_dtype(dtype).is_integer)
     pieces = 1 if code is not None else 2 if dtype in _COMPLEX else width
     walked = _COMPLEX.get(dtype, DType.BOOL) if code is None else code
     return view, pack_walk(walked, (prod(shape) * pieces,), (1,))
 
 
-def pack_tensor(tensor: Tensor | None) -> bytes:
-    if tensor is None or type_of(tensor) not in _CODES:
-        return bytes((_wire.NO_DTYPE,))
-    array = array_of(tensor)
-    return bytes((_CODES[type_of(tensor)],)) + _wire.pack_numbers(array.shape) + bytes(array.tobytes())
+def values_of(tensor: Tensor) -> Values | None:
+    code = _CODES.get(type_of(tensor))
+    return None if code is None else Values(code, (array := array_of(tensor)).shape, array.tobytes())
 
 
-def take_tensor(fields: _wire.Reader) -> Tensor | None:
-    (code,) = fields.take("B")
-    if code == _wire.NO_DTYPE:
-        return None
-    dtype = tf.as_dtype(list(_CODES)[code])
-    shape = fields.numbers()
-    array = np.frombuffer(fields.raw(prod(shape) * dtype.size), dtype.as_numpy_dtype)
-    return make_tensor(array.reshape(shape).copy(), dtype.as_datatype_enum)
+def tensor_of(values: Values) -> Tensor:
+    dtype = tf.as_dtype(list(_CODES)[values.dtype])
+    array = np.frombuffer(values.content, dtype.as_numpy_dtype)
+    return make_tensor(array.reshape(values.shape).copy(), dtype.as_datatype_enum)

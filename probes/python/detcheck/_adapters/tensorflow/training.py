@@ -12,11 +12,19 @@ import numpy as np
 from detcheck._adapters.tensorflow.activity import activity
 from detcheck._adapters.tensorflow.boundary import Boundary
 from detcheck._adapters.tensorflow.internals import module, ops, tf
-from detcheck._adapters.tensorflow.marks import Backward, Gradient, Gradients, Mark, Marks, Update
+from detcheck._adapters.tensorflow.marks import (
+    Backward,
+    Gradient,
+    Gradients,
+    Mark,
+    Marks,
+    OptimizerKey,
+    Update,
+)
 from detcheck._adapters.tensorflow.session_plan import mark_in_session
 from detcheck._adapters.tensorflow.sites import Sites
 from detcheck._adapters.tensorflow.variables import Variable, variables_in
-from detcheck._protocol.wire import Phase
+from detcheck._protocol.records import Phase
 from detcheck._recorder.hooks import Function, Hooks
 from detcheck._recorder.recorder import Recorder
 
@@ -27,8 +35,7 @@ class Training:
         self._sites = sites
         self._marks = marks
         self._boundary = boundary
-        # Marks must not keep an optimizer alive, so each has a stand-in.
-        self._optimizers: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
+        self._optimizers: weakref.WeakKeyDictionary[Any, OptimizerKey] = weakref.WeakKeyDictionary()
 
     def install(self, hooks: Hooks) -> None:
         hooks.wrap(tf.GradientTape, "__enter__", self._enter_tape)
@@ -134,7 +141,9 @@ class Training:
         if not parameters or not self._recorder.is_on:
             return apply()
         _count_as_parameters(parameters)
-        update = Update(self._optimizers.setdefault(optimizer, object()), parameters, _slots_of(optimizer))
+        update = Update(
+            self._optimizers.setdefault(optimizer, OptimizerKey()), parameters, _slots_of(optimizer)
+        )
         update.accumulates = bool(getattr(optimizer, "gradient_accumulation_steps", None))
         if tf.executing_eagerly():
             self._boundary.before_update(update)

@@ -20,7 +20,7 @@ from detcheck._adapters.tensorflow.internals import (
     read_variable,
     tf,
 )
-from detcheck._protocol.wire import Phase, Use
+from detcheck._protocol.records import Phase, Use
 from detcheck._recorder.hooks import Function, Hooks
 
 _resources = module("ops.resource_variable_ops")

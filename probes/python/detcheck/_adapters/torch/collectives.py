@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from detcheck._adapters.torch.call import Call
-from detcheck._adapters.torch.inspector import inspect_values
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.tensors import all_parts_of
-from detcheck._protocol import wire as _wire
-from detcheck._recorder.recorder import Recorder, Site
+from detcheck._protocol.records import Site
+from detcheck._recorder.ops import OpCall
+from detcheck._recorder.recorder import Recorder
 
 _RECEIVE_NOTHING = {"send", "isend", "barrier", "monitored_barrier", "check_for_nan"} | {
     *("wait_tensor", "wrap_tensor_autograd", "batch_p2p_ops")
@@ -38,10 +38,7 @@ def observe_collective(call: Call, site: Site, recorder: Recorder, memory: Memor
     result = call.run()
 
     def on_arrival(tensor: Tensor, _held: object = blocks) -> None:
-        use = memory.wrote(tensor)
-        # What was sent is gone, so there is no experiment to make unless it was all finite.
-        pauses = recorder.settings.inspect and not _wire.is_finite(use) and all(map(_wire.is_finite, reads))
-        recorder.op(site, reads, [use], inspect_values([], [tensor]) if pauses else None)
+        memory.ops.report(OpCall(site, reads, [memory.wrote(tensor)], (), [tensor]))
 
     with recorder.lock:
         for tensor in all_parts_of(result if is_functional else call.args[0]):

@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from detcheck._adapters.torch.call import Call
+from detcheck._adapters.torch.documented import entry_of, varies_on_cuda
+from detcheck._adapters.torch.operators import Role
 from detcheck._adapters.torch.pins import deterministic
-from detcheck._protocol.settings import Side
+from detcheck._adapters.torch.reproducer import write_reproducer
+from detcheck._adapters.torch.scatters import Scatter, first_elements_of_threads, scatter_of
+from detcheck._adapters.torch.tensors import parts_of
+from detcheck._protocol.records import Kernels, ReplayMode, Side, Site
+from detcheck._recorder.adapter import Execution
+
+# Not torch.set_num_threads, which the probe watches for the program's own calls.
+_set_threads: Any = torch._C.set_num_threads
 
 
 class Draw(NamedTuple):
@@ -34,15 +46,26 @@ def draw_of(call: Call) -> Draw:
     return Draw(generator, generator.get_state())
 
 
-class Execution(NamedTuple):
+@dataclass
+class TorchExecution(Execution):
     call: Call  # On its operands as they were before it ran.
     is_pinned: bool
     draw: Draw | None
+    other_side: Side | None
 
-    def again(self, side: Side | None = None) -> list[Tensor] | None:
-        """What it writes, or None if the op refuses."""
+    @property
+    def is_excerpt(self) -> bool:
+        return self.call.operator.is_per_tensor
+
+    def again(
+        self, substitutes: Sequence[Tensor | None] = (), mode: ReplayMode = ReplayMode.SAME
+    ) -> list[Tensor] | None:
+        call = _substituted(self.call, substitutes) if substitutes else self.call
+        if call is None:
+            return None
+        side = self.other_side if mode is ReplayMode.OTHER_SIDE else None
         with ExitStack() as stack:
-            if self.is_pinned or (side and side.reference):
+            if self.is_pinned or (side and side.kernels is Kernels.REFERENCE):
                 stack.enter_context(deterministic)
             if side and side.threads and side.threads != torch.get_num_threads():
                 stack.callback(_set_threads, torch.get_num_threads())
@@ -51,10 +74,55 @@ class Execution(NamedTuple):
                 stack.callback(self.draw.generator.set_state, self.draw.generator.get_state())
                 self.draw.generator.set_state(self.draw.state)
             try:
-                return self.call.rerun()
+                return (_in_float64(call) if mode is ReplayMode.FLOAT64 else call).rerun()
             except (RuntimeError, IndexError, ValueError, TypeError):
                 return None
 
+    def may_race(self) -> bool:
+        call = self.call
+        if self._scatter:
+            return bool(first_elements_of_threads(call, self._scatter))
+        return bool(entry_of(call.operator.kernel)) and not all(read.is_cpu for read in call.reads)
 
-# Not torch.set_num_threads, which the probe watches for the program's own calls.
-_set_threads: Any = torch._C.set_num_threads
+    def other_orders(self) -> Iterator[list[Tensor]]:
+        if scatter := self._scatter:
+            for first in (0, *first_elements_of_threads(self.call, scatter)):
+                yield [scatter.from_element(first).view(self.call["self"].shape)]
+
+    def varies_elsewhere(self) -> bool:
+        return varies_on_cuda(self.call, self.is_pinned)
+
+    def write_reproducer(self, folder: str, site: Site) -> str:
+        return write_reproducer(folder, site, self.call)
+
+    @cached_property
+    def _scatter(self) -> Scatter | None:
+        return None if self.is_pinned else scatter_of(self.call)
+
+
+def _in_float64(call: Call) -> Call:
+    call = call.mapped(lambda tensor, _role: tensor.double() if tensor.is_floating_point() else tensor)
+    is_typed = call["dtype"] is not None and call["dtype"].is_floating_point
+    return call.with_arguments(dtype=torch.float64) if is_typed else call
+
+
+def _substituted(call: Call, substitutes: Sequence[Tensor | None]) -> Call | None:
+    remaining = iter(substitutes)
+    refused = []
+
+    def substitute(tensor: Tensor, role: Role) -> Tensor:
+        if role not in (Role.READ, Role.UPDATE):
+            return tensor
+        parts = parts_of(tensor)
+        given = [next(remaining, None) for _ in parts]
+        if all(new is None for new in given):
+            return tensor
+        chosen = [old if new is None else torch.empty_like(old).copy_(new) for old, new in zip(parts, given)]
+        if tensor.is_sparse:
+            return torch.sparse_coo_tensor(chosen[0], chosen[1], tensor.shape, check_invariants=False)
+        if parts[0] is not tensor:
+            refused.append(tensor)
+        return chosen[0]
+
+    substituted = call.mapped(substitute)
+    return None if refused else substituted

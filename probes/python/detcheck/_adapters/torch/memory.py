@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from detcheck._adapters.torch.inspector import inspect_values
-from detcheck._adapters.torch.internals import C
+from detcheck._adapters.torch.internals import C, unobserved
 from detcheck._adapters.torch.places import is_in_distributed, line_spells_inf
 from detcheck._adapters.torch.sites import Sites
-from detcheck._adapters.torch.tensors import Layout, bytes_of, layout_of
-from detcheck._protocol import wire as _wire
-from detcheck._protocol.wire import Origin, Use
+from detcheck._adapters.torch.tensors import Layout, bytes_of, layout_of, parts_of, tensor_of, values_of
+from detcheck._protocol import uses
+from detcheck._protocol.records import Origin, Site, Use
+from detcheck._recorder.adapter import Tensors
 from detcheck._recorder.digest import Digester
-from detcheck._recorder.recorder import Recorder, Site
+from detcheck._recorder.ops import Ops
+from detcheck._recorder.recorder import Recorder
 
 _MOST_CACHED_VIEWS = 64
 # A view is checked by way of the last write to its storage, unless that is far more work.
@@ -28,10 +30,21 @@ _WORTH_THREADS = 1 << 16
 class Block:
     """What is known of one storage. The storage holds it, so it ends when the storage does."""
 
-    __slots__ = ("arrivals", "is_blank", "is_scratch", "last_write", "name", "released", "source", "uses")
+    __slots__ = (
+        "arrivals",
+        "is_blank",
+        "is_scratch",
+        "last_write",
+        "maker",
+        "name",
+        "released",
+        "source",
+        "uses",
+    )
 
-    def __init__(self, name: bytes, released: list[bytes]) -> None:
-        self.name = name
+    def __init__(self, number: int, maker: int, released: list[int]) -> None:
+        self.name = uses.STORAGE.pack(number)
+        self.maker = maker  # The thread that first used it.
         self.released = released
         self.uses: dict[Layout, Use] = {}  # Since the last write.
         self.last_write: tuple[Layout, Use] | None = None
@@ -42,11 +55,15 @@ class Block:
 
     def __del__(self) -> None:
         if self.last_write:
-            self.released.append(self.name)
+            self.released += uses.STORAGE.unpack(self.name)
 
 
-class Memory:
+class Memory(Tensors):
     """Call it with the recorder's lock held, on strided tensors."""
+
+    pieces_of = staticmethod(parts_of)
+    values_of = staticmethod(values_of)
+    tensor_of = staticmethod(tensor_of)
 
     def __init__(self, recorder: Recorder, sites: Sites, library: str) -> None:
         self._recorder = recorder
@@ -54,6 +71,22 @@ class Memory:
         self._digester = Digester(library, C.__file__)
         self._numbers = itertools.count(1)
         self._rereads = recorder.settings.replay or recorder.settings.inspect
+        self.ops = Ops(recorder, self)
+        self.device = "cpu"
+
+    @contextmanager
+    def probing(self) -> Iterator[None]:
+        """For calls from outside the dispatcher."""
+        with self._recorder.lock, unobserved():
+            yield
+
+    def look_at(self, tensor: Tensor) -> Use:
+        if not tensor.is_cpu:
+            self.device = tensor.device.type
+        return self.read(tensor, reread=True) if self._recorder.sees_ops() else self.peek(tensor)
+
+    def number_in(self, tensor: Tensor) -> float | None:
+        return tensor.item() if tensor.numel() == 1 else None
 
     def read(self, tensor: Tensor, *, reread: bool = False) -> Use:
         """First sends an event for whatever has come into the view from outside any op."""
@@ -63,7 +96,7 @@ class Memory:
         if block.arrivals:
             self._receive(block, storage, layout)
         if block.is_scratch:
-            return block.name + layout.packed + _wire.NO_DIGEST
+            return block.name + layout.packed + uses.NO_DIGEST
         if block.last_write is None:
             return self._bring_in(tensor, block, "tensor")
         # Sharing a storage with NumPy or another process makes it unresizable.
@@ -73,7 +106,7 @@ class Memory:
         written, as_written = block.last_write
         # A reshape has the same elements in the same order.
         if layout.walk == written.walk and layout.start == written.start:
-            return block.name + layout.packed + as_written[-len(_wire.NO_DIGEST) :]
+            return block.name + layout.packed + as_written[-len(uses.NO_DIGEST) :]
         return block.uses.get(layout) or self._keep(block, layout, self._use(block, storage, layout))
 
     def wrote(self, tensor: Tensor, *, blank: bool = False) -> Use:
@@ -93,10 +126,10 @@ class Memory:
         storage = tensor.untyped_storage()
         return self._use(self._block_of(storage), storage, layout_of(tensor, storage))
 
-    def content_of(self, tensor: Tensor) -> tuple[tuple[int, ...], bytes]:
+    def content_of(self, tensor: Tensor) -> bytes:
         storage = tensor.untyped_storage()
         layout = layout_of(tensor, storage)
-        return layout.shape, self._digest(storage, layout)
+        return ascii(layout.shape).encode() + self._digest(storage, layout)
 
     def meet(self, tensor: Tensor, name: str) -> None:
         """Sends the event of a storage that is new, so that it has the line where it came in."""
@@ -108,9 +141,8 @@ class Memory:
         storage = tensor.untyped_storage()
         block = self._block_of(storage)
         if tensor.numel() and (block.last_write is None or block.last_write[0].elements == 0):
-            self._send(
-                tensor, self.wrote(tensor, blank=True), self._sites.of_outside("resize", Origin.ALLOCATION)
-            )
+            site = self._sites.of_outside("resize", Origin.ALLOCATION)
+            self.ops.bring_in(site, self.wrote(tensor, blank=True), tensor)
 
     def mark_scratch(self, tensor: Tensor) -> None:
         block = self._block_of(tensor.untyped_storage())
@@ -136,7 +168,8 @@ class Memory:
         block: Block | None = storage.__dict__.get("_detcheck")
         # After a fork, the blocks that were inherited belong to another process's events.
         if block is None or block.released is not self._recorder.released:
-            block = storage._detcheck = Block(_wire.SIZE.pack(next(self._numbers)), self._recorder.released)
+            maker = self._recorder.threads.current.number
+            block = storage._detcheck = Block(next(self._numbers), maker, self._recorder.released)
         return block
 
     def _use(self, block: Block, storage: Any, layout: Layout) -> Use:
@@ -144,7 +177,7 @@ class Memory:
 
     def _digest(self, storage: Any, layout: Layout) -> bytes:
         if layout.walk is None or layout.end > storage.nbytes() or not (address := storage.data_ptr()):
-            return _wire.NO_DIGEST
+            return uses.NO_DIGEST
         if storage.device.type == "cpu":
             # By the second step PyTorch has started its threads. Doing it earlier could hang a forked child.
             is_shared = layout.elements >= _WORTH_THREADS and self._recorder.step > 0
@@ -187,7 +220,7 @@ class Memory:
                 self._note_change(written.view_of(storage), block)
         elif is_shared and block.source:
             # It may have changed, and if it has not, this says nothing new.
-            self._send(tensor, use, block.source)
+            self.ops.bring_in(block.source, use, tensor)
         return self._keep(block, layout, use)
 
     def _note_change(self, tensor: Tensor, block: Block) -> None:
@@ -200,12 +233,8 @@ class Memory:
         origin = Origin.DATA
         if is_in_distributed():
             origin = Origin.RECEIVED  # A backend fills buffers of its own.
-        elif _wire.has_only_infs(use) and (tensor.numel() == 1 or line_spells_inf()):
+        elif uses.has_only_infs(use) and (tensor.numel() == 1 or line_spells_inf()):
             origin = Origin.CONSTANT
         block.source = self._sites.of_outside(name, origin)
-        self._send(tensor, use, block.source)
+        self.ops.bring_in(block.source, use, tensor)
         return use
-
-    def _send(self, tensor: Tensor, use: Use, site: Site) -> None:
-        pauses = self._recorder.settings.inspect and not _wire.is_finite(use)
-        self._recorder.op(site, [], [use], inspect_values([], [tensor]) if pauses else None)

@@ -20,7 +20,7 @@ from detcheck._adapters.torch.pins import deterministic
 from detcheck._adapters.torch.regions import Regions
 from detcheck._adapters.torch.sites import Sites
 from detcheck._adapters.torch.tensors import parts_of
-from detcheck._protocol.wire import Level, Origin
+from detcheck._protocol.records import Level, Origin
 from detcheck._recorder.hooks import Function, Hooks
 from detcheck._recorder.recorder import Recorder
 
@@ -32,16 +32,14 @@ _WAYS_IN = {"lift_fresh": "tensor", "set_": "load"}
 class ProbeMode(TorchDispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(self, recorder: Recorder, sites: Sites, memory: Memory) -> None:
+    def __init__(self, recorder: Recorder, sites: Sites, memory: Memory, observer: Observer) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._recorder = recorder
         self._sites = sites
         self._memory = memory
-        self.observer = Observer(recorder, memory)
-        self._regions = Regions(recorder, sites, memory, self.is_observing)
-        settings = recorder.settings
-        self._first_step = settings.ops_from_step if settings.level is Level.OPS else float("inf")
-        self._has_pins = any("@" in pin for pin in settings.pins)
+        self._observer = observer
+        self._regions = Regions(recorder, sites, memory)
+        self._has_pins = any(pin.kind == "op" for pin in recorder.settings.pins)
         self._installed = threading.local()
 
     @classmethod
@@ -52,19 +50,16 @@ class ProbeMode(TorchDispatchMode):
     def ignore_compile_internals(cls) -> bool:
         return True  # Or torch.compile would fall back to eager ops, which give other bits.
 
-    def is_observing(self) -> bool:
-        return self._recorder.is_on and self._recorder.step >= self._first_step
-
     def install(self, hooks: Hooks) -> None:
         """In this thread, once it is needed, and in every thread that starts from now on."""
         self._regions.install(hooks)
-        if self._has_pins or self._recorder.settings.level is Level.OPS:
+        if self._has_pins or self._recorder.settings.probes is Level.OPS:
             hooks.wrap(threading.Thread, "_bootstrap_inner", self._run_thread)
             hooks.callback(self.leave_thread)
             self.enter_thread_if_due()
 
     def enter_thread_if_due(self) -> None:
-        if self._has_pins or self.is_observing():
+        if self._has_pins or self._recorder.sees_ops():
             self._enter_thread()
 
     def leave_thread(self) -> None:
@@ -102,7 +97,7 @@ class ProbeMode(TorchDispatchMode):
             return self._decompose(func, args, kwargs)
         if sort is Category.VIEW:
             return self._view(operator, args, kwargs)
-        if not self.is_observing():
+        if not self._recorder.sees_ops():
             if self._has_pins and self._sites.of_op(operator, args).pin in self._recorder.settings.pins:
                 with deterministic:
                     return func(*args, **kwargs)
@@ -111,7 +106,7 @@ class ProbeMode(TorchDispatchMode):
         if sort is Category.COLLECTIVE:
             site = self._sites.of_op(operator, args, Origin.RECEIVED)
             return observe_collective(call, site, self._recorder, self._memory)
-        return self.observer.observe(call, self._sites.of_op(operator, args))
+        return self._observer.observe(call, self._sites.of_op(operator, args))
 
     def _decompose(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Autograd would have, but inference mode skips it."""
@@ -124,7 +119,7 @@ class ProbeMode(TorchDispatchMode):
     def _view(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         self._sites.note_view(operator, args)
         result = operator.function(*args, **kwargs)
-        if self.is_observing() and args and isinstance(args[0], Tensor):
+        if self._recorder.sees_ops() and args and isinstance(args[0], Tensor):
             with self._recorder.lock:
                 if operator.base.startswith("resize"):
                     self._memory.resized(args[0])

@@ -14,7 +14,8 @@ from torch.nn import Module
 from torch.nn.modules import module as registration
 from torch.nn.parallel import DistributedDataParallel
 
-from detcheck._protocol.wire import Part
+from detcheck._adapters.torch.tensors import parts_of
+from detcheck._protocol.records import Part
 from detcheck._recorder.hooks import Function, Hooks
 
 # Attributes by which wrappers hold the user's model, and which are no part of its names.
@@ -60,6 +61,14 @@ class Modules:
         """The parameters and buffers of each outermost module."""
         paths = self._named()
         return [list(self._tensors_of(model, paths)) for model in self._models]
+
+    def name_of(self, storage: Any) -> str:
+        """Of a parameter, a buffer or a gradient."""
+        for name, tensor, _ in itertools.chain(*self.models()):
+            for prefix, one in (("", tensor), ("grad:", tensor.grad if tensor.is_leaf else None)):
+                if one is not None and any(part.untyped_storage() is storage for part in parts_of(one)):
+                    return prefix + name
+        return ""
 
     def of_kind(self, kind: type[Kind]) -> list[Kind]:
         return [module for module in self._alive() if isinstance(module, kind)]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from detcheck._adapters.torch.internals import C
-from detcheck._protocol.wire import Origin
+from detcheck._protocol.records import Origin
 
 # What an op does with a tensor: its values matter to READ and UPDATE, and change under UPDATE and OVERWRITE.
 Role = Enum("Role", "READ UPDATE OVERWRITE TEMPLATE")

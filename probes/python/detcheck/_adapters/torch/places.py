@@ -11,10 +11,8 @@ import torch
 
 from detcheck._adapters.torch.modules import Modules
 from detcheck._recorder.owners import Owner, owner_of
-from detcheck._recorder.place import Place, shortened, spells_inf
+from detcheck._recorder.place import MOST_LIBRARY_FRAMES, MOST_USER_FRAMES, Place, spells_inf
 
-_MOST_USER_FRAMES = 4
-_MOST_LIBRARY_FRAMES = 3
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 _BACKWARD_CALL = torch.autograd.graph._engine_run_backward.__code__
 _TORCH = (os.path.dirname(torch.__file__) + "/",)
@@ -46,10 +44,10 @@ class Places:
                 elif code is _BACKWARD_CALL and within_backward:
                     break
             elif owner is USER:
-                if users < _MOST_USER_FRAMES:
+                if users < MOST_USER_FRAMES:
                     users += 1
                     key += (file, frame.f_lineno, code.co_name)
-            elif not users and libraries < _MOST_LIBRARY_FRAMES:
+            elif not users and libraries < MOST_LIBRARY_FRAMES:
                 libraries += 1
                 key += (file, frame.f_lineno, code.co_name)
             frame = frame.f_back
@@ -57,11 +55,8 @@ class Places:
 
         place = self._places.get(tuple(key))
         if place is None:
-            frames = [
-                (shortened(key[at], self._working_folder), key[at + 1], key[at + 2])
-                for at in range(0, len(key) - 1, 3)
-            ]
-            place = Place(frames, libraries if users else None, key[-1])
+            frames = list(zip(key[:-1:3], key[1::3], key[2::3]))
+            place = Place(frames, libraries if users else None, key[-1], self._working_folder)
             self._places[tuple(key)] = place
         return place
 

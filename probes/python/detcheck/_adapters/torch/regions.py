@@ -1,4 +1,4 @@
-"""Regions whose kernels bypass the dispatcher, so that each is one opaque op."""
+"""Regions whose kernels bypass the dispatcher, so that each is an opaque scope."""
 
 from __future__ import annotations
 
@@ -8,15 +8,14 @@ from typing import Any, cast
 
 from torch.utils._python_dispatch import _disable_current_modes
 
-from detcheck._adapters.torch.inspector import inspect_values
-from detcheck._adapters.torch.internals import skip_compilation, unobserved
+from detcheck._adapters.torch.internals import skip_compilation
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.operators import Operator
 from detcheck._adapters.torch.sites import Sites
 from detcheck._adapters.torch.tensors import all_parts_of
-from detcheck._protocol import wire as _wire
-from detcheck._protocol.wire import Origin
+from detcheck._protocol.records import Origin
 from detcheck._recorder.hooks import Function, Hooks
+from detcheck._recorder.ops import OpCall
 from detcheck._recorder.recorder import Recorder
 
 
@@ -31,13 +30,10 @@ class _Region:
 
 
 class Regions:
-    def __init__(
-        self, recorder: Recorder, sites: Sites, memory: Memory, is_observing: Callable[[], bool]
-    ) -> None:
+    def __init__(self, recorder: Recorder, sites: Sites, memory: Memory) -> None:
         self._recorder = recorder
         self._sites = sites
         self._memory = memory
-        self._is_observing = is_observing
 
     def install(self, hooks: Hooks) -> None:
         skip_compilation(self._run_compiled)
@@ -58,7 +54,7 @@ class Regions:
         self._recorder.unseen(
             "the ops inside regions that torch.compile compiled; each region counts as one op"
         )
-        if not self._is_observing():
+        if not self._recorder.sees_ops():
             return original(graph, inputs)
         changed = [inputs[at] for at in sorted(graph.mutated_input_idxs)]
         with _disable_current_modes():
@@ -67,20 +63,17 @@ class Regions:
             )
 
     def _run(self, region: _Region, run: Callable[[], Any], inputs: Any, changed: list[Any]) -> Any:
-        if not self._is_observing():
+        if not self._recorder.sees_ops():
             return run()
-        recorder, memory = self._recorder, self._memory
-        site = self._sites.of_op(cast(Operator, region), ())
-        with recorder.lock, unobserved():
+        memory, site = self._memory, self._sites.of_op(cast(Operator, region), ())
+        with memory.probing():
             reads = [memory.read(tensor) for tensor in all_parts_of(inputs)]
             # A compiled region empties the list of its inputs, so as to free or reuse them early.
             blocks = [memory.hold(tensor) for tensor in all_parts_of(inputs)]
-        outputs = run()
-        with recorder.lock, unobserved():
-            written = all_parts_of((changed, outputs))
-            writes = [memory.wrote(tensor) for tensor in written]
-            is_birth = all(map(_wire.is_finite, reads)) and not all(map(_wire.is_finite, writes))
-            inspector = inspect_values([], written) if is_birth and recorder.settings.inspect else None
-            recorder.op(site, reads, writes, inspector)
+        with memory.ops.scope(site) as end_scope:
+            outputs = run()
+            with memory.probing():
+                written = all_parts_of((changed, outputs))
+                end_scope(OpCall(site, reads, [memory.wrote(tensor) for tensor in written], (), written))
         del blocks
         return outputs

@@ -9,20 +9,12 @@ from torch import Tensor
 
 from detcheck._adapters.torch.call import Call
 from detcheck._adapters.torch.operators import Role
-from detcheck._recorder.recorder import Site
+from detcheck._protocol.records import Site
+from detcheck._recorder.reproducer import write_script
 
-# The user's text goes in only as string literals.
-_SCRIPT = '''\
-"""Runs one op on the operands that it had in the training run, and says what it makes of them."""
-
-import sys
-from pathlib import Path
-
+_BODY = """\
 import torch
 from torch.utils._pytree import tree_leaves
-
-PLACE = {place!a}
-REPEATS = 50
 
 torch.set_num_threads({threads})
 torch.use_deterministic_algorithms({deterministic}, warn_only=True)
@@ -39,14 +31,12 @@ def bits(tensors):
     return b"".join(bytes(tensor.flatten().clone().view(torch.uint8).tolist()) for tensor in tensors)
 
 
-distinct = len({{bits(run()) for _ in range(REPEATS)}})
-nonfinite = sum(int((~tensor.isfinite()).sum()) for tensor in run())
-print(f"{{PLACE}}: {{distinct}} distinct in {{REPEATS}} results; {{nonfinite}} elements are NaN or Inf")
-sys.exit(distinct > 1 or nonfinite > 0)
-'''
+def count_nonfinite(tensor):
+    return int((~tensor.isfinite()).sum())
+"""
 
 
-def write_reproducer(folder: Path, site: Site, call: Call) -> str:
+def write_reproducer(folder: str, site: Site, call: Call) -> str:
     """Returns the script's name."""
     operator = call.operator
     call = call.mapped(_compact)
@@ -56,18 +46,14 @@ def write_reproducer(folder: Path, site: Site, call: Call) -> str:
     if operator.scratch_results:
         results = f"[part for at, part in enumerate(result) if at not in {operator.scratch_results}]"
 
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "inputs.pt").open("wb") as file:
-        torch.serialization.save((args, kwargs), file)
-    script = _SCRIPT.format(
-        place=f"{site.op} at {site.source}",
-        threads=torch.get_num_threads(),
-        deterministic=torch.are_deterministic_algorithms_enabled(),
-        kernel=operator.kernel,
-        results=results,
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    body = _BODY.format(
+        threads=torch.get_num_threads(), deterministic=deterministic, kernel=operator.kernel, results=results
     )
-    (folder / "reproduce.py").write_text(script)
-    return "reproduce.py"
+    script = write_script(folder, site, body)
+    with Path(folder, "inputs.pt").open("wb") as file:
+        torch.serialization.save((args, kwargs), file)
+    return script
 
 
 def _compact(tensor: Tensor, _role: Role) -> Tensor:

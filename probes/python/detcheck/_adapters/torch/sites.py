@@ -11,14 +11,21 @@ from detcheck._adapters.torch.documented import note_for
 from detcheck._adapters.torch.internals import C
 from detcheck._adapters.torch.operators import Operator
 from detcheck._adapters.torch.places import Places, is_building_module
-from detcheck._protocol.wire import Origin, Phase
-from detcheck._recorder.place import Place
-from detcheck._recorder.recorder import Site
+from detcheck._protocol.records import Origin, Phase, Pin, Site
+from detcheck._recorder.place import STATED_PHASES, Place
 
 # For each thread: the autograd nodes that may still be waiting for backward.
 _REMEMBERED_NODES = 1 << 20
 _next_node_number = C._autograd._get_sequence_nr
 _current_node = C._current_autograd_node
+
+SEED = Pin(
+    "seed", "torch", "call `torch.manual_seed(0)` before the first draw, and before the model is built"
+)
+# See Site::common_op.
+_COMMON_NAMES = {"to_copy": "cast", "copy": "cast", "nll_loss_forward": "nllloss"}
+_COMMON_NAMES |= dict.fromkeys(("mm", "bmm", "addmm"), "matmul")
+_COMMON_NAMES |= dict.fromkeys(("convolution", "convolution_backward"), "conv")
 
 Forward = tuple[Place, str]
 
@@ -55,7 +62,7 @@ class Sites:
         if _next_node_number() > thread.next_number:
             self._remember((place, name), operator, args)
             phase = phase or Phase.FORWARD
-        key = (operator, name, phase in _STATED and phase, origin)
+        key = (operator, name, phase in STATED_PHASES and phase, origin)
         return place.sites.get(key) or place.sites.setdefault(
             key, self._make(place, name, operator.kernel, origin, phase)
         )
@@ -93,20 +100,16 @@ class Sites:
         return max(found, key=lambda forward: forward[1].replace("_", "") == name, default=None)
 
     def _make(self, place: Place, name: str, kernel: str, origin: Origin, phase: Phase | None) -> Site:
-        pins = {Origin.COMPUTED: f"{name}@{place.source}", Origin.DRAW: "seed:torch"}
-        return Site(
-            phase=self._guess_phase(place, origin) if phase is None else phase,
-            origin=origin,
-            node=place.module or f"{name}@{place.line}",
-            op=name,
-            kernel=kernel,
-            source=place.source,
-            identity=f"{place.file} {place.function} {place.module} {name}",
-            module=place.module,
-            pin=pins.get(origin, ""),
-            note=note_for(kernel),
-            stack=place.stack,
+        advice = (
+            f"run the `{name}` at {place.source} inside `with detcheck.torch.pin():`, "
+            "or call `torch.use_deterministic_algorithms(True)`"
         )
+        pins = {Origin.COMPUTED: Pin("op", f"{name}@{place.source}", advice), Origin.DRAW: SEED}
+        phase = self._guess_phase(place, origin) if phase is None else phase
+        own_name = kernel.split(".")[1].strip("_") if kernel.startswith("aten.") else kernel
+        common = [_COMMON_NAMES.get(one, one) for one in (name, own_name)]
+        pin = pins.get(origin, Pin())
+        return place.make_site(place.module, name, kernel, phase, origin, pin, note_for(kernel), common)
 
     def _guess_phase(self, place: Place, origin: Origin) -> Phase:
         """Settled when a site is first met, so that one line is not two sites."""
@@ -117,9 +120,6 @@ class Sites:
         if self.is_after_backward or origin is Origin.RECEIVED:
             return Phase.REDUCE
         return Phase.FORWARD if origin is Origin.COMPUTED else Phase.INPUT
-
-
-_STATED = (Phase.BACKWARD, Phase.UPDATE)
 
 
 def _name_of(node: Any) -> str:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from detcheck._protocol import wire as _wire
-from detcheck._protocol.wire import DType
+from detcheck._protocol import uses
+from detcheck._protocol.records import DType, Values
 from detcheck._recorder.digest import pack_walk
 
 DTYPES = {getattr(torch, code.name.lower()): code for code in DType}
@@ -63,11 +63,9 @@ class Layout:
 
         code = DTYPES.get(self.dtype)
         strides = () if tensor.is_contiguous() else self.strides
-        other = (
-            _wire.NO_DTYPE if self.dtype.is_floating_point or self.dtype.is_complex else _wire.OTHER_INTEGER
-        )
-        self.packed = _wire.pack_view(
-            other if code is None else code, self.shape, strides, self.offset, self.whole
+        is_integer = not (self.dtype.is_floating_point or self.dtype.is_complex)
+        self.packed = uses.pack_view(
+            code, self.shape, strides, self.offset, whole=self.whole, is_integer=is_integer
         )
         # Another type is read as its two real parts, or as its bytes.
         pieces = 1 if code is not None else 2 if self.dtype in _COMPLEX else width
@@ -100,18 +98,15 @@ def bytes_of(storage: Any, start: int, end: int) -> Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage, start, (end - start,), (1,))
 
 
-def pack_tensor(tensor: Tensor | None) -> bytes:
-    if tensor is None or tensor.dtype not in DTYPES:
-        return bytes((_wire.NO_DTYPE,))
+def values_of(tensor: Tensor) -> Values | None:
+    if tensor.dtype not in DTYPES:
+        return None
     dense = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor)
     content = (ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()).raw if dense.nbytes else b""
-    return bytes((DTYPES[tensor.dtype],)) + _wire.pack_numbers(tensor.shape) + content
+    return Values(DTYPES[tensor.dtype], tensor.shape, content)
 
 
-def take_tensor(fields: _wire.Reader) -> Tensor | None:
-    (code,) = fields.take("B")
-    if code == _wire.NO_DTYPE:
-        return None
-    tensor = torch.empty(fields.numbers(), dtype=list(DTYPES)[code], device="cpu")
-    ctypes.memmove(tensor.data_ptr(), bytes(fields.raw(tensor.nbytes)), tensor.nbytes)
+def tensor_of(values: Values) -> Tensor:
+    tensor = torch.empty(values.shape, dtype=list(DTYPES)[values.dtype], device="cpu")
+    ctypes.memmove(tensor.data_ptr(), values.content, tensor.nbytes)
     return tensor

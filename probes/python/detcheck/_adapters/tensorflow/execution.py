@@ -1,0 +1,90 @@
+"""Runs an op again as it ran, or as it might have."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from detcheck._adapters.tensorflow.call import Call
+from detcheck._adapters.tensorflow.internals import Tensor, make_tensor, module, type_of
+from detcheck._adapters.tensorflow.reproducer import write_reproducer
+from detcheck._adapters.tensorflow.tensors import array_of
+from detcheck._protocol.records import Kernels, ReplayMode, Side, Site
+from detcheck._recorder.adapter import Execution
+
+config = module("framework.config")
+
+_FEWEST_ELEMENTS_OF_A_RACE = 1024
+# The CPU's scatter into a variable keeps to one thread above this many indices for each row, and TensorFlow
+# starts no second thread for fewer elements than this.
+_MOST_INDICES_PER_ROW = 10000
+_FEWEST_ELEMENTS_OF_THREADS = 84000
+_SCATTERS = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Update": None}
+
+
+def thread_count(side: Side) -> int:
+    return config.get_intra_op_parallelism_threads() or side.threads or len(os.sched_getaffinity(0))
+
+
+@dataclass
+class TensorFlowExecution(Execution):
+    call: Call
+    operands: Sequence[Tensor]
+    side: Side
+    other_side: Side | None
+
+    def again(
+        self, substitutes: Sequence[Tensor] = (), mode: ReplayMode = ReplayMode.SAME
+    ) -> list[Tensor] | None:
+        chosen = [
+            old if new is None else new for old, new in itertools.zip_longest(self.operands, substitutes)
+        ]
+        if mode is ReplayMode.FLOAT64:
+            return self.call.again_in_float64(chosen)
+        if mode is ReplayMode.SAME:
+            return self.call.again(chosen)
+        # A process cannot change its threads once it has run an op.
+        if (
+            not self.other_side
+            or self.other_side.kernels is not Kernels.REFERENCE
+            or config.is_op_determinism_enabled()
+        ):
+            return None
+        config.enable_op_determinism()
+        try:
+            return self.call.again(chosen)
+        finally:
+            config.disable_op_determinism()
+
+    def may_race(self) -> bool:
+        return self.call.operator.may_race and any(
+            tensor._num_elements() >= _FEWEST_ELEMENTS_OF_A_RACE or "GPU" in tensor.device
+            for tensor in self.call.inputs
+        )
+
+    def other_orders(self) -> Iterator[list[Tensor]]:
+        """Threads take runs of the indices, and lock each row that they change."""
+        kind, threads = self.call.operator.name.removeprefix("ResourceScatter"), thread_count(self.side)
+        if kind not in _SCATTERS or threads < 2 or config.is_op_determinism_enabled():
+            return
+        start, indices, rows = map(array_of, self.operands)
+        count = indices.size
+        is_parallel = _FEWEST_ELEMENTS_OF_A_RACE <= count <= _MOST_INDICES_PER_ROW * len(start)
+        if not is_parallel or rows.size < _FEWEST_ELEMENTS_OF_THREADS or start.dtype.kind != "f":
+            return
+        indices, rows = indices.reshape(count), rows.reshape(count, *start.shape[1:])
+        for first in range(0, count, -(-count // threads)):
+            result, places, values = start.copy(), np.roll(indices, -first), np.roll(rows, -first, 0)
+            if (combine := _SCATTERS[kind]) is None:
+                result[places] = values
+            else:
+                with np.errstate(all="ignore"):
+                    combine.at(result, places, values)
+            yield [make_tensor(result, type_of(self.operands[0]))]
+
+    def write_reproducer(self, folder: str, site: Site) -> str:
+        return write_reproducer(folder, site, self.call, self.operands)

@@ -1,0 +1,252 @@
+"""The definition of all that passes between a probed process and detcheck.
+
+`codec` derives the bytes from these types. core/events and probes/live/protocol.h say what the fields mean.
+"""
+
+from collections.abc import Collection, Sequence
+from enum import IntEnum
+from typing import Annotated, NamedTuple, Optional, Union
+
+VERSION = 3548295119  # A checksum of the definitions.
+
+Phase = IntEnum("Phase", "INIT INPUT FORWARD BACKWARD REDUCE UPDATE", start=0)
+Origin = IntEnum("Origin", "COMPUTED CONSTANT DATA DRAW ALLOCATION RECEIVED", start=0)
+Part = IntEnum("Part", "LOSS RESULT GRADIENT PARAMETER STATE", start=0)
+Evidence = IntEnum("Evidence", "OBSERVED PROVOKED", start=0)
+DType = IntEnum("DType", "FLOAT32 FLOAT64 FLOAT16 BFLOAT16 INT32 INT64 BOOL", start=0)
+OtherSide = IntEnum("OtherSide", "SAME DIFFERS DIFFERS_ON_REFERENCE_KERNELS", start=0)
+Update = IntEnum("Update", "MADE SKIPPED NOT_DUE", start=0)
+Level = IntEnum("Level", "NONE GRADIENTS OPS", start=0)
+Kernels = IntEnum("Kernels", "NATIVE REFERENCE", start=0)
+ReplayMode = IntEnum("ReplayMode", "SAME OTHER_SIDE FLOAT64", start=0)
+
+Unsigned = Annotated[int, "unsigned"]
+
+
+class Pin(NamedTuple):
+    kind: str = ""
+    subject: str = ""
+    advice: str = ""
+
+
+class Site(NamedTuple):
+    node: str
+    op: str
+    kernel: str
+    phase: Phase
+    origin: Origin
+    source: str
+    unit: str
+    identity: str
+    module: str
+    stack: Sequence[str]
+    pin: Pin
+    note: str
+    common_op: str
+    common_kernel: str
+
+
+class Digest(NamedTuple):
+    fingerprint: Unsigned
+    nans: int
+    infs: int
+
+
+class TensorUse(NamedTuple):
+    storage: Unsigned
+    dtype: Optional[DType]
+    is_other_integer: bool
+    shape: Sequence[int]
+    offset: int
+    strides: Sequence[int]
+    whole: bool
+    digest: Digest
+
+
+# Each op has several, so adapters keep them as bytes; see `uses`.
+Use = Annotated[bytes, TensorUse]
+
+
+class Op(NamedTuple):
+    site: int
+    arguments: Unsigned
+    generator: Unsigned
+    has_infinite_argument: bool
+    assigns: bool
+    replays: int
+    varies_elsewhere: bool
+    other_side: OtherSide
+    reads: Sequence[Use]
+    writes: Sequence[Use]
+
+
+class ScopeBegin(NamedTuple):
+    site: int
+
+
+class ScopeEnd(NamedTuple):
+    call: Op
+    is_opaque: bool
+
+
+class Probe(NamedTuple):
+    name: str
+    tensor: Use
+    part: Part
+    phase: Phase
+    value: float = 0
+    replica: Optional[int] = None
+
+
+class AbandonedLoss(NamedTuple):
+    tensor: Use
+
+
+class StepEnd(NamedTuple):
+    update: Update
+    generator: Unsigned
+    seconds: float
+
+
+class Release(NamedTuple):
+    storage: Unsigned
+
+
+class SharedVariable(NamedTuple):
+    storage: Unsigned
+    name: str
+
+
+class Handover(NamedTuple): ...
+
+
+class Invalid(NamedTuple):
+    site: int
+    cause: str
+
+
+class Unseen(NamedTuple):
+    what: str
+
+
+Event = Union[
+    Op,
+    ScopeBegin,
+    ScopeEnd,
+    Probe,
+    AbandonedLoss,
+    StepEnd,
+    Release,
+    SharedVariable,
+    Handover,
+    Invalid,
+    Unseen,
+]
+
+
+class Side(NamedTuple):
+    threads: Optional[int]
+    kernels: Optional[Kernels]
+
+
+class RunSettings(NamedTuple):
+    side: Side
+    probes: Level
+    steps: Optional[int]
+    ops_from_step: int
+    pins: frozenset[Pin]
+    replay: bool
+    provoke: bool
+    inspect: bool
+    other_side: Optional[Side]
+    entropy: Optional[Unsigned]
+    probes_all_state: bool
+
+
+class Start(NamedTuple):
+    version: int
+    settings: RunSettings
+    working_folder: str
+
+
+class Hello(NamedTuple):
+    version: int
+    rank: int
+    ranks: int
+    name: str
+
+
+class Outcome(NamedTuple):
+    device: str = "cpu"
+    kernels: str = "native"
+    isa: str = ""
+    threads: int = 0
+    environment: dict[str, str] = {}
+    failure: str = ""
+    unseeded: Collection[Pin] = ()
+    files_read: Collection[str] = ()
+    files_written: Collection[str] = ()
+    has_asynchronous_threads: bool = False
+
+
+class Values(NamedTuple):
+    dtype: DType
+    shape: Sequence[int]
+    content: bytes
+
+
+class Differing(NamedTuple):
+    evidence: Evidence
+    distinct: int
+    first: Optional[Values]
+    second: Optional[Values]
+
+
+class Observed(NamedTuple):
+    thread_stream: int
+    thread: int
+    step: int
+    is_paused: bool
+    differing: Optional[Differing]
+    what: Event
+
+
+class Stepless(NamedTuple): ...
+
+
+class Stopped(NamedTuple): ...
+
+
+class Finished(NamedTuple): ...
+
+
+class Reply(NamedTuple):
+    tensors: Sequence[Optional[Values]] = ()
+    file: str = ""
+    error: str = ""
+
+
+Message = Union[Hello, Site, Observed, Outcome, Stepless, Stopped, Finished, Reply]
+
+
+class Resume(NamedTuple): ...
+
+
+class Exit(NamedTuple): ...
+
+
+class Show(NamedTuple):
+    is_result: bool
+    position: int
+
+
+class Replay(NamedTuple):
+    mode: ReplayMode
+    substitutes: Sequence[Optional[Values]]
+
+
+class Reproduce(NamedTuple):
+    folder: str
+
+
+Request = Union[Resume, Exit, Show, Replay, Reproduce]

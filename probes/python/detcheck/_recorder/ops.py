@@ -1,0 +1,189 @@
+"""Sends the events of ops and scopes, and decides which to run again, how often, and where to pause."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
+
+from detcheck._protocol import records
+from detcheck._protocol.records import Differing, Evidence, Origin, OtherSide, Phase, ReplayMode, Site, Use
+from detcheck._protocol.uses import STORAGE, is_finite
+from detcheck._recorder.adapter import Execution, Tensor, Tensors
+from detcheck._recorder.inspector import make_inspector
+from detcheck._recorder.recorder import Recorder
+
+# Every execution of an op is replayed, so one replay each adds up. A race may be rare, and gets more chances.
+_REPLAYS = 1
+_REPLAYS_OF_A_RACE = 8
+# After its first assignments at a line, a worker gives the others time to come between it and its read.
+_PAUSES = 2
+_PAUSE_SECONDS = 0.05
+_MOST_UNSENT_RELEASES = 256
+
+
+class OpCall(NamedTuple):
+    """One op or scope as an adapter saw it. `operands` go with `reads`, and `results` with `writes`."""
+
+    site: Site
+    reads: Sequence[Use]
+    writes: Sequence[Use]
+    operands: Sequence[Tensor]
+    results: Sequence[Tensor]
+    execution: Execution | None = None  # None if it cannot be run again, or `Ops.may_replay` said no.
+    arguments: int = 0
+    generator: int = 0
+    has_infinite_argument: bool = False
+    assigns: bool = False
+    may_vary: bool = True  # False where no order of threads could change its result.
+
+
+class Ops:
+    """Call it with the recorder's lock held, but for `scope` and `let_others_in`."""
+
+    def __init__(self, recorder: Recorder, tensors: Tensors) -> None:
+        self._recorder = recorder
+        self._settings = recorder.settings
+        self._tensors = tensors
+        self._varied: set[Site] = set()
+        self._vary_elsewhere: set[Site] = set()
+        self._shared: set[bytes] = set()
+        self._assignments: Counter[tuple[int, Site]] = Counter()
+        self._sent: Counter[int] = Counter()  # By thread.
+        # Many programs stop at a NaN loss, before a backward pass could show which tensor the loss is.
+        self.unused_loss: Tensor | None = None
+
+    def may_replay(self, site: Site, may_vary: bool) -> bool:
+        """Whether the op's operands must be kept as they are now."""
+        settings = self._settings
+        return (
+            settings.inspect or settings.other_side is not None or (may_vary and self._seeks_variation(site))
+        )
+
+    def report(self, call: OpCall, could_be_loss: Callable[[Tensor], bool] | None = None) -> None:
+        """The loss is taken to be the latest op's first result for which `could_be_loss` holds."""
+        if could_be_loss and (self.unused_loss is not None or not all(map(is_finite, call.writes))):
+            if call.site.phase is Phase.BACKWARD:
+                self.unused_loss = None
+            elif found := [pair for pair in zip(call.results, call.writes) if could_be_loss(pair[0])]:
+                self.unused_loss = None if is_finite(found[0][1]) else found[0][0]
+        self._send(call, lambda op: op)
+
+    def bring_in(self, site: Site, use: Use, tensor: Tensor) -> None:
+        """For values that no op made."""
+        self.report(OpCall(site, (), [use], (), [tensor]))
+
+    @contextmanager
+    def scope(self, site: Site) -> Iterator[Callable[[OpCall], None]]:
+        """Gives the function that ends the scope. If no op is reported inside, the scope counts as one."""
+        recorder, thread = self._recorder, self._recorder.threads.current.number
+        with recorder.lock:
+            recorder.send(records.ScopeBegin(recorder.number_of(site)))
+        before, ends = self._sent[thread], list[OpCall]()
+
+        def end(call: OpCall) -> None:
+            ends.append(call)
+            self._send(call, partial(records.ScopeEnd, is_opaque=self._sent[thread] == before))
+
+        try:
+            yield end
+        finally:
+            if not ends:
+                with recorder.lock:
+                    end(OpCall(site, (), (), (), ()))
+
+    def share(self, use: bytes, name: str) -> None:
+        """Names a variable, so that threads which race for it are found. Hold the lock while its ops run."""
+        if not self.is_shared(use):
+            self._shared.add(use[: STORAGE.size])
+            self._recorder.send(records.SharedVariable(STORAGE.unpack_from(use)[0], name))
+
+    def is_shared(self, use: bytes) -> bool:
+        """Of anything that starts with a storage."""
+        return use[: STORAGE.size] in self._shared
+
+    def let_others_in(self, site: Site) -> None:
+        """After an op has overwritten a shared variable."""
+        worker = self._recorder.threads.current.number
+        if worker > 0 and self._settings.inspect and site.phase is not Phase.INIT:
+            self._assignments[worker, site] += 1
+            if self._assignments[worker, site] <= _PAUSES:
+                time.sleep(_PAUSE_SECONDS)
+
+    def _seeks_variation(self, site: Site) -> bool:
+        return self._settings.replay and site.origin is Origin.COMPUTED and site not in self._varied
+
+    def _send(self, call: OpCall, as_event: Callable[[records.Op], records.Event]) -> None:
+        recorder, site, execution = self._recorder, call.site, call.execution
+        replays, differing, varies_elsewhere, differs = 0, None, False, False
+        if execution and call.results:
+            if call.may_vary and self._seeks_variation(site):
+                replays, differing = self._replay(execution, call.results)
+                if differing:
+                    self._varied.add(site)
+                elif site.note and site not in self._vary_elsewhere and execution.varies_elsewhere():
+                    self._vary_elsewhere.add(site)
+                varies_elsewhere = site in self._vary_elsewhere
+            if self._settings.other_side and site.origin is not Origin.ALLOCATION:
+                others = execution.again(mode=ReplayMode.OTHER_SIDE) or call.results
+                differs = self._contents(others) != self._contents(call.results)
+
+        inspector = None
+        if self._settings.inspect and (differs or differing or _has_nonfinite_to_explain(call)):
+            inspector = make_inspector(self._tensors, call.operands, call.results, site, execution)
+        thread = recorder.threads.current
+        if thread.has_handed_over and self._shared:
+            recorder.send(records.Handover())
+        thread.has_handed_over = False
+        self._sent[thread.number] += 1
+        op = records.Op(
+            recorder.number_of(site),
+            call.arguments,
+            call.generator,
+            call.has_infinite_argument,
+            call.assigns,
+            replays,
+            varies_elsewhere,
+            OtherSide.DIFFERS if differs else OtherSide.SAME,
+            call.reads,
+            call.writes,
+        )
+        recorder.send(as_event(op), inspector, differing)
+        if len(recorder.released) > _MOST_UNSENT_RELEASES:
+            recorder.send_releases()
+
+    def _replay(self, execution: Execution, results: Sequence[Tensor]) -> tuple[int, Differing | None]:
+        """Returns the number of replays too."""
+        may_race = execution.may_race()
+        count = _REPLAYS_OF_A_RACE if may_race else _REPLAYS
+        differing = self._compare(results, (execution.again() for _ in range(count)), Evidence.OBSERVED)
+        if differing and execution.is_excerpt:
+            alone = (execution.again() for _ in range(_REPLAYS_OF_A_RACE))
+            differing = self._compare(execution.again() or results, alone, Evidence.OBSERVED)
+        if differing or not (may_race and self._settings.provoke):
+            return count, differing
+        in_order, *others = list(itertools.islice(execution.other_orders(), 1 + _REPLAYS_OF_A_RACE)) or [[]]
+        return count + len(others), self._compare(in_order, others, Evidence.PROVOKED)
+
+    def _compare(
+        self, own: Sequence[Tensor], others: Iterable[list[Tensor] | None], evidence: Evidence
+    ) -> Differing | None:
+        expected = self._contents(own)
+        seen = {expected}
+        pairs: list[tuple[Tensor, Tensor]] = []
+        for other in filter(None, others):
+            seen.add(contents := self._contents(other))
+            pairs = pairs or [(a, b) for a, b, x, y in zip(own, other, expected, contents) if x != y]
+        return Differing(evidence, len(seen), *map(self._tensors.values_of, pairs[0])) if pairs else None
+
+    def _contents(self, tensors: Sequence[Tensor]) -> tuple[bytes, ...]:
+        return tuple(map(self._tensors.content_of, tensors))
+
+
+def _has_nonfinite_to_explain(call: OpCall) -> bool:
+    """If its operands are gone, there is no experiment to make unless they were all finite."""
+    return not all(map(is_finite, call.writes)) and (bool(call.operands) or all(map(is_finite, call.reads)))

@@ -1,0 +1,47 @@
+"""Sends the probes of named tensors. Call it with the recorder's lock held."""
+
+from __future__ import annotations
+
+from detcheck._protocol.records import AbandonedLoss, Part, Phase, Probe, Use
+from detcheck._protocol.uses import DIGEST, NO_DIGEST, is_finite
+from detcheck._recorder.adapter import Tensor, Tensors
+from detcheck._recorder.inspector import make_inspector
+from detcheck._recorder.recorder import Inspector, Recorder
+
+LOSS_SCALE = "optimizer.loss_scale"
+
+
+class Probes:
+    def __init__(self, recorder: Recorder, tensors: Tensors) -> None:
+        self._recorder = recorder
+        self._tensors = tensors
+
+    def probe(self, name: str, tensor: Tensor, part: Part, phase: Phase, replica: int | None = None) -> bytes:
+        """Returns the digest of its values."""
+        use, pieces = NO_DIGEST, self._tensors.pieces_of(tensor)
+        for piece in pieces:
+            use = self._tensors.look_at(piece)
+            self.send(name if piece is pieces[-1] else f"{name} (indices)", piece, use, part, phase, replica)
+        return use[-DIGEST.size :]
+
+    def send(self, name: str, piece: Tensor, use: Use, part: Part, phase: Phase, replica: int | None) -> None:
+        value = self._tensors.number_in(piece) if part is Part.LOSS or name == LOSS_SCALE else None
+        probe = Probe(name, use, part, phase, 0 if value is None else value, replica)
+        self._recorder.send(probe, self._inspector(piece, use))
+
+    def abandon(self, loss: Tensor) -> None:
+        for piece in self._tensors.pieces_of(loss):
+            use = self._tensors.look_at(piece)
+            self._recorder.send(AbandonedLoss(use), self._inspector(piece, use))
+
+    def digest_of(self, tensor: Tensor) -> bytes:
+        """As `probe` gives it, without an event."""
+        pieces = self._tensors.pieces_of(tensor)
+        return self._tensors.content_of(pieces[-1])[-DIGEST.size :] if pieces else NO_DIGEST
+
+    def is_finite(self, tensor: Tensor) -> bool:
+        return is_finite(self.digest_of(tensor))
+
+    def _inspector(self, piece: Tensor, use: Use) -> Inspector | None:
+        pauses = self._recorder.settings.inspect and not is_finite(use)
+        return make_inspector(self._tensors, [piece]) if pauses else None
