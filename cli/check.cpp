@@ -5,11 +5,9 @@
 
 #include <csignal>
 
-#include "cli/job.h"
-#include "cli/setup.h"
-#include "cli/signals.h"
+#include "cli/devices.h"
+#include "cli/terminal.h"
 #include "core/base/error.h"
-#include "core/base/interrupt.h"
 #include "probes/live/live_target.h"
 #include "reports/phrases.h"
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "cli/assignments.h"
 #include "cli/output.h"
 #include "cli/progress_line.h"
+#include "cli/setup.h"
 #include "probes/live/files/file_guard.h"
 
 namespace detcheck {

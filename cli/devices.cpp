@@ -3,12 +3,16 @@
 #include <fmt/format.h>
 
 #include <charconv>
+#include <cstdlib>
 #include <optional>
 
+#include "cli/commands.h"
+#include "cli/terminal.h"
 #include "core/base/error.h"
-#include "core/base/installed_part.h"
+#include "core/base/folders.h"
 #include "kernels/common/module.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "reports/printable.h"
 
 namespace detcheck {
 namespace {
@@ -19,6 +23,35 @@ std::optional<int> cuda_ordinal(std::string_view device) {
   int ordinal = -1;
   const auto [end, error] = std::from_chars(device.begin() + device.find(':') + 1, device.end(), ordinal);
   return end == device.end() && ordinal >= 0 ? std::optional(ordinal) : std::nullopt;
+}
+
+std::optional<Cluster>& cluster() {
+  static std::optional<Cluster> only;
+  return only;
+}
+
+// Open MPI's launcher sets the first, and MPICH's the second.
+bool is_one_of_several_ranks() {
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
+    if (const char* size = std::getenv(name)) return std::string_view(size) != "1";
+  }
+  return false;
+}
+
+std::unique_ptr<Network> join_job() {
+  const std::filesystem::path module = module_of("mpi");
+  if (!exists(module)) throw Error("this is one of several MPI ranks, but detcheck was built without MPI");
+  void* entry = nullptr;
+  try {
+    // MPI's own plug-ins need its symbols.
+    entry = load_entry(module, "detcheck_open_network", Symbols::Global);
+  } catch (const Error& error) {
+    throw Error(fmt::format("MPI cannot be used: {}", error.what()));
+  }
+  std::unique_ptr<Network> network(reinterpret_cast<decltype(&detcheck_open_network)>(entry)());
+  if (network->size() == 1)
+    throw Error("the job was started by another MPI than the one detcheck was built with");
+  return network;
 }
 
 }  // namespace
@@ -51,6 +84,35 @@ std::shared_ptr<Backend> Devices::backend(const Side& side) {
   if (!backend)
     backend = is_on_cpu(side) ? make_cpu_backend(threads, isa, Fusion::On) : open_gpu(side.device);
   return backend;
+}
+
+int run_in_job(const std::function<int()>& command) {
+  if (!is_one_of_several_ranks()) return command();
+  const std::unique_ptr<Network> network = join_job();
+  const auto abort = [&](const std::string& cause) {
+    print_error(fmt::format("rank {}: {}", network->rank(), printable(cause)));
+    network->abort(kExitCannotTell);
+  };
+  const OpenBackend open = [devices = std::make_shared<Devices>()](const Side& side) {
+    return devices->backend(side);
+  };
+  if (network->rank() > 0) {
+    try {
+      Server(*network, open).serve();
+    } catch (const std::exception& error) {
+      abort(error.what());
+    }
+    return kExitPass;
+  }
+  cluster().emplace(*network, open, abort);
+  const int status = command();
+  cluster().reset();
+  return status;
+}
+
+Cluster* current_cluster() {
+  std::optional<Cluster>& only = cluster();
+  return only ? &*only : nullptr;
 }
 
 }  // namespace detcheck

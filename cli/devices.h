@@ -1,11 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
 
 #include "core/backend/backend.h"
 #include "core/events/target.h"
+#include "kernels/cluster/cluster.h"
 
 // The devices that the command line names: cpu, cuda, cuda:N and, in builds with tests, emulated-cuda.
 namespace detcheck {
@@ -30,5 +32,13 @@ class Devices {
 };
 
 inline bool is_on_cpu(const Side& side) { return side.device.empty() || side.device == "cpu"; }
+
+// This process as one rank of an MPI job.
+// Outside a job it only calls `command`. In one, rank 0 does, and the other ranks run kernels for it until it
+// returns. Gives the exit status; throws Error if the job cannot be joined.
+int run_in_job(const std::function<int()>& command);
+
+// Null outside a job.
+Cluster* current_cluster();
 
 }  // namespace detcheck

@@ -5,9 +5,9 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "core/base/error.h"
-#include "core/base/scratch_folder.h"
+#include "core/base/folders.h"
 #include "probes/checks/compare/diff.h"
-#include "probes/checks/resume/checkpoint_folders.h"
+#include "probes/checks/resume/checkpoints.h"
 #include "probes/live/foreign_checkpoint.h"
 #include "probes/trace/trace_file.h"
 

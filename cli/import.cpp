@@ -3,11 +3,11 @@
 #include <fstream>
 
 #include "cli/commands.h"
-#include "cli/standard_streams.h"
-#include "core/base/scratch_folder.h"
+#include "cli/terminal.h"
+#include "core/base/folders.h"
 #include "core/model/document.h"
 #include "core/program/program.h"
-#include "probes/live/python_module.h"
+#include "probes/live/injection.h"
 #include "reports/printable.h"
 
 namespace detcheck {

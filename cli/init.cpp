@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "cli/commands.h"
-#include "cli/standard_streams.h"
+#include "cli/terminal.h"
 #include "core/base/error.h"
 #include "core/base/write_file.h"
 #include "reports/printable.h"

@@ -2,10 +2,9 @@
 #include <new>
 
 #include "cli/commands.h"
-#include "cli/job.h"
+#include "cli/devices.h"
 #include "cli/output.h"
-#include "cli/signals.h"
-#include "cli/standard_streams.h"
+#include "cli/terminal.h"
 #include "reports/printable.h"
 
 namespace detcheck {

@@ -2,7 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/output_files.h"
-#include "cli/standard_streams.h"
+#include "cli/terminal.h"
 #include "core/base/json_tree.h"
 #include "core/base/write_file.h"
 #include "core/program/survey.h"

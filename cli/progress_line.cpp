@@ -5,7 +5,7 @@
 
 #include <utility>
 
-#include "cli/standard_streams.h"
+#include "cli/terminal.h"
 #include "reports/phrases.h"
 #include "reports/printable.h"
 

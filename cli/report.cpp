@@ -1,6 +1,6 @@
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "reports/json_report.h"
+#include "reports/formats.h"
 
 namespace detcheck {
 

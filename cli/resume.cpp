@@ -7,7 +7,7 @@
 #include "cli/check.h"
 #include "cli/commands.h"
 #include "cli/setup.h"
-#include "core/base/scratch_folder.h"
+#include "core/base/folders.h"
 #include "core/model/edit.h"
 #include "probes/checks/checks.h"
 

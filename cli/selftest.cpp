@@ -5,7 +5,7 @@
 #include "cli/commands.h"
 #include "cli/devices.h"
 #include "cli/output_files.h"
-#include "cli/standard_streams.h"
+#include "cli/terminal.h"
 #include "core/base/error.h"
 #include "core/base/json_tree.h"
 #include "core/base/text.h"

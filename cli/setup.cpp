@@ -8,11 +8,10 @@
 #include <utility>
 
 #include "cli/devices.h"
-#include "cli/job.h"
 #include "cli/output_files.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
-#include "core/engine/model_target.h"
+#include "core/engine/executor.h"
 #include "probes/bisect/reproducer.h"
 
 namespace detcheck {
@@ -38,6 +37,39 @@ void fit_to_ranks(ModelDocument& document, int ranks) {
 }
 
 }  // namespace
+
+std::vector<std::string> split_list(const std::string& list) {
+  std::vector<std::string> items(1);
+  int depth = 0;
+  bool quoted = false;
+  bool escaped = false;
+  for (const char letter : list) {
+    if (letter == ',' && depth == 0 && !quoted) {
+      items.emplace_back();
+      continue;
+    }
+    items.back() += letter;
+    if (letter == '"' && !escaped) quoted = !quoted;
+    escaped = quoted && letter == '\\' && !escaped;
+    if (!quoted && (letter == '[' || letter == '{')) ++depth;
+    if (!quoted && (letter == ']' || letter == '}') && depth > 0) --depth;
+  }
+  return items;
+}
+
+std::vector<Assignment> assignments_of(std::string_view option, const std::vector<std::string>& lists) {
+  std::vector<Assignment> assignments;
+  for (const std::string& list : lists) {
+    for (const std::string& item : split_list(list)) {
+      const size_t equals = item.find('=');
+      if (equals == 0 || equals == std::string::npos) {
+        throw Error(fmt::format("{} takes KEY=VALUE, but got `{}`", option, item));
+      }
+      assignments.push_back({item.substr(0, equals), item.substr(equals + 1)});
+    }
+  }
+  return assignments;
+}
 
 void require_one_target(const Arguments& arguments) {
   if (arguments.files.size() != (arguments.program.empty() ? 1 : 0)) {

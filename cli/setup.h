@@ -1,14 +1,27 @@
 #pragma once
 
 #include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "cli/arguments.h"
-#include "cli/assignments.h"
 #include "core/model/document.h"
 #include "probes/checks/reading/run_launcher.h"
 
 // From the command line to what the checks take. Each throws Error on bad input.
 namespace detcheck {
+
+struct Assignment {
+  std::string key;
+  std::string value;
+};
+
+// At commas outside brackets and quotes.
+std::vector<std::string> split_list(const std::string& list);
+
+// Reads lists of KEY=VALUE. Throws Error.
+std::vector<Assignment> assignments_of(std::string_view option, const std::vector<std::string>& lists);
 
 void require_one_target(const Arguments& arguments);
 // The model file with --set and then `changes` applied.

@@ -1,12 +1,11 @@
-#include "reports/html_report.h"
+#include "reports/formats.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "core/base/text.h"
-#include "reports/html/assets.h"
-#include "reports/html/figure_data.h"
+#include "reports/html/findings.h"
 #include "reports/html/markup.h"
 #include "reports/phrases.h"
 #include "reports/printable.h"

@@ -8,7 +8,7 @@
 #include "core/base/json_tree.h"
 #include "core/model/field.h"
 #include "reports/fields.h"
-#include "reports/json_report.h"
+#include "reports/formats.h"
 
 namespace detcheck {
 namespace {

@@ -1,12 +1,12 @@
-#include "reports/junit_report.h"
+#include "reports/formats.h"
 
 #include <fmt/format.h>
 
 #include <map>
 #include <sstream>
 
+#include "reports/formats.h"
 #include "reports/printable.h"
-#include "reports/text_report.h"
 
 namespace detcheck {
 namespace {

@@ -1,4 +1,4 @@
-#include "reports/text_report.h"
+#include "reports/formats.h"
 
 #include <fmt/format.h>
 

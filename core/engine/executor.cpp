@@ -7,13 +7,12 @@
 #include <random>
 #include <set>
 
+#include "core/base/error.h"
 #include "core/base/hash.h"
-#include "core/base/interrupt.h"
 #include "core/engine/backlog.h"
 #include "core/engine/replay.h"
 #include "core/engine/run_profile.h"
 #include "core/engine/scheduler.h"
-#include "core/engine/snapshot.h"
 
 namespace detcheck {
 namespace {

@@ -1,4 +1,4 @@
-#include "core/engine/model_target.h"
+#include "core/engine/executor.h"
 
 #include <fmt/format.h>
 

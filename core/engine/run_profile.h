@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "core/backend/profiler.h"
+#include "core/backend/backend.h"
 #include "core/events/target.h"
 
 namespace detcheck {

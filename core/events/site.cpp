@@ -1,8 +1,6 @@
 #include "core/events/site.h"
 #include "core/base/text.h"
 
-#include <set>
-
 namespace detcheck {
 
 const Site* intern(Site site) {

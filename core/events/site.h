@@ -3,13 +3,26 @@
 #include <array>
 #include <compare>
 #include <cstdint>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "core/events/pin.h"
-
 namespace detcheck {
+
+// One fix that a run can be started with, such as a reference kernel or a seed. The target makes it and
+// applies it; checks only compare pins and pass them on.
+struct Pin {
+  std::string kind;  // Empty for no pin.
+  std::string subject;
+  std::string advice;  // The change that gives the user the same, as one sentence.
+
+  explicit operator bool() const { return !kind.empty(); }
+  std::string id() const { return subject.empty() ? kind : kind + ":" + subject; }
+  auto operator<=>(const Pin&) const = default;  // NOLINT(modernize-use-nullptr): it misreads `<=>`.
+};
+
+using Pins = std::set<Pin>;
 
 enum class Phase : uint8_t { Init, Input, Forward, Backward, Reduce, Update };
 
@@ -56,5 +69,18 @@ struct Site {
 
 // The one lasting copy of a site, so that the sites of different runs compare by address.
 const Site* intern(Site site);
+
+struct KernelLaunch {
+  std::string name;
+  std::array<int64_t, 3> grid{};
+  std::array<int64_t, 3> block{};
+  int64_t stream = 0;
+  double microseconds = 0;
+  int64_t step = 0;  // The first in which its op launched it.
+
+  bool is_like(const KernelLaunch& other) const {
+    return name == other.name && grid == other.grid && block == other.block;
+  }
+};
 
 }  // namespace detcheck

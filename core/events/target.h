@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "core/events/event.h"
-#include "core/events/kernel_launch.h"
 #include "core/events/schedule.h"
+#include "core/events/site.h"
 
 // What the checks see of a model file, a live program or a saved trace.
 namespace detcheck {

@@ -12,4 +12,7 @@ namespace detcheck {
 using Attribute = std::variant<std::monostate, int64_t, double, std::string, std::vector<int64_t>>;
 using Attributes = std::map<std::string, Attribute, std::less<>>;
 
+// The name of the op that is written so in any letter case; if there is none, what was written.
+std::string op_name_for(const std::string& written);
+
 }  // namespace detcheck

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/base/out_folder.h"
+#include "core/base/folders.h"
 #include "core/base/write_file.h"
 #include "core/model/edit.h"
 #include "core/model/pins.h"

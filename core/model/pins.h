@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/events/pin.h"
+#include "core/events/site.h"
 
 // The pins of a model file: a node's reference kernels, a seed for a tensor or node, or a copy of some state
 // for each worker.

@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "core/model/op_name.h"
+#include "core/model/attributes.h"
 #include "core/model/readers.h"
 
 namespace detcheck {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/base/text.h"
-#include "core/model/op_name.h"
 #include "core/ops/families.h"
 
 namespace detcheck {

@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "core/ops/families.h"
 #include "core/ops/sampling.h"
 #include "core/ops/windows.h"

@@ -1,7 +1,5 @@
 #include "core/program/autodiff.h"
 
-#include <algorithm>
-
 namespace detcheck {
 namespace {
 

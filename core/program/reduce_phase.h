@@ -1,9 +1,24 @@
 #pragma once
 
-#include "core/program/kernel_rules.h"
+#include "core/program/builder.h"
+#include "core/program/node_rules.h"
 #include "core/program/variables.h"
 
 namespace detcheck {
+
+// One synchronous worker's side of a parameter.
+struct Contribution {
+  Value parameter;
+  Value gradient;
+  std::vector<Value> indices;  // If the gradient is zero outside the rows that these name.
+};
+
+// The indices of the Gathers of whole rows that `gradient` comes from; none if it comes from anything else.
+std::vector<Value> indices_behind(Builder& builder, Value gradient);
+
+// Sets each worker's gradient to the mean of them all.
+void average_gradients(Builder& builder, KernelRules& rules, const std::string& parameter,
+                       const std::vector<Contribution>& workers);
 
 // What happens to gradients between the backward pass and the update, as PyTorch's GradScaler and
 // clip_grad_norm_ do it.

@@ -7,7 +7,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
-#include "core/program/kernel_rules.h"
+#include "core/program/node_rules.h"
 #include "core/tensor/difference.h"
 #include "core/tensor/tensor_file.h"
 

@@ -3,10 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "core/base/text.h"
-#include "core/program/precision.h"
+#include "core/program/node_rules.h"
 
 namespace detcheck {
 namespace {

@@ -2,12 +2,10 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "core/model/pins.h"
 #include "core/program/autodiff.h"
+#include "core/program/node_rules.h"
 #include "core/program/optimizer.h"
-#include "core/program/precision.h"
 #include "core/program/signature.h"
 
 namespace detcheck {

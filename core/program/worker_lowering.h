@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "core/program/exchange.h"
 #include "core/program/reduce_phase.h"
 
 namespace detcheck {

@@ -1,14 +1,13 @@
 #pragma once
 
-#include <map>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "core/events/event.h"
-#include "core/events/kernel_launch.h"
 #include "core/events/schedule.h"
+#include "core/events/site.h"
 #include "core/report/figures.h"
 
 namespace detcheck {

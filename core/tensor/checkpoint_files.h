@@ -1,7 +1,5 @@
 #pragma once
 
-#include <set>
-
 #include "core/tensor/checkpoint.h"
 
 // All the files of a checkpoint that is to be compared: those whose tensors could be listed, and the rest.

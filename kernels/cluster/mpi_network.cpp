@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "kernels/cluster/network.h"
+#include "kernels/cluster/orders.h"
 
 namespace detcheck {
 namespace {

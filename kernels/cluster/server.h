@@ -4,7 +4,6 @@
 #include <unordered_map>
 
 #include "core/events/target.h"
-#include "kernels/cluster/network.h"
 #include "kernels/cluster/orders.h"
 
 namespace detcheck {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "core/math/order.h"
 #include "kernels/common/combine.h"
 

@@ -15,7 +15,7 @@ constexpr int kMostRepeats = 60;
 constexpr double kMissedShare = 0.002;  // Of the trials that could fail.
 
 Subset joined(Subset a, const Subset& b, size_t count) {
-  a.insert(a.end(), b.begin(), b.begin() + static_cast<ptrdiff_t>(count));
+  a.insert(a.end(), b.begin(), b.begin() + static_cast<int64_t>(count));
   std::ranges::sort(a);
   return a;
 }

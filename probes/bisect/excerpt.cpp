@@ -6,7 +6,7 @@
 #include "core/base/write_file.h"
 #include "core/model/edit.h"
 #include "core/model/pins.h"
-#include "core/program/kernel_rules.h"
+#include "core/program/node_rules.h"
 #include "core/program/program.h"
 #include "core/program/saved_state.h"
 #include "core/tensor/tensor_file.h"

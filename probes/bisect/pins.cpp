@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "core/model/pins.h"
 #include "probes/bisect/bisect.h"
 #include "probes/bisect/excerpt.h"

@@ -4,8 +4,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/base/out_folder.h"
-#include "core/engine/executor.h"
 #include "core/model/edit.h"
 #include "core/model/pins.h"
 #include "core/model/tensor_source.h"

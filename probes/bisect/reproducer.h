@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/base/scratch_folder.h"
-#include "core/engine/snapshot.h"
+#include "core/base/folders.h"
+#include "core/engine/executor.h"
 #include "probes/bisect/excerpt.h"
 #include "probes/bisect/trial.h"
 #include "probes/checks/checks.h"

@@ -4,9 +4,9 @@
 #include "core/base/write_file.h"
 #include "probes/checks/checks.h"
 #include "probes/checks/compare/diff.h"
-#include "probes/checks/determinism/early_findings.h"
+#include "probes/checks/determinism/variations.h"
 #include "probes/checks/figures/figure_collector.h"
-#include "probes/checks/nonfinite/origins.h"
+#include "probes/checks/nonfinite/watcher.h"
 #include "probes/checks/warnings/early_warnings.h"
 #include "probes/trace/trace_file.h"
 

@@ -7,7 +7,7 @@
 #include "probes/checks/determinism/threads.h"
 #include "probes/checks/determinism/variations.h"
 #include "probes/checks/figures/figure_collector.h"
-#include "probes/checks/nonfinite/origins.h"
+#include "probes/checks/nonfinite/watcher.h"
 #include "probes/checks/warnings/early_warnings.h"
 #include "probes/checks/workers/races.h"
 

@@ -2,7 +2,6 @@
 
 #include "core/base/demangle.h"
 #include "core/base/text.h"
-#include "probes/cupti/records.h"
 
 namespace detcheck {
 namespace {

@@ -1,11 +1,23 @@
 #pragma once
 
+#include <cupti.h>
+
 #include <map>
 #include <span>
 
-#include "core/backend/profiler.h"
+#include "core/backend/backend.h"
 
 namespace detcheck {
+
+// The record changes with the toolkit's version.
+#if CUDA_VERSION >= 13000
+using KernelRecord = CUpti_ActivityKernel10;
+#else
+using KernelRecord = CUpti_ActivityKernel9;
+#endif
+
+// The kinds before it are those that frameworks' profilers use.
+constexpr CUpti_ExternalCorrelationKind kOpCorrelation = CUPTI_EXTERNAL_CORRELATION_KIND_CUSTOM2;
 
 // Reads CUPTI's activity buffers, and joins each kernel to the op that launched it.
 class ActivityLog {

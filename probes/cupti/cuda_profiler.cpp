@@ -6,7 +6,6 @@
 #include <mutex>
 
 #include "probes/cupti/activity.h"
-#include "probes/cupti/records.h"
 
 namespace detcheck {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/backend/profiler.h"
+#include "core/backend/backend.h"
 
 namespace detcheck {
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "core/base/scratch_folder.h"
+#include "core/base/folders.h"
 #include "probes/live/descriptor.h"
 
 namespace detcheck {

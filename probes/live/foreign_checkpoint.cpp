@@ -7,7 +7,7 @@
 #include "core/base/error.h"
 #include "core/base/json_tree.h"
 #include "core/base/write_file.h"
-#include "probes/live/python_module.h"
+#include "probes/live/injection.h"
 
 namespace detcheck {
 namespace {

@@ -13,7 +13,7 @@
 #include <thread>
 
 #include "probes/live/files/seccomp.h"
-#include "probes/live/process_tree.h"
+#include "probes/live/shutdown.h"
 
 namespace detcheck {
 namespace {

@@ -1,15 +1,54 @@
 #include "probes/live/live_target.h"
 
-#include <fmt/format.h>
-
 #include <cstdlib>
 
 #include "probes/live/injection.h"
-#include "probes/live/inspected_run.h"
-#include "probes/live/spooled_run.h"
+#include "probes/live/program_run.h"
 
 namespace detcheck {
 namespace {
+
+// Hands on the program's events as they arrive, so that a process that is paused can be inspected.
+class InspectedRun : public Run {
+ public:
+  InspectedRun(std::unique_ptr<ProgramRun> program, std::shared_ptr<StreamNumbers> numbers)
+      : program_(std::move(program)), numbers_(std::move(numbers)) {}
+
+  const Event* next() override;
+  Inspector* inspector() override { return last_ != nullptr && last_->is_paused() ? last_ : nullptr; }
+  Outcome outcome() const override { return program_->outcome(); }
+
+ private:
+  int stream_of(const Process& process, int thread_stream);
+
+  std::unique_ptr<ProgramRun> program_;
+  std::shared_ptr<StreamNumbers> numbers_;
+  std::map<std::pair<int, int>, int> streams_;  // By process and thread stream.
+  std::set<int> taken_;
+  Process* last_ = nullptr;
+};
+
+const Event* InspectedRun::next() {
+  last_ = nullptr;
+  const auto arrival = program_->next();
+  if (!arrival) return nullptr;
+  Event& event = *arrival->event;
+  // What a launcher or a script that prepares data prints is no result of the training.
+  if (arrival->process->state().stepless && (program_->has_steps() || numbers_->has_seen_steps())) {
+    return &(event = stepless_process_unseen());
+  }
+  last_ = arrival->process;
+  event.stream.rank = stream_of(*last_, last_->thread_stream());
+  return &event;
+}
+
+// Until its first probe a process may yet turn out to take no steps, so it holds no stream of its own.
+int InspectedRun::stream_of(const Process& process, int thread_stream) {
+  if (!process.state().has_probes && thread_stream == 0) return process.state().hello.rank;
+  const auto [entry, is_new] = streams_.try_emplace({process.number(), thread_stream});
+  if (is_new) entry->second = numbers_->assign(process.state(), thread_stream, taken_);
+  return entry->second;
+}
 
 class LiveTarget : public Target {
  public:

@@ -8,7 +8,7 @@
 #include <fstream>
 #include <random>
 
-#include "core/base/interrupt.h"
+#include "core/base/error.h"
 #include "probes/live/injection.h"
 
 namespace detcheck {

@@ -3,9 +3,13 @@
 #include <sys/types.h>
 
 #include <chrono>
+#include <map>
 #include <set>
 
 namespace detcheck {
+
+// The processes below `root` that have not exited, each with its parent.
+std::map<pid_t, pid_t> descendants_of(pid_t root);
 
 // Ends the processes of a command so that their `finally` and `with` blocks run.
 //

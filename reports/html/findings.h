@@ -20,4 +20,9 @@ FindingPlan plan_findings(const Report& report, const std::string& prefix, size_
 std::string findings_index(const Report& report, const FindingPlan& plan);
 std::string findings_list(const Report& report, const FindingPlan& plan);
 
+// What the scripts draw from, as JSON that is safe inside a script element. It is the JSON report, less the
+// findings that are not shown in full, with an `anchor` on each of the others, and with `curves` for the
+// losses.
+std::string figure_data(const Report& report, const FindingPlan& plan);
+
 }  // namespace detcheck::html

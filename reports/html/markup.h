@@ -1,12 +1,18 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "reports/sections.h"
 
 // The pieces of a page. Each takes plain text, unless it says otherwise, and returns HTML.
 namespace detcheck::html {
+
+// The files of this folder, as the build embeds them.
+extern const std::string_view page_text;  // With a {name} for each part.
+extern const std::string_view style_text;
+extern const std::string_view script_text;
 
 // With its `names` set as code.
 std::string prose(std::string_view sentence);

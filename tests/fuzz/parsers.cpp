@@ -7,18 +7,14 @@
 #include <map>
 
 #include "core/base/error.h"
-#include "core/base/scratch_folder.h"
+#include "core/base/folders.h"
 #include "core/model/document.h"
 #include "core/program/program.h"
 #include "core/tensor/checkpoint.h"
 #include "core/tensor/tensor_file.h"
 #include "probes/checks/compare/diff.h"
 #include "probes/trace/trace_format.h"
-#include "reports/html_report.h"
-#include "reports/json_report.h"
-#include "reports/junit_report.h"
-#include "reports/markdown_report.h"
-#include "reports/text_report.h"
+#include "reports/formats.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t room);

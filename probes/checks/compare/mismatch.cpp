@@ -4,7 +4,7 @@
 #include <map>
 
 #include "probes/checks/compare/rounding.h"
-#include "probes/checks/reading/lockstep.h"
+#include "probes/checks/reading/watched_run.h"
 
 namespace detcheck {
 namespace {

@@ -3,16 +3,41 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "probes/checks/determinism/leftovers.h"
-#include "probes/checks/determinism/remedies.h"
 #include "probes/checks/determinism/variations.h"
-#include "probes/checks/reading/lockstep.h"
-#include "probes/checks/reading/reproducers.h"
+#include "probes/checks/reading/run_launcher.h"
+#include "probes/checks/reading/watched_run.h"
 
 namespace detcheck {
 namespace {
+
+Pins united(Pins pins, const Pins& more) {
+  pins.insert(more.begin(), more.end());
+  return pins;
+}
+
+// The candidates that, beside the settled pins, make the target repeat, less each one that it repeats
+// without. Nothing if all of them together do not.
+std::optional<Pins> fewest_remedies(RunLauncher& launcher, const Pins& settled, const Pins& candidates) {
+  const auto history_with = [&](const Pins& pins) {
+    return launcher.history_of(launcher.settings(ProbeLevel::Gradients, united(settled, pins)),
+                               "trying remedies");
+  };
+  const std::vector<uint64_t> mended = history_with(candidates);
+  if (mended.empty() || history_with(candidates) != mended) return std::nullopt;
+
+  Pins needed = candidates;
+  for (const Pin& pin : candidates) {
+    Pins others = needed;
+    others.erase(pin);
+    // Twice, because a small set may fall in the same order by chance.
+    if (!others.empty() && history_with(others) == mended && history_with(others) == mended) needed = others;
+  }
+  return needed;
+}
 
 using Kind = Culprit::Kind;
 

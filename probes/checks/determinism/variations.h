@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "probes/checks/reading/culprit.h"
+#include "probes/checks/reading/run_launcher.h"
 #include "probes/checks/reading/taint.h"
 #include "probes/checks/reading/watched_run.h"
 
@@ -24,5 +25,9 @@ class VariationWatcher : public Watcher {
   std::unordered_map<const Site*, Taint::Causes> varying_;
   Taint taint_;
 };
+
+// Makes a run tell of the errors that are certain while it is still going: a parameter that has turned to
+// NaN, and an op that has varied and reached a probed tensor.
+RunSettings with_early_findings(RunSettings settings, const CheckOptions& options);
 
 }  // namespace detcheck

@@ -4,8 +4,6 @@
 #include <unordered_set>
 
 #include "core/base/text.h"
-#include "probes/checks/figures/fold_rows.h"
-#include "probes/checks/figures/neighbourhood.h"
 
 namespace detcheck {
 namespace {

@@ -4,9 +4,9 @@
 #include <memory>
 #include <unordered_map>
 
-#include "probes/checks/figures/place.h"
+#include "probes/checks/figures/layout.h"
 #include "probes/checks/figures/step_grid.h"
-#include "probes/checks/reading/comparison_watcher.h"
+#include "probes/checks/reading/watched_run.h"
 
 namespace detcheck {
 

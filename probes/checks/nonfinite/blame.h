@@ -1,10 +1,9 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "core/report/report.h"
-#include "probes/checks/nonfinite/link.h"
+#include "probes/checks/nonfinite/element_origins.h"
 
 namespace detcheck {
 

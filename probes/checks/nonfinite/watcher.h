@@ -4,6 +4,7 @@
 #include <set>
 
 #include "probes/checks/nonfinite/tracer.h"
+#include "probes/checks/reading/run_launcher.h"
 #include "probes/checks/reading/watched_run.h"
 
 namespace detcheck {
@@ -66,5 +67,13 @@ class NonfiniteWatcher : public Watcher {
   std::map<std::pair<Severity, std::string>, Cause> causes_;  // By the blamed unit.
   std::optional<int64_t> steps_needed_ = 0;
 };
+
+// The findings of a run that `watcher` has followed. Where that run left a chain or its operands unseen, and
+// the budget allows, they come from one more run that is inspected.
+std::vector<Finding> find_origins(RunLauncher& launcher, NonfiniteWatcher& watcher,
+                                  const WatchedRun& watched);
+
+// Reads an inspected run only as far as NaN and Inf can still tell anything.
+void read_until_settled(WatchedRun& run, const NonfiniteWatcher& watcher);
 
 }  // namespace detcheck

@@ -5,9 +5,9 @@
 #include <map>
 
 #include "core/base/hash.h"
-#include "probes/checks/reading/comparison_watcher.h"
 #include "probes/checks/reading/op_window.h"
 #include "probes/checks/reading/taint.h"
+#include "probes/checks/reading/watched_run.h"
 
 namespace detcheck {
 namespace {

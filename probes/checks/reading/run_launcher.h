@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <functional>
 
-#include "probes/checks/reading/comparison_watcher.h"
 #include "probes/checks/reading/kernel_launch_log.h"
 #include "probes/checks/reading/pairing.h"
 #include "probes/checks/reading/watched_run.h"
@@ -69,6 +68,25 @@ class RunLauncher {
   bool skipped_every_update_ = false;
   Coverage coverage_;
   KernelLaunchLog launches_;
+};
+
+// Saves the ops that findings blame, with their operands, as an inspected run meets them again.
+class ReproducerWatcher : public Watcher {
+ public:
+  ReproducerWatcher(const CheckOptions& options, const std::vector<Finding>& suspects);
+
+  void on(const Event& event, Inspector* inspector) override;
+
+  void attach(std::vector<Finding>& findings) const;
+
+ private:
+  struct Wanted {
+    Finding finding;
+    std::filesystem::path folder;
+    std::optional<std::filesystem::path> program;
+  };
+
+  std::vector<Wanted> wanted_;
 };
 
 }  // namespace detcheck

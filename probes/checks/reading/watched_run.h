@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "core/events/target.h"
@@ -115,5 +116,23 @@ class WatchedRun : public Run {
 
 // Why nothing can be concluded from this run, or "".
 std::string flaw_of(const WatchedRun& run, const RunSettings& settings);
+
+// Is told of a check's runs and of where they differ, so as to draw them. This one ignores it all.
+class ComparisonWatcher {
+ public:
+  virtual ~ComparisonWatcher() = default;
+  virtual void watch(WatchedRun& /*run*/) {}
+  // Of the step that both runs have just read.
+  virtual void compare_probes(const WatchedRun& /*first*/, const WatchedRun& /*second*/) {}
+  // Of two watched runs.
+  virtual void compare_op(const Site* /*site*/, int64_t /*step*/, bool /*differs*/) {}
+  virtual void compare_tensor(const std::string& /*name*/, int64_t /*step*/, bool /*differs*/) {}
+  virtual void draw(Report& /*report*/) const {}
+};
+
+// Reads the runs side by side to their ends. Returns the first step at which the probes of any differ
+// from the first run's, and how the gap between those two then grows. The figures watch them all.
+std::optional<Divergence> read_in_lockstep(const std::vector<WatchedRun*>& runs,
+                                           ComparisonWatcher* figures = nullptr);
 
 }  // namespace detcheck

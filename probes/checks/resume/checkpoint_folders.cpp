@@ -1,4 +1,4 @@
-#include "probes/checks/resume/checkpoint_folders.h"
+#include "probes/checks/resume/checkpoints.h"
 
 #include <fmt/format.h>
 
@@ -6,7 +6,6 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
-#include "probes/checks/resume/checkpoints.h"
 
 namespace detcheck {
 namespace {

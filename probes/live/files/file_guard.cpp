@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <ranges>
 
-#include "probes/live/files/paths_of_process.h"
+#include "probes/live/files/interception.h"
 
 namespace detcheck {
 namespace {

@@ -1,7 +1,5 @@
 """What a program may call. `detcheck run -- python train.py` needs none of it."""
 
-from __future__ import annotations
-
 from detcheck import torch
 from detcheck._check import CheckFailed, check
 from detcheck._steps import step

@@ -1,7 +1,5 @@
 """Writes and reads safetensors files, holding one tensor at a time."""
 
-from __future__ import annotations
-
 import json
 import os
 import struct

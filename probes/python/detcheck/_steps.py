@@ -1,7 +1,5 @@
 """Lets a program say where its steps end."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 listeners: list[Callable[[], None]] = []

@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "probes/cupti/cuda_profiler.h"
-#include "probes/cupti/records.h"
 
 namespace detcheck {
 namespace {

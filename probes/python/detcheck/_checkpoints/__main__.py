@@ -5,8 +5,6 @@
 ranges of numbered files in the same folder, which are links to the user's files wherever that saves a copy.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import sys

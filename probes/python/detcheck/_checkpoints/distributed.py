@@ -3,8 +3,6 @@
 Its pickled `.metadata` says where each chunk of a tensor is, and each chunk was written by `torch.save`.
 """
 
-from __future__ import annotations
-
 import math
 import os
 from collections import defaultdict

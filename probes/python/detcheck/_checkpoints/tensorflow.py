@@ -1,7 +1,5 @@
 """A TensorFlow checkpoint, read by TensorFlow."""
 
-from __future__ import annotations
-
 import glob
 import importlib
 import os

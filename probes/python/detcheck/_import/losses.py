@@ -1,7 +1,5 @@
 """Ends the graph in a loss."""
 
-from __future__ import annotations
-
 import onnx
 
 from detcheck._import.converter import Converter

@@ -8,7 +8,7 @@ import re
 import onnx
 
 from detcheck._import.graph import Origin
-from detcheck._recorder.owners import Owner, name_in_library, owner_of
+from detcheck._recorder.place import Owner, name_in_library, owner_of
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _ATEN_OP = re.compile(r"target=torch\.ops\.aten\.(\w+)")

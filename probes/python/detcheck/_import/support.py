@@ -1,7 +1,5 @@
 """What the engine can run, and how to tell a user about the rest."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 from detcheck._import.graph import CannotImport, Node, type_name

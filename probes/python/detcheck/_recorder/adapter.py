@@ -48,7 +48,7 @@ class Execution(Protocol):
         return False
 
     def other_orders(self) -> Iterable[list[Tensor]]:
-        """What it writes with its elements in order, and then in each other order that its threads may take."""
+        """What it writes with its elements in order, then in each other order that its threads may take."""
         return ()
 
     def varies_elsewhere(self) -> bool:

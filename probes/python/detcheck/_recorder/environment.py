@@ -1,7 +1,5 @@
 """What a trace says of the machine. Only variables that are listed here are read, so no secret is."""
 
-from __future__ import annotations
-
 import os
 import platform
 import sys

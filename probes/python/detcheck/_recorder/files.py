@@ -1,7 +1,5 @@
 """Notes the files that a run reads and writes, so that detcheck can tell when one run feeds the next."""
 
-from __future__ import annotations
-
 import builtins
 import io
 import os
@@ -9,7 +7,7 @@ from functools import partial, update_wrapper
 from typing import Any
 
 from detcheck._recorder.hooks import Function, Hooks
-from detcheck._recorder.owners import Owner, owner_of
+from detcheck._recorder.place import Owner, owner_of
 
 _NO_DATA = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib/", "/usr/share/")
 _CACHES = ("/__pycache__/", "/.pytest_cache/", "/.triton/")

@@ -14,7 +14,7 @@ from detcheck._protocol import records
 from detcheck._protocol.records import Differing, Evidence, Origin, OtherSide, Phase, ReplayMode, Site, Use
 from detcheck._protocol.uses import STORAGE, is_finite
 from detcheck._recorder.adapter import Execution, Tensor, Tensors
-from detcheck._recorder.inspector import make_inspector
+from detcheck._recorder.probes import make_inspector
 from detcheck._recorder.recorder import Recorder
 
 # Every execution of an op is replayed, so one replay each adds up. A race may be rare, and gets more chances.

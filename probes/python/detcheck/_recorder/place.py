@@ -1,15 +1,16 @@
-"""A place in the user's program, and the sites of the ops there."""
+"""A place in the user's program, as told from libraries, and the sites of the ops there."""
 
 from __future__ import annotations
 
 import linecache
 import os
 import re
+import sys
 from collections.abc import Sequence
+from enum import Enum
 from typing import Any
 
 from detcheck._protocol.records import Origin, Phase, Pin, Site
-from detcheck._recorder.owners import name_in_library
 
 MOST_USER_FRAMES = 4
 MOST_LIBRARY_FRAMES = 3
@@ -17,6 +18,11 @@ MOST_LIBRARY_FRAMES = 3
 STATED_PHASES = (Phase.BACKWARD, Phase.UPDATE)
 
 Frame = tuple[str, int, str]  # The file, the line and the function.
+Owner = Enum("Owner", "USER LIBRARY RUNTIME")
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + "/"
+_PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
+_TYPED_IN = ("<stdin>", "<string>", "<ipython-input", "<python-input")
 
 
 class Place:
@@ -58,3 +64,20 @@ def _shortened(file: str, working_folder: str) -> str:
 
 def spells_inf(file: str, line: int) -> bool:
     return re.search(r"\binf\b", linecache.getline(file, line).partition("#")[0], re.IGNORECASE) is not None
+
+
+def name_in_library(path: str) -> str | None:
+    """The path below site-packages, which is the same on every machine."""
+    return next((path.rpartition(folder)[2] for folder in _PACKAGE_FOLDERS if folder in path), None)
+
+
+def owner_of(path: str, frameworks: tuple[str, ...] = ()) -> Owner:
+    """RUNTIME is Python itself, its launchers, generated code, the probe and these folders."""
+    if path.startswith("<"):
+        return Owner.USER if path.startswith(_TYPED_IN) else Owner.RUNTIME
+    if path.startswith((_PACKAGE, *frameworks)) or "/torchinductor_" in path:
+        return Owner.RUNTIME
+    if name_in_library(path) is not None:
+        return Owner.LIBRARY
+    is_launcher = os.path.dirname(path) == os.path.dirname(sys.executable) and not path.endswith(".py")
+    return Owner.RUNTIME if is_launcher or path.startswith(os.path.dirname(os.__file__) + "/") else Owner.USER

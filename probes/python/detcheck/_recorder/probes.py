@@ -1,11 +1,24 @@
-"""Sends the probes of named tensors. Call it with the recorder's lock held."""
+"""Sends the probes of named tensors, and answers questions about a paused event. Hold the recorder's lock."""
 
 from __future__ import annotations
 
-from detcheck._protocol.records import AbandonedLoss, Part, Phase, Probe, Use
+from collections.abc import Sequence
+
+from detcheck._protocol.records import (
+    AbandonedLoss,
+    Part,
+    Phase,
+    Probe,
+    Replay,
+    Reply,
+    Reproduce,
+    Request,
+    Show,
+    Site,
+    Use,
+)
 from detcheck._protocol.uses import DIGEST, NO_DIGEST, is_finite
-from detcheck._recorder.adapter import Tensor, Tensors
-from detcheck._recorder.inspector import make_inspector
+from detcheck._recorder.adapter import Execution, Tensor, Tensors
 from detcheck._recorder.recorder import Inspector, Recorder
 
 LOSS_SCALE = "optimizer.loss_scale"
@@ -45,3 +58,29 @@ class Probes:
     def _inspector(self, piece: Tensor, use: Use) -> Inspector | None:
         pauses = self._recorder.settings.inspect and not is_finite(use)
         return make_inspector(self._tensors, [piece]) if pauses else None
+
+
+def make_inspector(
+    tensors: Tensors,
+    operands: Sequence[Tensor],
+    results: Sequence[Tensor] = (),
+    site: Site | None = None,
+    execution: Execution | None = None,
+) -> Inspector:
+    def reply_with(shown: Sequence[Tensor]) -> Reply:
+        return Reply([None if one is None else tensors.values_of(one) for one in shown])
+
+    def answer(request: Request) -> Reply:
+        if isinstance(request, Show):
+            return reply_with((results if request.is_result else operands)[request.position :][:1])
+        if isinstance(request, Replay) and execution:
+            substitutes = [values and tensors.tensor_of(values) for values in request.substitutes]
+            return reply_with(execution.again(substitutes, request.mode) or [])
+        if isinstance(request, Reproduce) and execution and site:
+            try:
+                return Reply(file=execution.write_reproducer(request.folder, site))
+            except OSError as error:
+                return Reply(error=f"cannot write in {request.folder}: {error.strerror}")
+        return Reply()
+
+    return answer

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn
 
 from detcheck._protocol import records
@@ -26,12 +27,10 @@ from detcheck._protocol.records import (
 )
 from detcheck._recorder.adapter import Adapter
 from detcheck._recorder.environment import describe_environment
-from detcheck._recorder.exiting import abandon_helpers_at_exit, interrupt_main_thread
 from detcheck._recorder.files import Files
 from detcheck._recorder.hooks import Hooks
-from detcheck._recorder.last_op import LastOp
 from detcheck._recorder.seeds import Seeds
-from detcheck._recorder.threads import Threads
+from detcheck._recorder.threads import Threads, abandon_helpers_at_exit, interrupt_main_thread
 
 # Answers one request about the event at which the process is paused.
 Inspector = Callable[[Request], Reply]
@@ -212,3 +211,22 @@ class Recorder:
                 files_written=list(self.files.written),
             )
         )
+
+
+class LastOp:
+    """Keeps the op that this process is at in a file, which outlasts an abort. Events wait in a buffer."""
+
+    def __init__(self, folder: str) -> None:
+        self._path = os.path.join(folder, f"{os.getpid()}.began")
+        self._file: int | None = None
+
+    def begin(self, op: str, source: str) -> None:
+        if self._file is None:
+            self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT)
+        # Only the first line is read.
+        os.pwrite(self._file, os.fsencode(f"{op} at {source}\n"), 0)
+
+    def forget(self) -> None:
+        """The file stays open, for threads that are still at work."""
+        with suppress(FileNotFoundError):
+            os.unlink(self._path)

@@ -1,7 +1,5 @@
 """Writes a short script that runs one op alone on the operands that it had."""
 
-from __future__ import annotations
-
 import os
 
 from detcheck._protocol.records import Site

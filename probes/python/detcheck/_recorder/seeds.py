@@ -11,7 +11,7 @@ from typing import Any
 
 from detcheck._protocol.records import Pin, RunSettings
 from detcheck._recorder.hooks import Function, Hooks
-from detcheck._recorder.owners import Owner, owner_of
+from detcheck._recorder.place import Owner, owner_of
 
 _PYTHON = Pin(
     "seed", "python", "call `random.seed(0)` before the first draw, and give each `random.Random` a seed"

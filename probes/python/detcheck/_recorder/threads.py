@@ -1,8 +1,11 @@
-"""The threads of a process: their numbers, the steps that they count, and the work that they hand over."""
+"""The threads of a process: their numbers, their steps, the work that they hand over, and their end."""
 
 from __future__ import annotations
 
 import itertools
+import os
+import signal
+import sys
 import threading
 import time
 import weakref
@@ -16,6 +19,7 @@ from detcheck._recorder.hooks import Function, Hooks
 _PATIENCE_SECONDS = 20
 # A thread that has yet to make its first update has no stream.
 _LATECOMER_SECONDS = 2
+_PATIENCE_AT_EXIT_SECONDS = 1
 
 
 class ThreadStream:
@@ -148,3 +152,23 @@ class Threads:
         if is_set := bool(original(*args, **kwargs)):
             self.current.has_handed_over = True
         return is_set
+
+
+def interrupt_main_thread() -> None:
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+
+def abandon_helpers_at_exit() -> None:
+    """Python joins threads and children as it exits. A real job's may be saving, and are left alone."""
+    if "DETCHECK_GUARDS_FILES" in os.environ:
+        threading.Thread(target=_interrupt_joins, daemon=True).start()
+
+
+def _interrupt_joins() -> None:
+    main = threading.main_thread()
+    while True:
+        time.sleep(_PATIENCE_AT_EXIT_SECONDS)
+        frame = sys._current_frames().get(main.ident or 0)
+        is_joining = frame and os.path.basename(frame.f_code.co_filename) in ("threading.py", "popen_fork.py")
+        if is_joining and not main.is_alive():
+            interrupt_main_thread()

@@ -1,7 +1,5 @@
 """Attaches all the parts of the probe to TensorFlow."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

@@ -1,20 +1,22 @@
-"""Runs an op again as it ran, or as it might have."""
+"""Runs an op again as it ran, as it might have, or in a script."""
 
 from __future__ import annotations
 
 import itertools
+import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from detcheck._adapters.tensorflow.call import Call
-from detcheck._adapters.tensorflow.internals import Tensor, make_tensor, module, type_of
-from detcheck._adapters.tensorflow.reproducer import write_reproducer
+from detcheck._adapters.tensorflow.internals import Tensor, make_tensor, module, tf, type_of
 from detcheck._adapters.tensorflow.tensors import array_of
 from detcheck._protocol.records import Kernels, ReplayMode, Side, Site
 from detcheck._recorder.adapter import Execution
+from detcheck._recorder.reproducer import write_script
 
 config = module("framework.config")
 
@@ -24,6 +26,38 @@ _FEWEST_ELEMENTS_OF_A_RACE = 1024
 _MOST_INDICES_PER_ROW = 10000
 _FEWEST_ELEMENTS_OF_THREADS = 84000
 _SCATTERS = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Update": None}
+_BODY = """\
+import json
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.eager import context, execute
+
+OP = {op!a}
+ATTRIBUTES = json.loads({attributes!a})
+TYPES = {types!a}
+VARIABLES = {variables!a}
+
+tf.config.threading.set_intra_op_parallelism_threads({threads})
+
+
+def run():
+    with np.load(Path(__file__).with_name("inputs.npz")) as saved:
+        inputs = [tf.cast(array, dtype) for array, dtype in zip(saved.values(), TYPES)]
+    variables = [tf.Variable(inputs[at]) for at in VARIABLES]
+    for at, variable in zip(VARIABLES, variables):
+        inputs[at] = variable.handle
+    outputs = execute.execute(OP, {outputs}, inputs, tuple(ATTRIBUTES), context.context()) or variables
+    return [np.asarray(output.numpy()) for at, output in enumerate(outputs) if at not in {scratch}]
+
+
+def bits(arrays):
+    return b"".join(array.tobytes() for array in arrays)
+
+
+def count_nonfinite(array):
+    return int((~np.isfinite(array)).sum())
+"""
 
 
 def thread_count(side: Side) -> int:
@@ -87,4 +121,30 @@ class TensorFlowExecution(Execution):
             yield [make_tensor(result, type_of(self.operands[0]))]
 
     def write_reproducer(self, folder: str, site: Site) -> str:
-        return write_reproducer(folder, site, self.call, self.operands)
+        call, operands = self.call, self.operands
+        are_numbers = all(operand.dtype.is_numeric or operand.dtype.is_bool for operand in operands)
+        if len(operands) != len(call.inputs) or not are_numbers:
+            return ""
+        # A NumPy file has no bfloat16.
+        arrays = [
+            array_of(one).astype(np.float32) if one.dtype == tf.bfloat16 else array_of(one)
+            for one in operands
+        ]
+        body = _BODY.format(
+            op=call.operator.name,
+            attributes=json.dumps(call.attributes, default=_plain),
+            types=[operand.dtype.name for operand in operands],
+            variables=list(call.variables()),
+            threads=tf.config.threading.get_intra_op_parallelism_threads(),
+            outputs=call.outputs,
+            scratch=call.operator.scratch,
+        )
+        script = write_script(folder, site, body)
+        np.savez(os.path.join(folder, "inputs.npz"), *arrays)
+        return script
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value.as_datatype_enum if isinstance(value, tf.DType) else np.asarray(value).tolist()

@@ -4,8 +4,6 @@ A session keeps its variables to itself, so each has an eager double that follow
 per-op probes, each run is made again eagerly on the doubles, with the data and draws that it had.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
 from functools import partial
 from typing import Any

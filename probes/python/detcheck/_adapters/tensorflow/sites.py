@@ -12,8 +12,14 @@ from detcheck._adapters.tensorflow.internals import FOLDER, context, kept_by, mo
 from detcheck._adapters.tensorflow.operators import note_for
 from detcheck._protocol.records import Origin, Phase, Pin, Site
 from detcheck._recorder.hooks import Function, Hooks
-from detcheck._recorder.owners import Owner, owner_of
-from detcheck._recorder.place import MOST_LIBRARY_FRAMES, MOST_USER_FRAMES, STATED_PHASES, Place
+from detcheck._recorder.place import (
+    MOST_LIBRARY_FRAMES,
+    MOST_USER_FRAMES,
+    STATED_PHASES,
+    Owner,
+    Place,
+    owner_of,
+)
 
 SEED = Pin(
     "seed",

@@ -1,7 +1,5 @@
 """Follows work through the threads of tf.distribute."""
 
-from __future__ import annotations
-
 import threading
 from typing import Any
 

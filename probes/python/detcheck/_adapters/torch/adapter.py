@@ -1,7 +1,5 @@
 """Attaches all the parts of the probe to PyTorch."""
 
-from __future__ import annotations
-
 import os
 import random
 import threading
@@ -47,7 +45,7 @@ class TorchAdapter(Adapter):
 
         self._take_side(hooks)
         self._watch_generator(hooks)
-        Boundary(recorder, sites, memory, state, self._steps, self._mode.enter_thread_if_due).install(hooks)
+        Boundary(recorder, sites, memory, state, self._steps).install(hooks, self._mode.enter_thread_if_due)
         self._ways_out.install(hooks)
         hooks.wrap(torch, "save", self._save)
         hooks.wrap(torch.utils.data._utils.worker, "_worker_loop", self._run_loader_worker)

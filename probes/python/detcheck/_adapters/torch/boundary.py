@@ -29,25 +29,19 @@ _OPTIMIZER_FILE = Optimizer.profile_hook_step.__code__.co_filename
 
 class Boundary:
     def __init__(
-        self,
-        recorder: Recorder,
-        sites: Sites,
-        memory: Memory,
-        state: TorchState,
-        steps: Steps,
-        on_step: Callable[[], None],
+        self, recorder: Recorder, sites: Sites, memory: Memory, state: TorchState, steps: Steps
     ) -> None:
         self._recorder = recorder
         self._sites = sites
         self._probing = memory.probing
         self._state = state
         self._steps = steps
-        self._on_step = on_step
         self._wants_gradients = recorder.settings.probes is not Level.NONE
         self._unscaled: dict[Tensor, Tensor] = WeakIdKeyDictionary()  # type: ignore[assignment]
         self._updates = 0
 
-    def install(self, hooks: Hooks) -> None:
+    def install(self, hooks: Hooks, on_step: Callable[[], None]) -> None:
+        self._on_step = on_step
         hooks.callback(register_optimizer_step_pre_hook(self._before_update).remove)
         hooks.callback(register_optimizer_step_post_hook(self._after_update).remove)
         for owner, name, around in (

@@ -1,7 +1,5 @@
 """Collectives, whose events wait until their buffers are filled."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,4 +1,4 @@
-"""Runs a call again as it ran, or as it would elsewhere, and leaves the program as it was."""
+"""Runs a call again as it ran, as it would elsewhere, or in a script, and leaves the program as it was."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -15,14 +16,36 @@ from detcheck._adapters.torch.call import Call
 from detcheck._adapters.torch.documented import entry_of, varies_on_cuda
 from detcheck._adapters.torch.operators import Role
 from detcheck._adapters.torch.pins import deterministic
-from detcheck._adapters.torch.reproducer import write_reproducer
 from detcheck._adapters.torch.scatters import Scatter, first_elements_of_threads, scatter_of
 from detcheck._adapters.torch.tensors import parts_of
 from detcheck._protocol.records import Kernels, ReplayMode, Side, Site
 from detcheck._recorder.adapter import Execution
+from detcheck._recorder.reproducer import write_script
 
 # Not torch.set_num_threads, which the probe watches for the program's own calls.
 _set_threads: Any = torch._C.set_num_threads
+_BODY = """\
+import torch
+from torch.utils._pytree import tree_leaves
+
+torch.set_num_threads({threads})
+torch.use_deterministic_algorithms({deterministic}, warn_only=True)
+
+
+def run():
+    args, kwargs = torch.load(Path(__file__).with_name("inputs.pt"), weights_only=True)
+    result = torch.ops.{kernel}(*args, **kwargs)
+    leaves = tree_leaves({results})
+    return [leaf.to_dense().cpu() for leaf in leaves if isinstance(leaf, torch.Tensor)]
+
+
+def bits(tensors):
+    return b"".join(bytes(tensor.flatten().clone().view(torch.uint8).tolist()) for tensor in tensors)
+
+
+def count_nonfinite(tensor):
+    return int((~tensor.isfinite()).sum())
+"""
 
 
 class Draw(NamedTuple):
@@ -93,7 +116,21 @@ class TorchExecution(Execution):
         return varies_on_cuda(self.call, self.is_pinned)
 
     def write_reproducer(self, folder: str, site: Site) -> str:
-        return write_reproducer(folder, site, self.call)
+        operator, call = self.call.operator, self.call.mapped(_compact)
+        kwargs = {name: value for name, value in call.kwargs.items() if name != "generator"}
+        args = [None if isinstance(value, torch.Generator) else value for value in call.args]
+        results = "args[0] if result is None else result"
+        if operator.scratch_results:
+            results = f"[part for at, part in enumerate(result) if at not in {operator.scratch_results}]"
+
+        is_on = torch.are_deterministic_algorithms_enabled()
+        body = _BODY.format(
+            threads=torch.get_num_threads(), deterministic=is_on, kernel=operator.kernel, results=results
+        )
+        script = write_script(folder, site, body)
+        with Path(folder, "inputs.pt").open("wb") as file:
+            torch.serialization.save((args, kwargs), file)
+        return script
 
     @cached_property
     def _scatter(self) -> Scatter | None:
@@ -126,3 +163,8 @@ def _substituted(call: Call, substitutes: Sequence[Tensor | None]) -> Call | Non
 
     substituted = call.mapped(substitute)
     return None if refused else substituted
+
+
+def _compact(tensor: Tensor, _role: Role) -> Tensor:
+    """Saving a view would save all of its storage, which may be the whole data set."""
+    return tensor.detach().clone()

@@ -1,7 +1,5 @@
 """PyTorch's private switches, in one place."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any

@@ -1,7 +1,5 @@
 """Runs an op between two looks at its tensors, and reports it."""
 
-from __future__ import annotations
-
 import ctypes
 from contextlib import nullcontext
 from typing import Any

@@ -1,7 +1,5 @@
 """What each of PyTorch's operators does with its arguments, worked out once from its schema."""
 
-from __future__ import annotations
-
 from enum import Enum
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Deterministic algorithms for some ops only."""
 
-from __future__ import annotations
-
 import threading
 from typing import Any
 

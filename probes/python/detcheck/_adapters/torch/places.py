@@ -10,8 +10,7 @@ from typing import Any
 import torch
 
 from detcheck._adapters.torch.modules import Modules
-from detcheck._recorder.owners import Owner, owner_of
-from detcheck._recorder.place import MOST_LIBRARY_FRAMES, MOST_USER_FRAMES, Place, spells_inf
+from detcheck._recorder.place import MOST_LIBRARY_FRAMES, MOST_USER_FRAMES, Owner, Place, owner_of, spells_inf
 
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 _BACKWARD_CALL = torch.autograd.graph._engine_run_backward.__code__

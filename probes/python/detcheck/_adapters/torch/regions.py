@@ -1,7 +1,5 @@
 """Regions whose kernels bypass the dispatcher, so that each is an opaque scope."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, cast

@@ -1,7 +1,5 @@
 """Tells which parameters every rank is meant to hold alike. In doubt, a parameter is the rank's own."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

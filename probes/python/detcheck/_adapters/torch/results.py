@@ -1,7 +1,5 @@
 """The values that leave PyTorch, which are the results of a program that takes no step."""
 
-from __future__ import annotations
-
 import threading
 from typing import Any
 

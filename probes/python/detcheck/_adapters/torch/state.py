@@ -1,7 +1,5 @@
 """Chooses the parameters, gradients and state to probe, and names them."""
 
-from __future__ import annotations
-
 import gc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any

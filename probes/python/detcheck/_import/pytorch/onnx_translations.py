@@ -1,7 +1,5 @@
 """PyTorch exports ops for inference. These are the forms that they have in training."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Keeps in an exported graph what PyTorch's tracing would forget."""
 
-from __future__ import annotations
-
 import os
 import sys
 import traceback
@@ -15,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
 from detcheck._import.pytorch.decompositions import DECOMPOSITIONS
-from detcheck._recorder.owners import Owner, owner_of
+from detcheck._recorder.place import Owner, owner_of
 
 _TORCH = (os.path.dirname(torch.__file__) + "/",)
 _READ_DATA = vars(torch._C.TensorBase)["data"].__get__

@@ -1,20 +1,25 @@
-#include "cli/signals.h"
+#include "cli/terminal.h"
 
 #include <unistd.h>
 
 #include <cerrno>
 #include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
 #include <ctime>
 #include <initializer_list>
-#include <string_view>
+#include <string>
 #include <tuple>
 
-#include "core/base/interrupt.h"
-#include "core/base/scratch_folder.h"
+#include "core/base/error.h"
+#include "core/base/folders.h"
 #include "core/base/write_file.h"
 
 namespace detcheck {
 namespace {
+
+int first_failure = 0;
 
 // A child would inherit SIG_IGN, but not a handler.
 void do_nothing(int /*signal*/) {}
@@ -56,6 +61,26 @@ void handle(int signal, void (*handler)(int)) {
 }
 
 }  // namespace
+
+void print(std::string_view text) {
+  const bool is_whole =
+      std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0;
+  if (!is_whole && first_failure == 0) first_failure = errno;
+}
+
+void print_note(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
+void print_error(std::string_view cause) { print_note("detcheck: error: " + std::string(cause) + "\n"); }
+
+void require_printed() {
+  if (first_failure != 0)
+    throw Error(std::string("cannot write to standard output: ") + std::strerror(first_failure));
+}
+
+bool is_terminal(int descriptor) {
+  const char* kind = std::getenv("TERM");
+  return isatty(descriptor) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
 
 void handle_signals() {
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) handle(signal, on_interrupt);
