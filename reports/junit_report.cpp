@@ -5,7 +5,6 @@
 #include <map>
 #include <sstream>
 
-#include "reports/formats.h"
 #include "reports/printable.h"
 
 namespace detcheck {

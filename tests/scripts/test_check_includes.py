@@ -62,7 +62,7 @@ def test_a_new_folder_needs_a_rule(tmp_path):
 
 def check_modules(root, modules):
     paths = [f"probes/python/detcheck/{name}.py" for name in modules]
-    for path, text in zip(paths, modules.values()):
+    for path, text in zip(paths, modules.values(), strict=True):
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_text(text)
     return subprocess.run([sys.executable, SCRIPT, *paths], cwd=root, capture_output=True, text=True)
