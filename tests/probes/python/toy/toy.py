@@ -21,8 +21,8 @@ def _racy_sum(values):
 
 
 KERNELS = {
-    "mul": lambda a, b: [x * y for x, y in zip(a, b)],
-    "sub": lambda a, b: [x - y for x, y in zip(a, b)],
+    "mul": lambda a, b: [x * y for x, y in zip(a, b, strict=True)],
+    "sub": lambda a, b: [x - y for x, y in zip(a, b, strict=True)],
     "sqrt": lambda a: [math.sqrt(x) if x >= 0 else math.nan for x in a],
     "sum": lambda a: [sum(a)],
     "racy_sum": _racy_sum,
