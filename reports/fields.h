@@ -35,7 +35,7 @@ inline auto names_of(Bisection::Mode /*any*/) { return std::to_array<Name>({"shr
 inline auto names_of(Access::Kind /*any*/) { return std::to_array<Name>({"read", "write"}); }
 inline auto names_of(TensorChange::Kind /*any*/) {
   return std::to_array<Name>(
-      {"nonfinite", "zero", "different", "missing", "extra", "reshaped", "retyped", "initial"});
+      {"nonfinite", "zero", "different", "missing", "extra", "reshaped", "retyped", "initial", "swapped"});
 }
 inline auto names_of(FileNote::Fate /*any*/) {
   return std::to_array<Name>(

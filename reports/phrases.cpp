@@ -47,7 +47,8 @@ std::string headline(const Finding& finding) {
     case FindingKind::FallingScale:
       return "the loss scale keeps falling";
     case FindingKind::Stalled:
-      return "the weights have stopped changing";
+      return finding.tensors.empty() ? "the weights have stopped changing"
+                                     : "updates round away in " + names_in_words(finding.tensors);
     case FindingKind::Race:
       return finding.accesses.empty() ? finding.site.node : "race on " + names_in_words(finding.tensors);
     case FindingKind::Resume:

@@ -58,8 +58,13 @@ std::vector<std::string> launch_lines(const Finding& finding) {
 
 std::vector<std::string> chain_lines(const Finding& finding) {
   std::vector<std::string> lines;
-  if (finding.chain.size() < (finding.approximate ? 1 : 2)) return lines;
+  const bool is_from_outside = finding.kind == FindingKind::Nondeterministic;
+  if (finding.chain.size() < (finding.approximate || is_from_outside ? 1 : 2)) return lines;
   for (const ChainLink& link : finding.chain) {
+    if (is_from_outside) {
+      lines.push_back(fmt::format("{}: {}", link.site.source, link.what));
+      continue;
+    }
     lines.push_back(fmt::format("step {}, {} ({}): {}", link.step, place_in_words(link.site),
                                 link.site.source, link.what));
   }

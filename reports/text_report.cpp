@@ -48,9 +48,21 @@ class Page {
   std::string text_;
 };
 
+// Without its indent.
+std::string marked_line(const Finding& finding) {
+  const std::optional<Listing>& listing = finding.listing;
+  const int64_t at = listing ? int64_t{listing->marked} - listing->first : -1;
+  if (at < 0 || at >= std::ssize(listing->lines)) return "";
+  const std::string& line = listing->lines[at];
+  return line.substr(std::min(line.size(), line.find_first_not_of(" \t")));
+}
+
 void add_report(Page& page, const Report& report) {
   for (const Finding& finding : report.findings) {
-    page.add(finding_section(finding, report), kSeverityColours[static_cast<size_t>(finding.severity)]);
+    Section section = finding_section(finding, report);
+    if (std::string line = marked_line(finding); !line.empty())
+      section.details.insert(section.details.begin(), {"line", {std::move(line)}, Detail::Form::Code});
+    page.add(section, kSeverityColours[static_cast<size_t>(finding.severity)]);
   }
   for (const Section& section : comparison_sections(report)) page.add(section);
   page.add(verdict_section(report), kVerdictColours[static_cast<size_t>(report.verdict())]);

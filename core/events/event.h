@@ -12,6 +12,9 @@
 
 namespace detcheck {
 
+// What is known of a type that is no DType.
+enum class OtherType : uint8_t { None, Integer, Float8E4M3Fn, Float8E4M3Fnuz, Float8E5M2, Float8E5M2Fnuz };
+
 // A tensor as one op read it or left it.
 struct TensorUse {
   uint64_t storage = 0;        // Unique among the run's live storages, in all of its processes.
@@ -20,12 +23,14 @@ struct TensorUse {
   // The view's place in the storage, in elements. No strides means row-major.
   int64_t offset = 0;
   Shape strides;
-  bool whole = true;              // The view covers its storage.
-  bool literal = false;           // Written out among the op's inputs.
-  Digest digest;                  // Of the view's elements, in row-major order.
-  bool is_other_integer = false;  // It has no dtype, and holds whole numbers.
+  bool whole = true;     // The view covers its storage.
+  bool literal = false;  // Written out among the op's inputs.
+  Digest digest;         // Of the view's elements, in row-major order.
+  OtherType other_type = OtherType::None;
 
-  bool holds_integers() const { return is_other_integer || dtype == DType::Int32 || dtype == DType::Int64; }
+  bool holds_integers() const {
+    return other_type == OtherType::Integer || dtype == DType::Int32 || dtype == DType::Int64;
+  }
 };
 
 enum class Evidence : uint8_t { Observed, Provoked };
@@ -36,6 +41,18 @@ struct Variation {
   int distinct = 0;  // Different results, with the op's own.
   Difference difference;
   bool redrawn = false;  // It is a draw without a seed, and was drawn again.
+};
+
+// How near a result of float16 or float8 comes to either end of its type's range.
+struct Range {
+  double largest = 0;       // Of the finite sizes; for a cast, of its operand's.
+  bool is_sampled = false;  // It is a gradient that was looked at for underflow.
+  // If over half of it is 0: the elements that are not 0 in float64, those of them that are lost, and the
+  // sums of their sizes.
+  int64_t nonzero = 0;
+  int64_t lost = 0;
+  double size = 0;
+  double lost_size = 0;
 };
 
 // An op ran. One that only makes a view is no event.
@@ -54,6 +71,9 @@ struct Op {
   bool varies_elsewhere = false;  // Its order is free on another device, and this data makes order matter.
   OtherSide other_side = OtherSide::Same;
   std::optional<Variation> variation;
+  bool has_nan_argument = false;
+  bool recomputes = false;     // Activation checkpointing runs it again during backward.
+  std::optional<Range> range;  // Of its first write, from a run that cannot show the values.
 };
 
 // A scope holds the events of its thread up to its end, and scopes nest. A compiled region is one.
@@ -72,16 +92,37 @@ enum class Part : uint8_t { Loss, Result, Gradient, Parameter, State };
 
 constexpr std::string_view kLossScaleName = "optimizer.loss_scale";
 
+// How a probed tensor came to be known.
+enum class Found : uint8_t {
+  AtBoundary,
+  ByVariable,  // State that only the program's own variables hold.
+  Saved,       // A result, named by its key.
+  Logged,      // A result with a NaN or Inf that was only printed or turned into numbers, named by its line.
+};
+
+// What would show that ranks are meant to hold a tensor alike, where that is not known.
+enum class Sharing : uint8_t {
+  Own,             // Nothing: it is a shard, or there is one rank.
+  IfUpdatedAlike,  // The model is split among the ranks, and shards may begin alike.
+  IfBegunAlike,
+  ByRankOnPurpose,  // Batch statistics, and buffers that are broadcast before each use.
+};
+
 // A named tensor at the gradient boundary.
 struct Probe {
   std::string name;
   TensorUse tensor;
   Part part = Part::Parameter;
-  Phase phase = Phase::Update;   // Init for a value from before the first update.
-  double value = 0;              // Of a loss, or of the loss scale.
+  Phase phase = Phase::Update;  // Init for a value from before the first update.
+  double value = 0;  // Of a loss or the loss scale; of an inspected program's parameter, the largest size.
   std::optional<int> replica;    // If all copies are meant to be alike, this one's number within its stream.
   bool is_averaged = false;      // A loss whose mean over the streams is the step's loss.
   bool has_stable_name = false;  // The name is the same in every run, so it is compared too.
+  Found found = Found::AtBoundary;
+  bool is_compared = true;  // Otherwise healthy runs may differ in it, and it is only watched.
+  bool is_frozen = false;   // A gradient whose learning rate is 0.
+  Sharing sharing = Sharing::Own;
+  uint64_t made_as = 0;  // If not 0, a hash of a buffer's value before any forward pass.
 
   bool lasts() const { return part == Part::Parameter || part == Part::State; }
 };

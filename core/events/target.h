@@ -101,6 +101,30 @@ struct Launches {
   std::string gap;  // Why some may be missing.
 };
 
+// A line of the user's program that has to do with an OutsideInput.
+struct Line {
+  std::string name;
+  std::string source;
+  std::string what;
+
+  auto operator<=>(const Line&) const = default;  // NOLINT(modernize-use-nullptr): it misreads `<=>`.
+};
+
+// Something that reaches a program from outside its ops, such as a seed or a directory's listing.
+struct OutsideInput {
+  std::vector<Line> lines;  // In the order that they run. They tell it from the others.
+  uint64_t value = 0;       // Differs between two runs if it does, where it can be seen.
+  Pin pin;                  // Makes it repeat.
+  Pin reordering;           // Gives it another order that it may have elsewhere.
+  bool is_racy = false;     // Threads make it. Lines before the last say how they are known to race.
+};
+
+// A pin that gives a resumed run a generator's state from before this step.
+struct GeneratorState {
+  int64_t step = 0;
+  Pin pin;
+};
+
 // What is known of a run once its events have ended.
 struct Outcome {
   std::string device = "cpu";
@@ -116,7 +140,12 @@ struct Outcome {
   std::set<std::string> files_read;  // Those that it read without having written them itself.
   std::set<std::string> files_written;
   bool has_asynchronous_threads =
-      false;  // Its threads may train side by side, so that their order is no fault.
+      false;               // Its threads may train side by side, so that their order is no fault.
+  std::string unfinished;  // Why it has not done its work, though it may have ended well.
+  Pins perhaps_unseeded;   // Generators that may not have been drawn from, or were seeded out of sight.
+  std::vector<OutsideInput> inputs;
+  std::vector<GeneratorState> generator_states;  // See RunSettings::probes_all_state.
+  std::map<std::string, std::string> saved_as;   // The keys of state, by the names of its variables.
   Launches launches;
   int64_t perturbed = 0;  // The results that RunSettings::perturbation has moved.
 };
@@ -131,6 +160,8 @@ class Run {
   // Null if the last event cannot be inspected. For a probe, operand 0 is the tensor.
   virtual Inspector* inspector() { return nullptr; }
   virtual Outcome outcome() const = 0;
+  // The same events from their start, if they are kept.
+  virtual std::unique_ptr<Run> reread() const { return nullptr; }
 };
 
 // What a target can do. A check asks this, and never what the target is.

@@ -88,7 +88,17 @@ struct Access {
 
 // How a tensor differs between two checkpoints, or after a resume.
 struct TensorChange {
-  enum class Kind : uint8_t { Nonfinite, Zero, Different, Missing, Extra, Reshaped, Retyped, Initial };
+  enum class Kind : uint8_t {
+    Nonfinite,
+    Zero,
+    Different,
+    Missing,
+    Extra,
+    Reshaped,
+    Retyped,
+    Initial,
+    Swapped
+  };
 
   std::string name;
   Kind kind = Kind::Different;

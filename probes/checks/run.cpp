@@ -3,11 +3,14 @@
 #include "probes/checks/checks.h"
 #include "probes/checks/compare/diff.h"
 #include "probes/checks/compare/mismatch.h"
+#include "probes/checks/determinism/inputs.h"
+#include "probes/checks/determinism/recomputation.h"
 #include "probes/checks/determinism/search.h"
 #include "probes/checks/determinism/threads.h"
 #include "probes/checks/determinism/variations.h"
 #include "probes/checks/figures/figure_collector.h"
 #include "probes/checks/nonfinite/watcher.h"
+#include "probes/checks/reading/reproducers.h"
 #include "probes/checks/warnings/early_warnings.h"
 #include "probes/checks/workers/races.h"
 
@@ -26,13 +29,14 @@ Report check_run(Target& target, const CheckOptions& options, const Comparison& 
               .divergence = first.divergence,
               .inconclusive = first.flaw,
               .last_output = first.last_output};
-    // A few coin flips may fall alike by chance.
     for (const Pin& pin : first.divergence ? Pins() : first.plain.unseeded) {
-      report.coverage.not_seen.insert("what other draws of an unseeded generator would do; " + pin.advice);
+      report.coverage.not_seen.insert(other_draws_of(pin));
     }
     Search search(launcher, first, first.threads_share && check_threads(launcher, first, report));
     search.run(report);
     if (first.flaw.empty()) {
+      if (const auto pins = search.working_pins(); pins && options.provoke)
+        check_order_of_inputs(launcher, first, *pins, report);
       if (comparison.side) compare_sides(launcher, *comparison.side, search.working_pins(), report);
       if (comparison.variant != nullptr)
         compare_variant(launcher, *comparison.variant, search.working_pins(), report);
@@ -65,6 +69,10 @@ Report check_once(Target& target, const CheckOptions& options, bool replay) {
   RaceWatcher races(RaceWatcher::Between::Threads);
   if (!can.has_workers) run.add(races);
   if (replay) run.add(variations);
+  RecomputationWatcher recomputation;
+  if (replay && !can.sees_all_values) run.add(recomputation);
+  std::optional<BirthSaver> births;
+  if (can.writes_op_reproducers && options.writes_reproducers) run.add(births.emplace());
   early_warnings.watch(run);
   read_until_settled(run, watcher);
   if (replay) run.read_all();
@@ -72,7 +80,9 @@ Report check_once(Target& target, const CheckOptions& options, bool replay) {
 
   Report report{.runs = {run.summary()},
                 .findings = winds_back ? find_origins(launcher, watcher, run) : watcher.finish(run)};
+  if (births) births->attach(report.findings, options.out);
   early_warnings.add_to(report.findings);
+  std::ranges::copy(recomputation.findings(), std::back_inserter(report.findings));
   std::ranges::copy(races.findings(), std::inserter(report.findings, report.findings.begin()));
   report.findings.insert(report.findings.end(), run.invalid().begin(), run.invalid().end());
   for (const Culprit& culprit : variations.culprits()) {

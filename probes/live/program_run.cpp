@@ -43,6 +43,27 @@ std::string last_ops_in(const std::filesystem::path& folder) {
   return ops.empty() ? "" : fmt::format("; the last op that it began was {}", fmt::join(ops, ", or "));
 }
 
+// Adds what one process has told to what the others have.
+void add_to(Outcome& all, const Outcome& own) {
+  for (const Pin& pin : own.unseeded) {
+    if (std::ranges::count(all.unseeded, pin.id(), &Pin::id) == 0) all.unseeded.insert(pin);
+  }
+  all.perhaps_unseeded.insert(own.perhaps_unseeded.begin(), own.perhaps_unseeded.end());
+  all.files_read.insert(own.files_read.begin(), own.files_read.end());
+  all.files_written.insert(own.files_written.begin(), own.files_written.end());
+  all.has_asynchronous_threads = all.has_asynchronous_threads || own.has_asynchronous_threads;
+  all.saved_as.insert(own.saved_as.begin(), own.saved_as.end());
+  std::ranges::copy(own.generator_states, std::back_inserter(all.generator_states));
+  for (const OutsideInput& input : own.inputs) {
+    const auto known = std::ranges::find(all.inputs, input.lines, &OutsideInput::lines);
+    if (known == all.inputs.end()) {
+      all.inputs.push_back(input);
+    } else {
+      known->value += input.value;
+    }
+  }
+}
+
 }  // namespace
 
 ProgramRun::ProgramRun(const std::vector<std::string>& command, const RunSettings& settings,
@@ -55,6 +76,7 @@ ProgramRun::ProgramRun(const std::vector<std::string>& command, const RunSetting
       interception_.emplace(*guard).prepare(folder, launch);
       guard->begin_run();
       if (!settings.hidden_files.empty()) guard->hide(settings.hidden_files);
+      leftover_reads_.emplace(guard->made_files());
     }
     return launch;
   });
@@ -173,6 +195,7 @@ void ProgramRun::settle_files() {
     written.insert(process.state().outcome.files_written.begin(),
                    process.state().outcome.files_written.end());
   undone_writes_ = options_.guard->end_run(written);
+  if (leftover_reads_) made_files_ = leftover_reads_->finish(options_.guard->made_files());
   if (options_.puts_files_back) options_.guard->put_back();
 }
 
@@ -196,22 +219,27 @@ bool ProgramRun::has_steps() const {
 Outcome ProgramRun::outcome() const {
   Outcome outcome;
   if (!processes_.empty()) outcome = std::ranges::min_element(processes_, {}, precedence)->state().outcome;
+  outcome.inputs.clear();
+  outcome.generator_states.clear();
   outcome.entropy = entropy_;
+  const bool has_probes =
+      std::ranges::any_of(processes_, [](const Process& one) { return one.state().has_probes; });
   outcome.last_output = early_end_ ? output_before_end_ : child_->last_output();
   if (is_over_) outcome.failure = early_end_.value_or(*child_->failure());
   for (const Process& process : processes_) {
     const Process::State& state = process.state();
     const Outcome& own = state.outcome;
-    outcome.unseeded.insert(own.unseeded.begin(), own.unseeded.end());
-    outcome.files_read.insert(own.files_read.begin(), own.files_read.end());
-    outcome.files_written.insert(own.files_written.begin(), own.files_written.end());
-    outcome.has_asynchronous_threads = outcome.has_asynchronous_threads || own.has_asynchronous_threads;
+    add_to(outcome, own);
+    // A launcher or a helper may import what it does not use.
+    if (outcome.unfinished.empty() && (state.has_probes || !has_probes)) outcome.unfinished = own.unfinished;
     // A launcher may exit with 0 whatever became of its workers.
     if (!own.failure.empty() && outcome.failure.empty()) outcome.failure = own.failure;
     if (is_over_ && !early_end_ && outcome.failure.empty() && state.has_probes && !state.finished) {
       outcome.failure = "a training process was killed before it had finished";
     }
   }
+  outcome.files_read.insert(made_files_.read.begin(), made_files_.read.end());
+  outcome.files_written.insert(made_files_.written.begin(), made_files_.written.end());
   for (const std::string& path : undone_writes_) outcome.files_written.erase(path);
   if (!outcome.failure.empty()) outcome.failure += last_ops_;
   return outcome;

@@ -8,6 +8,7 @@
 
 #include "probes/live/child.h"
 #include "probes/live/files/interception.h"
+#include "probes/live/files/leftover_reads.h"
 #include "probes/live/live_target.h"
 #include "probes/live/process.h"
 #include "probes/live/shutdown.h"
@@ -65,6 +66,8 @@ class ProgramRun {
   std::string last_ops_;  // Of the processes that died or hung, as the end of a sentence.
   bool is_over_ = false;
   std::set<std::string> undone_writes_;
+  std::optional<LeftoverReads> leftover_reads_;
+  LeftoverReads::Files made_files_;
 };
 
 // Gives each training process the same stream in every run of a target: its rank, if that is free. A thread

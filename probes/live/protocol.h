@@ -7,7 +7,7 @@
 namespace detcheck::protocol {
 
 // A checksum of the definitions.
-constexpr int64_t kVersion = 3548295119;
+constexpr int64_t kVersion = 368474111;
 
 // Dense and row-major.
 struct Values {
@@ -99,13 +99,15 @@ DETCHECK_RECORD(Pin, r.kind, r.subject, r.advice);
 DETCHECK_RECORD(Site, r.node, r.op, r.kernel, r.phase, r.origin, r.source, r.unit, r.identity, r.module,
                 r.stack, r.pin, r.note, r.common_op, r.common_kernel);
 DETCHECK_RECORD(Digest, r.fingerprint, r.nans, r.infs);
-DETCHECK_RECORD(TensorUse, r.storage, r.dtype, r.is_other_integer, r.shape, r.offset, r.strides, r.whole,
-                r.digest);
-DETCHECK_RECORD(Op, r.site, r.arguments, r.generator, r.has_infinite_argument, r.assigns, r.replays,
-                r.varies_elsewhere, r.other_side, r.reads, r.writes);
+DETCHECK_RECORD(TensorUse, r.storage, r.dtype, r.other_type, r.shape, r.offset, r.strides, r.whole, r.digest);
+DETCHECK_RECORD(Range, r.largest, r.is_sampled, r.nonzero, r.lost, r.size, r.lost_size);
+DETCHECK_RECORD(Op, r.site, r.arguments, r.generator, r.has_infinite_argument, r.has_nan_argument,
+                r.recomputes, r.assigns, r.replays, r.varies_elsewhere, r.other_side, r.range, r.reads,
+                r.writes);
 DETCHECK_RECORD(ScopeBegin, r.site);
 DETCHECK_RECORD(ScopeEnd, r.call, r.is_opaque);
-DETCHECK_RECORD(Probe, r.name, r.tensor, r.part, r.phase, r.value, r.replica);
+DETCHECK_RECORD(Probe, r.name, r.tensor, r.part, r.phase, r.value, r.replica, r.found, r.is_compared,
+                r.is_frozen, r.sharing, r.made_as);
 DETCHECK_RECORD(AbandonedLoss, r.tensor);
 DETCHECK_RECORD(StepEnd, r.update, r.generator, r.seconds);
 DETCHECK_RECORD(Release, r.storage);
@@ -115,8 +117,12 @@ DETCHECK_RECORD(Unseen, r.what);
 DETCHECK_RECORD(Side, r.threads, r.kernels);
 DETCHECK_RECORD(RunSettings, r.side, r.probes, r.steps, r.ops_from_step, r.pins, r.replay, r.provoke,
                 r.inspect, r.other_side, r.entropy, r.probes_all_state);
+DETCHECK_RECORD(Line, r.name, r.source, r.what);
+DETCHECK_RECORD(OutsideInput, r.lines, r.value, r.pin, r.reordering, r.is_racy);
+DETCHECK_RECORD(GeneratorState, r.step, r.pin);
 DETCHECK_RECORD(Outcome, r.device, r.kernels, r.isa, r.threads, r.environment, r.failure, r.unseeded,
-                r.files_read, r.files_written, r.has_asynchronous_threads);
+                r.files_read, r.files_written, r.has_asynchronous_threads, r.unfinished, r.perhaps_unseeded,
+                r.inputs, r.generator_states, r.saved_as);
 DETCHECK_RECORD(Values, r.dtype, r.shape, r.content);
 DETCHECK_RECORD(Start, r.version, r.settings, r.working_folder);
 DETCHECK_RECORD(Hello, r.version, r.rank, r.ranks, r.name);

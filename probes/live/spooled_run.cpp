@@ -133,44 +133,69 @@ class Preview {
   int64_t shown_ = 0;
 };
 
-class SpooledRun : public Run {
- public:
-  SpooledRun(std::unique_ptr<ProgramRun> program, StreamNumbers& numbers, const RunSettings& settings) {
-    Preview preview(*program, settings);
+// All that a program has sent.
+struct Recording {
+  Recording(ProgramRun& program, StreamNumbers& numbers, const RunSettings& settings) {
+    Preview preview(program, settings);
     int64_t abandoned_step = 0;
-    while (const auto arrival = program->next()) {
+    while (const auto arrival = program.next()) {
       const auto& [process, event] = *arrival;
-      Spool& spool = spools_[process->number()]
-                         .try_emplace(process->thread_stream(), program->folder(), *process)
+      Spool& spool = spools[process->number()]
+                         .try_emplace(process->thread_stream(), program.folder(), *process)
                          .first->second;
       spool.write(process->message());
       if (event->as<AbandonedLoss>() != nullptr) abandoned_step = std::max(abandoned_step, event->step);
-      if (event->as<Probe>() != nullptr || event->as<StepEnd>() != nullptr || event->as<Invalid>() != nullptr)
-        last_step_ = std::max(last_step_, event->step);
+      const bool is_compared = event->as<Probe>() != nullptr && event->as<Probe>()->is_compared;
+      if (is_compared || event->as<StepEnd>() != nullptr || event->as<Invalid>() != nullptr)
+        last_step = std::max(last_step, event->step);
       if (event->as<StepEnd>() != nullptr && process->thread_stream() == 0)
         preview.step_ended(*process, spool, event->step);
     }
-    outcome_ = program->outcome();
-    if (!outcome_.failure.empty()) last_step_ = std::max(last_step_, abandoned_step);
+    outcome = program.outcome();
+    if (!outcome.failure.empty()) last_step = std::max(last_step, abandoned_step);
 
     // A program that failed before its first probe still has ops to show.
     const auto standing = [](const Process& one) {
       return one.state().has_steps ? 2 : one.state().has_probes ? 1 : 0;
     };
     int best = 0;
-    for (const Process& process : program->processes()) best = std::max(best, standing(process));
+    for (const Process& process : program.processes()) best = std::max(best, standing(process));
     std::set<int> taken;
-    for (const Process* process : by_rank(program->processes())) {
-      for (auto& [thread_stream, spool] : spools_[process->number()]) {
+    for (const Process* process : by_rank(program.processes())) {
+      for (auto& [thread_stream, spool] : spools[process->number()]) {
         if (standing(*process) < best) {
-          unseen_due_ = true;
-          continue;
+          leaves_processes_out = true;
+        } else {
+          streams.emplace(numbers.assign(process->state(), thread_stream, taken), &spool);
         }
-        Source& source =
-            sources_.try_emplace(numbers.assign(process->state(), thread_stream, taken), Spool::Reader(spool))
-                .first->second;
-        source.ahead = source.events.next();
       }
+    }
+  }
+
+  static std::vector<const Process*> by_rank(const std::deque<Process>& processes) {
+    std::vector<const Process*> sorted;
+    sorted.reserve(processes.size());
+    for (const Process& process : processes) sorted.push_back(&process);
+    std::ranges::stable_sort(sorted, {}, [](const Process* one) {
+      return std::tie(one->state().hello.rank, one->state().hello.name);
+    });
+    return sorted;
+  }
+
+  std::map<int, std::map<int, Spool>> spools;  // By process and thread stream.
+  std::map<int, Spool*> streams;
+  int64_t last_step = 0;
+  bool leaves_processes_out = false;
+  Outcome outcome;
+};
+
+class SpooledRun : public Run {
+ public:
+  explicit SpooledRun(std::shared_ptr<Recording> recording)
+      : recording_(std::move(recording)), unseen_due_(recording_->leaves_processes_out) {
+    for (const auto& [stream, spool] : recording_->streams) {
+      Source& source = sources_.try_emplace(stream, Spool::Reader(*spool)).first->second;
+      source.ahead = source.events.next();
     }
     current_ = sources_.end();
   }
@@ -185,12 +210,13 @@ class SpooledRun : public Run {
     event_ = std::move(*current_->second.ahead);
     event_.stream.rank = current_->first;
     // The ops after the last step make no step of their own, which a run without per-op probes would lack.
-    step_ = std::exchange(event_.step, std::min(event_.step, last_step_));
+    step_ = std::exchange(event_.step, std::min(event_.step, recording_->last_step));
     current_->second.ahead = current_->second.events.next();
     return &event_;
   }
 
-  Outcome outcome() const override { return outcome_; }
+  Outcome outcome() const override { return recording_->outcome; }
+  std::unique_ptr<Run> reread() const override { return std::make_unique<SpooledRun>(recording_); }
 
  private:
   struct Source {
@@ -200,31 +226,19 @@ class SpooledRun : public Run {
     Event* ahead = nullptr;
   };
 
-  static std::vector<const Process*> by_rank(const std::deque<Process>& processes) {
-    std::vector<const Process*> sorted;
-    sorted.reserve(processes.size());
-    for (const Process& process : processes) sorted.push_back(&process);
-    std::ranges::stable_sort(sorted, {}, [](const Process* one) {
-      return std::tie(one->state().hello.rank, one->state().hello.name);
-    });
-    return sorted;
-  }
-
-  std::map<int, std::map<int, Spool>> spools_;  // By process and thread stream.
+  std::shared_ptr<Recording> recording_;
   std::map<int, Source> sources_;
   std::map<int, Source>::iterator current_;
   int64_t step_ = 0;
-  int64_t last_step_ = 0;
-  bool unseen_due_ = false;
+  bool unseen_due_;
   Event event_;
-  Outcome outcome_;
 };
 
 }  // namespace
 
 std::unique_ptr<Run> spool(std::unique_ptr<ProgramRun> program, StreamNumbers& numbers,
                            const RunSettings& settings) {
-  return std::make_unique<SpooledRun>(std::move(program), numbers, settings);
+  return std::make_unique<SpooledRun>(std::make_shared<Recording>(*program, numbers, settings));
 }
 
 }  // namespace detcheck

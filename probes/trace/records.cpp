@@ -32,7 +32,7 @@ int64_t take_tally(ByteReader& in) {
 void put_use(ByteWriter& out, const TensorUse& use) {
   out.put(use.storage, bits_of({use.whole, use.literal}), use.offset,
           use.dtype              ? static_cast<uint8_t>(*use.dtype)
-          : use.is_other_integer ? kOtherInteger
+          : use.holds_integers() ? kOtherInteger
                                  : kNoDType);
   out.put_numbers(use.shape);
   out.put_numbers(use.strides);
@@ -45,7 +45,7 @@ void take_use(ByteReader& in, TensorUse& use) {
   use.offset = in.take<int64_t>();
   const auto dtype = in.take<uint8_t>();
   use.dtype = dtype < kDTypeNames.size() ? std::optional(static_cast<DType>(dtype)) : std::nullopt;
-  use.is_other_integer = dtype == kOtherInteger;
+  use.other_type = dtype == kOtherInteger ? OtherType::Integer : OtherType::None;
   in.take_numbers(use.shape);
   in.take_numbers(use.strides);
   if (!use.strides.empty() && use.strides.size() != use.shape.size()) {
@@ -85,6 +85,9 @@ Variation take_variation(ByteReader& in) {
   return variation;
 }
 
+// The `replays` of a probe say how it was found, plus this if it is not compared.
+constexpr int kNotCompared = 16;
+
 // Format 1 has one layout for every kind of event.
 struct Record {
   enum class Kind : uint8_t { Op, Probe, StepEnd, Release, Invalid, Unseen };
@@ -107,7 +110,9 @@ std::optional<Record> record_of(const Event& event) {
   if (const Op* op = event.op())
     return Record{.op = *op, .phase = op->site->phase, .thread = event.stream.thread};
   if (const auto* probe = event.as<Probe>()) {
-    const Op op{.reads = {probe->tensor}, .arguments = probe->has_stable_name ? hash_text(probe->name) : 0};
+    const Op op{.reads = {probe->tensor},
+                .arguments = probe->has_stable_name ? hash_text(probe->name) : 0,
+                .replays = static_cast<int>(probe->found) + (probe->is_compared ? 0 : kNotCompared)};
     return Record{Kind::Probe,  op,          probe->name,
                   probe->phase, probe->part, probe->replica || probe->is_averaged,
                   false,        false,       probe->replica.value_or(0),
@@ -150,8 +155,13 @@ Event::What what_of(Record record) {
   if (record.is_skipped) return AbandonedLoss{op.reads[0]};
   const bool is_averaged = record.is_replicated && record.part == Part::Loss;
   const auto replica = record.is_replicated && !is_averaged ? std::optional(record.thread) : std::nullopt;
-  return Probe{record.text,  op.reads[0], record.part, record.phase,
-               record.value, replica,     is_averaged, op.arguments != 0};
+  const int found = op.replays & ~kNotCompared;
+  if (found < 0 || found > static_cast<int>(Found::Logged))
+    throw Error("a probe is of a kind that is not known");
+  return Probe{record.text,        op.reads[0],       record.part,
+               record.phase,       record.value,      replica,
+               is_averaged,        op.arguments != 0, static_cast<Found>(found),
+               found == op.replays};
 }
 
 std::set<std::string> take_set(ByteReader& in) {
@@ -235,7 +245,8 @@ Event take_event(ByteReader& in, const std::vector<const Site*>& sites) {
   return {{stream, record.kind == Record::Kind::Op ? record.thread : 0}, step, what_of(std::move(record))};
 }
 
-void put_outcome(ByteWriter& out, const Outcome& outcome) {
+void put_outcome(ByteWriter& out, Outcome outcome) {
+  if (outcome.failure.empty()) outcome.failure = outcome.unfinished;
   out.put_text(outcome.device);
   out.put_text(outcome.kernels);
   out.put_text(outcome.isa);

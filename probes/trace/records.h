@@ -18,7 +18,7 @@ void put_event(ByteWriter& out, const Event& event, const std::function<uint32_t
 Event take_event(ByteReader& in, const std::vector<const Site*>& sites);
 
 // Without the program's output, which may hold anything.
-void put_outcome(ByteWriter& out, const Outcome& outcome);
+void put_outcome(ByteWriter& out, Outcome outcome);
 Outcome take_outcome(ByteReader& in);
 
 }  // namespace detcheck

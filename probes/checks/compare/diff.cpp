@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -20,6 +21,10 @@ std::string variable(const Outcome& outcome, const std::string& name) {
   const auto found = outcome.environment.find(name);
   return found != outcome.environment.end() ? found->second : "";
 }
+
+constexpr const char* kSavedTensors = "saved tensors";
+
+bool has_only_boundary(const WatchedRun& trace) { return variable(trace.outcome(), kSavedTensors).empty(); }
 
 ProbeLevel level_of(const Outcome& outcome) {
   const auto* found = std::ranges::find(kLevelNames, variable(outcome, "probe"));
@@ -48,8 +53,8 @@ std::vector<EnvironmentDifference> differences_of(Outcome first, Outcome second)
 std::string flaw_of_pair(const WatchedRun& first, const WatchedRun& second) {
   for (const WatchedRun* run : {&first, &second}) {
     const std::string_view which = run == &first ? "first" : "second";
-    if (const std::string failure = run->outcome().failure; !failure.empty()) {
-      return fmt::format("the {} run is not whole: {}", which, failure);
+    for (const std::string& flaw : {run->outcome().failure, run->outcome().unfinished}) {
+      if (!flaw.empty()) return fmt::format("the {} run is not whole: {}", which, flaw);
     }
     if (run->coverage().probes == 0)
       return fmt::format("the {} run has no loss, result, parameter or state", which);
@@ -60,12 +65,19 @@ std::string flaw_of_pair(const WatchedRun& first, const WatchedRun& second) {
                      counted(steps, "step"), with_commas(second.summary().steps));
 }
 
-void compare_runs(WatchedRun& first, WatchedRun& second, ComparisonWatcher& figures, Report& report) {
+void compare_runs(WatchedRun& first, WatchedRun& second, ComparisonWatcher& figures, bool only_boundary,
+                  Report& report) {
   figures.watch(first);
   figures.watch(second);
   const bool sees_all_values = variable(first.outcome(), "target") == "model";
-  const Pairing pairing = pair_ops(
-      first, second, {.sees_all_values = sees_all_values, .common_steps_only = true, .figures = &figures});
+  const Pairing pairing = pair_ops(first, second,
+                                   {.sees_all_values = sees_all_values,
+                                    .common_steps_only = true,
+                                    .only_boundary = only_boundary,
+                                    .figures = &figures});
+  if (only_boundary && !sees_all_values)
+    report.coverage.not_seen.insert(
+        "saved tensors, and state outside modules: a trace is from before they were probed");
   report.divergence = pairing.divergence;
   for (Finding& finding : mismatches_of(pairing)) report.findings.push_back(std::move(finding));
   if (report.inconclusive.empty()) report.inconclusive = flaw_of_pair(first, second);
@@ -76,6 +88,7 @@ void compare_runs(WatchedRun& first, WatchedRun& second, ComparisonWatcher& figu
 Outcome with_settings(Outcome outcome, const RunSettings& settings, const Target& target) {
   outcome.environment["probe"] = kLevelNames[static_cast<size_t>(settings.probes)];
   outcome.environment["target"] = target.abilities().sees_all_values ? "model" : "program";
+  if (!target.abilities().sees_all_values) outcome.environment[kSavedTensors] = "probed";
   outcome.environment["detcheck"] = DETCHECK_VERSION;
   return outcome;
 }
@@ -85,7 +98,7 @@ Baseline::Baseline(const std::filesystem::path& path) : trace_(open_trace(path))
 void Baseline::compare(RunLauncher& launcher, Report& report) {
   const RunSettings settings = launcher.settings(level_of(trace_.outcome()));
   WatchedRun run = launcher.start(settings, "comparing with the baseline");
-  compare_runs(trace_, run, launcher.figures(), report);
+  compare_runs(trace_, run, launcher.figures(), has_only_boundary(trace_), report);
   launcher.count(run);
   report.environment =
       differences_of(trace_.outcome(), with_settings(run.outcome(), settings, launcher.target()));
@@ -102,9 +115,10 @@ Report diff_traces(const std::filesystem::path& first, const std::filesystem::pa
 
   Report report;
   FigureCollector figures;
-  compare_runs(runs[0], runs[1], figures, report);
+  compare_runs(runs[0], runs[1], figures, std::ranges::any_of(runs, has_only_boundary), report);
   report.environment = differences_of(runs[0].outcome(), runs[1].outcome());
-  report.coverage = runs[0].coverage();
+  std::set<std::string> not_seen = std::exchange(report.coverage, runs[0].coverage()).not_seen;
+  report.coverage.not_seen.merge(not_seen);
   report.coverage.runs = 2;
   std::set<std::string> ids;
   for (size_t i = 0; i < runs.size(); ++i) {

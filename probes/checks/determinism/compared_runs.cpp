@@ -5,10 +5,12 @@
 
 #include "core/base/error.h"
 #include "probes/checks/determinism/leftovers.h"
+#include "probes/checks/determinism/recomputation.h"
 #include "probes/checks/determinism/variations.h"
 #include "probes/checks/nonfinite/watcher.h"
 #include "probes/checks/reading/watched_run.h"
 #include "probes/checks/warnings/early_warnings.h"
+#include "probes/checks/workers/drift.h"
 #include "probes/checks/workers/races.h"
 #include "probes/checks/workers/replicas.h"
 
@@ -155,6 +157,12 @@ ComparedRuns make_compared_runs(RunLauncher& launcher, const Pins& pins) {
   plain.add(replicas);
   RaceWatcher sharing(RaceWatcher::Between::Threads);
   if (is_first && !launcher.abilities().has_workers) probed.add(sharing);
+  DriftWatcher drift;
+  RecomputationWatcher recomputation;
+  if (is_first && !launcher.abilities().sees_all_values) {
+    probed.add(drift);
+    probed.add(recomputation);
+  }
   EarlyWarnings early_warnings;
   if (is_first) early_warnings.watch(probed);
 
@@ -169,6 +177,7 @@ ComparedRuns make_compared_runs(RunLauncher& launcher, const Pins& pins) {
   }
   compared.plain = plain.outcome();
   compared.probed = probed.outcome();
+  compared.probed_events = probed.reread();
   compared.plain_history = plain.history();
   compared.probed_history = probed.history();
   for (const WatchedRun& run : runs) {
@@ -230,7 +239,9 @@ ComparedRuns make_compared_runs(RunLauncher& launcher, const Pins& pins) {
   }
   append(compared.findings, probed.invalid().empty() ? plain.invalid() : probed.invalid());
   early_warnings.add_to(compared.findings);
-  if (replicas.finding()) compared.findings.push_back(*replicas.finding());
+  append(compared.findings, recomputation.findings());
+  append(compared.findings, drift.finish());
+  if (replicas.finding()) drift.add_line(compared.findings.emplace_back(*replicas.finding()));
   return compared;
 }
 

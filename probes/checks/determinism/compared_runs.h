@@ -15,6 +15,7 @@ struct ComparedRuns {
   Outcome probed;
   std::vector<uint64_t> plain_history;
   std::vector<uint64_t> probed_history;
+  std::shared_ptr<const Run> probed_events;  // If they can be reread.
   std::optional<Divergence> divergence;
   std::vector<Culprit> culprits;  // From replays.
   std::vector<Finding> findings;  // Of other kinds; only from the first round.

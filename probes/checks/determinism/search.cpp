@@ -6,8 +6,10 @@
 #include <optional>
 #include <utility>
 
+#include "probes/checks/determinism/inputs.h"
 #include "probes/checks/determinism/leftovers.h"
 #include "probes/checks/determinism/variations.h"
+#include "probes/checks/reading/reproducers.h"
 #include "probes/checks/reading/run_launcher.h"
 #include "probes/checks/reading/watched_run.h"
 
@@ -55,11 +57,17 @@ Finding probe_effect(const Divergence& divergence) {
       .tensors = divergence.tensors,
       .seen =
           "runs with per-op probes agree with each other, and so do runs without, but the two kinds differ",
-      .cause = "probing changed the result, as it does where it turns off fusion or compilation",
+      .cause =
+          "probing changed the result, as it does where it turns off fusion or compilation, or where the "
+          "framework then takes another formula for an op",
       .fix = {"trust the verdict, which rests on the runs without; replays did not see the same kernels"}};
 }
 
 }  // namespace
+
+std::string other_draws_of(const Pin& seed) {
+  return "what other draws of an unseeded generator would do; " + seed.advice;
+}
 
 Finding unexplained(const Divergence& divergence) {
   return {
@@ -77,7 +85,7 @@ void Search::run(Report& report) {
   report_ = &report;
   try {
     pin_until_runs_agree();
-    if (repeats_ && !pins_.empty()) verified_ = control_fails();
+    if (repeats_ && !pins_.empty() && !verified_) verified_ = control_fails();
   } catch (const NoMoreRuns& end) {
     report.coverage.not_seen.insert(
         fmt::format("whatever more runs would have shown: {} ended the search", end.cause));
@@ -111,7 +119,10 @@ void Search::pin_until_runs_agree() {
     if (!compared->flaw.empty()) return;
     // With no later round to show them, a model's other sources are looked for now.
     const bool last_chance = !launcher_.options().verify && launcher_.abilities().sees_all_values;
-    if (compared->divergence && !order_differs_ && (pins_.size() == known || last_chance)) explain(*compared);
+    if (compared->divergence && !order_differs_ && (pins_.size() == known || last_chance)) {
+      if (pins_.size() == known && explain_by_seeds(*compared)) return;
+      explain(*compared);
+    }
 
     const bool replays_agree = std::ranges::none_of(compared->culprits, is_fault);
     repeats_ = compared->passes() || (probes_interfere_ && replays_agree && pins_.size() == known);
@@ -127,6 +138,45 @@ Pairing Search::pair(const ComparedRuns& compared, const Pins& pins) {
   RunSettings settings = launcher_.settings(ProbeLevel::Ops, pins);
   if (compared.divergence->step <= settings.ops_from_step) settings.ops_from_step = 0;
   return launcher_.pair(settings, settings);
+}
+
+// A run with the second one's entropy is as good as seeded. If it agrees with that, each generator in turn is
+// given another seed, which shows whether it matters and where, and is the control.
+bool Search::explain_by_seeds(const ComparedRuns& compared) {
+  Pins unseeded = compared.probed.unseeded;
+  std::erase_if(unseeded, [&](const Pin& pin) { return is_pinned(pin); });
+  RunSettings settings = replaying(launcher_, pins_);
+  const bool are_replays_clean = std::ranges::none_of(compared.culprits, is_fault);
+  if (unseeded.empty() || !compared.probed_events || settings.ops_from_step > 0 || !are_replays_clean ||
+      !launcher_.options().verify)
+    return false;
+  RunSettings seeded =
+      launcher_.settings(ProbeLevel::Gradients, united(pins_, compared.probed.perhaps_unseeded));
+  seeded.entropy = settings.entropy = compared.probed.entropy;
+  if (launcher_.history_of(seeded, "verifying the fix") != compared.probed_history) return false;
+
+  const Pins settled = pins_;
+  Pins idle;
+  for (const Pin& pin : unseeded) {
+    settings.pins = united(settled, {pin});
+    WatchedRun probed(compared.probed_events->reread());
+    const Pairing pairing = launcher_.pair(probed, settings);
+    if (!pairing.divergence) idle.insert(pin);
+    blame(pairing, {pin});
+  }
+  repeats_ = pins_.size() > settled.size() && pins_.size() + idle.size() == settled.size() + unseeded.size();
+  for (const Pin& pin : repeats_ ? idle : Pins()) report_->coverage.not_seen.insert(other_draws_of(pin));
+  verified_ = repeats_ && settled.empty();
+  return repeats_;
+}
+
+bool Search::is_pinned(const Pin& pin) const { return std::ranges::count(pins_, pin.id(), &Pin::id) > 0; }
+
+void Search::blame(const Pairing& pairing, const Pins& pins) {
+  for (const Culprit& culprit : pairing.culprits) {
+    if (is_fault(culprit) && culprit.kind != Kind::Result)
+      add(culprit, pins, lines_behind(pairing, pins, culprit.step));
+  }
 }
 
 // The runs differ, and replays have not said why.
@@ -177,17 +227,15 @@ void Search::explain_by_elimination(const ComparedRuns& compared) {
 
 // What enters a program from outside its ops does not say what would mend it, so the remedies are tried.
 void Search::try_remedies(const ComparedRuns& compared, const Pairing& pairing) {
-  const auto blame = [&](const Pairing& shown, const Pins& pins) {
-    for (const Culprit& culprit : shown.culprits) {
-      if (is_fault(culprit) && culprit.kind != Kind::Result) add(culprit, pins);
-    }
-  };
   Pins candidates = launcher_.target().outside_pins();
-  candidates.insert(compared.plain.unseeded.begin(), compared.plain.unseeded.end());
+  for (const Pins& more : {compared.plain.unseeded, compared.plain.perhaps_unseeded, pins_of(pairing.inputs),
+                           pins_of(suspect_inputs(compared.plain, compared.probed))}) {
+    candidates.insert(more.begin(), more.end());
+  }
   for (const Source& source : sources_) {
     if (source.culprit.kind == Kind::Result) candidates.merge(own_pins(source.culprit));
   }
-  std::erase_if(candidates, [&](const Pin& pin) { return pins_.contains(pin); });
+  std::erase_if(candidates, [&](const Pin& pin) { return is_pinned(pin); });
 
   // Blamed before the trials, so that running out of runs does not lose it.
   const std::vector<Source> before = sources_;
@@ -259,22 +307,24 @@ bool Search::control_fails() {
          (std::ranges::any_of(variations.culprits(), is_fault) || control.history() != first_.probed_history);
 }
 
-void Search::add(const Culprit& culprit, Pins pins) {
+void Search::add(const Culprit& culprit, Pins pins, const std::vector<ChainLink>& chain) {
   if (is_fault(culprit)) unexplained_.reset();
   pins_.insert(pins.begin(), pins.end());
   const auto known =
       std::ranges::find(sources_, culprit.key(), [](const Source& s) { return s.culprit.key(); });
   if (known == sources_.end()) {
-    sources_.push_back({culprit, std::move(pins)});
+    sources_.push_back({culprit, std::move(pins), chain});
     launcher_.announce({finding_of(culprit)});
     return;
   }
   for (const std::string& tensor : culprit.reached) known->culprit.reach(tensor);
   known->pins.merge(pins);
+  if (known->chain.empty()) known->chain = chain;
 }
 
 Finding Search::finding_for(const Source& source) const {
   Finding finding = finding_of(source.culprit);
+  finding.chain = source.chain;
   const bool is_op = source.culprit.kind == Kind::Result || source.culprit.kind == Kind::Elsewhere;
   std::vector<std::string> advice;
   for (const Pin& pin : source.pins.empty() && is_op ? own_pins(source.culprit) : source.pins) {

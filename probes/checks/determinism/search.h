@@ -6,6 +6,9 @@
 
 namespace detcheck {
 
+// For Coverage::not_seen. A few coin flips may fall alike by chance.
+std::string other_draws_of(const Pin& seed);
+
 // Of runs that differ although no op was found at fault.
 Finding unexplained(const Divergence& divergence);
 
@@ -26,15 +29,20 @@ class Search {
   struct Source {
     Culprit culprit;
     Pins pins;
+    std::vector<ChainLink> chain;
   };
 
   void pin_until_runs_agree();
+  bool explain_by_seeds(const ComparedRuns& compared);
   void explain(const ComparedRuns& compared);
   void explain_by_elimination(const ComparedRuns& compared);
   void try_remedies(const ComparedRuns& compared, const Pairing& pairing);
   bool control_fails();
   Pairing pair(const ComparedRuns& compared, const Pins& pins);
-  void add(const Culprit& culprit, Pins pins);
+  bool is_pinned(const Pin& pin) const;
+  // Adds the culprits that are no op's own result.
+  void blame(const Pairing& pairing, const Pins& pins);
+  void add(const Culprit& culprit, Pins pins, const std::vector<ChainLink>& chain = {});
   Finding finding_for(const Source& source) const;
 
   RunLauncher& launcher_;

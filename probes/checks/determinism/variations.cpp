@@ -7,7 +7,7 @@ void VariationWatcher::on(const Event& event, Inspector* /*inspector*/) {
     on_op(*op, event);
   } else if (const auto* release = event.as<Release>()) {
     taint_.release(release->storage);
-  } else if (const auto* probe = event.as<Probe>()) {
+  } else if (const auto* probe = event.as<Probe>(); probe != nullptr && probe->found != Found::Logged) {
     if (const Taint::Causes causes = taint_.of(probe->tensor.storage)) {
       for (const int cause : *causes) culprits_[cause].reach(probe->name);
     }

@@ -1,4 +1,5 @@
 #include "probes/checks/nonfinite/attribution.h"
+#include "core/events/narrow_type.h"
 
 #include <fmt/format.h>
 
@@ -38,12 +39,16 @@ void describe_element(const Op& op, Inspector& inspector, const std::vector<Tens
                                      "log1p", "log2",  "log10",      "acos", "asin",  "atanh"};
   const TensorUse& result = op.writes[write];
   link.element = coordinates_of(at, result.shape);
+  if (link.use && !link.use->is_presumed && inspector.result(write).at(at) > 0) link.use.reset();
   if (link.kind != Link::Kind::Born && link.kind != Link::Kind::InfToNan) return;
 
   const auto operand = [&](size_t read) {
     return operand_at(op, inspector, read, result.shape, *link.element);
   };
   const std::string& name = op.site->common_kernel;
+  link.reduces_nothing = !op.reads.empty() && element_count(op.reads[0].shape) == 0;
+  if (link.reduces_nothing) link.values = "it is given no elements";
+  if (symbols.contains(name) || std::ranges::count(kFunctions, name) > 0) link.operand = operand(0);
   std::optional<double> wide;
   if (const auto symbol = symbols.find(name); symbol != symbols.end()) {
     const std::optional<double> left = operand(0);
@@ -54,6 +59,10 @@ void describe_element(const Op& op, Inspector& inspector, const std::vector<Tens
     if (const std::optional<double> x = operand(0)) link.values = fmt::format("{}({})", name, in_words(*x));
   } else if (name == "cast") {
     wide = operand(0);
+  }
+  if (const std::optional<NarrowType> type = narrow_type_of(result); type && !result.dtype && wide) {
+    link.is_overflow = link.overflows_float8 = std::isfinite(*wide);
+    link.values = fmt::format("{} does not fit {}", in_words(*wide), type->name);
   }
   if ((link.nan && op.site->phase < Phase::Backward) || !result.dtype) return;
 
@@ -87,7 +96,8 @@ Sorts sorts_of(const Tensor& tensor) {
 Kind kind_of_birth(const Op& op, bool nan) {
   switch (op.site->origin) {
     case Origin::Constant:
-      return Kind::Constant;
+      return op.site->kernel == "outside" && element_count(op.writes[0].shape) > 1 ? Kind::Data
+                                                                                   : Kind::Constant;
     case Origin::Data:
       return Kind::Data;
     case Origin::Allocation:
@@ -98,7 +108,15 @@ Kind kind_of_birth(const Op& op, bool nan) {
     case Origin::Draw:
       break;
   }
-  return op.has_infinite_argument && !nan ? Kind::Constant : Kind::Born;
+  if (!op.has_infinite_argument && !(nan && op.has_nan_argument)) return Kind::Born;
+  // A number that scales or updates is no mask, whatever its value.
+  constexpr std::array kScaling = {"mul", "div", "pow", "addcmul", "addcdiv", "lerp"};
+  constexpr std::array kFilling = {"maskedfill", "where", "indexfill", "constantpadnd", "scatter"};
+  const std::string& name = op.site->common_kernel;
+  if (op.reads.empty() || std::ranges::count(kFilling, name) > 0) return Kind::Constant;
+  if (op.has_nan_argument || op.site->phase == Phase::Update) return Kind::Argument;
+  if (nan) return Kind::Born;
+  return std::ranges::count(kScaling, name) > 0 ? Kind::Argument : Kind::Constant;
 }
 
 std::shared_ptr<Link> make_link(Link link, Kind kind, bool nan, int64_t count, LinkPtr previous = nullptr) {
@@ -106,6 +124,10 @@ std::shared_ptr<Link> make_link(Link link, Kind kind, bool nan, int64_t count, L
   link.nan = nan;
   link.count = count;
   link.previous = std::move(previous);
+  // A mask may also be data, a logarithm of zeros and ones, or a product with Inf.
+  const bool is_log = kind == Kind::Born && link.site->common_kernel == "log";
+  if (!nan && (kind == Kind::Data || kind == Kind::Argument || is_log))
+    link.use = std::make_shared<InfUse>(InfUse{.is_presumed = link.site->origin == Origin::Constant});
   return std::make_shared<Link>(std::move(link));
 }
 

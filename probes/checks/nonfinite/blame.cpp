@@ -6,98 +6,10 @@
 #include <span>
 
 #include "core/base/text.h"
+#include "probes/checks/nonfinite/advice.h"
 
 namespace detcheck {
 namespace {
-
-using Kind = Link::Kind;
-
-struct Remedy {
-  std::string_view op;  // See Site::common_op.
-  std::string_view advice;
-};
-
-constexpr std::string_view kAllMasked = "leave at least one position unmasked in each row, or zero such rows";
-constexpr std::string_view kRoot =
-    "add a small number under the root, which is infinitely steep at 0 and has no value below";
-constexpr std::string_view kLogarithm = "clamp its argument above 0, or use a fused form such as log-softmax";
-constexpr std::string_view kAllIgnored =
-    "skip batches in which every label is ignored, since their mean is 0 / 0";
-constexpr std::string_view kDivisor = "keep the divisor away from 0";
-
-constexpr auto kForInfToNan = std::to_array<Remedy>({
-    {"softmax", kAllMasked},
-    {"logsoftmax", kAllMasked},
-    {"softmaxcrossentropyloss", kAllMasked},
-    {"mul", "select with `where` instead of multiplying, because 0 times Inf is NaN"},
-    {"add", "overwrite the value instead of cancelling it, because Inf minus Inf is NaN"},
-    {"sub", "overwrite the value instead of cancelling it, because Inf minus Inf is NaN"},
-});
-
-constexpr auto kForBirth = std::to_array<Remedy>({
-    {"sqrt", kRoot},
-    {"rsqrt", kRoot},
-    {"log", kLogarithm},
-    {"log2", kLogarithm},
-    {"log10", kLogarithm},
-    {"div", kDivisor},
-    {"reciprocal", kDivisor},
-    {"exp", "clamp its argument first; a branch that `where` does not select still has a gradient"},
-    {"pow", "keep the base above 0, and the result within the type's range"},
-    {"cast", "scale the value down first, or keep a wider type"},
-    {"nllloss", kAllIgnored},
-    {"ctcloss", "drop samples with fewer frames than their labels need, or pass zero_infinity=True"},
-});
-
-template <size_t Size>
-std::string look_up(const std::array<Remedy, Size>& remedies, const Link& link, std::string_view otherwise) {
-  const auto found = std::ranges::find(remedies, link.site->common_op, &Remedy::op);
-  return std::string(found != remedies.end() ? found->advice : otherwise);
-}
-
-// What usually mends a blamed link, as one sentence. The op's name picks the words, never the blame.
-std::string advice_for(const Link& link) {
-  switch (link.kind) {
-    case Kind::Constant:
-      return "use a finite constant, or select it away before anything computes with it";
-    case Kind::Data:
-      return "drop or fill the missing values where the data is read";
-    case Kind::Allocation:
-      return "initialise the tensor before it is read";
-    case Kind::Received:
-      return "check the process that sends it";
-    case Kind::Unknown:
-      return "look at what wrote this op's operands outside the probes";
-    case Kind::InfToNan:
-      return look_up(kForInfToNan, link, "remove the Inf before this op, or mask with a large finite number");
-    case Kind::Born:
-      if (link.overflowed == DType::Float16 && link.site->phase == Phase::Backward) {
-        return "use a dynamic loss scale, which skips such a step, or lower the fixed one";
-      }
-      if (link.overflowed == DType::Float16 && link.site->phase == Phase::Forward) {
-        return "keep this op in float32, use bfloat16, or scale its operands down";
-      }
-      if (link.site->phase == Phase::Update && link.values == "0 / 0") {
-        return "give the optimizer an eps that is above 0 in the parameter's type";
-      }
-      if (link.overflowed == DType::Float32 || link.overflowed == DType::BFloat16) {
-        if (link.site->common_kernel == "exp") return look_up(kForBirth, link, "clamp its argument first");
-        return "the values are huge, so the run may be diverging: lower the learning rate, clip the "
-               "gradients, and "
-               "look for outliers in the data";
-      }
-      if (link.site->phase == Phase::Update) {
-        return "check that the optimizer's eps and learning rate fit the parameter's type";
-      }
-      return look_up(kForBirth, link,
-                     "keep its operands within its domain and its result within the type's range");
-    case Kind::NanToInteger:
-      return "replace the NaN before the cast, as `nan_to_num` does";
-    case Kind::Carry:
-      break;
-  }
-  return "replace or discard the value here, before it is used or kept";
-}
 
 using Kind = Link::Kind;
 using Chain = std::span<const Link* const>;
@@ -139,6 +51,9 @@ std::string in_general(const Link& link) {
       return fmt::format("{} is here already; no probed op made it", value);
     case Kind::Born:
       return fmt::format("finite values become {} in {}", value, elements);
+    case Kind::Argument:
+      return fmt::format("it is given a plain number that is not finite, and makes {} in {}", value,
+                         elements);
     case Kind::InfToNan:
       return fmt::format("Inf becomes NaN in {}", elements);
     case Kind::NanToInteger:
@@ -190,6 +105,16 @@ std::optional<bool> is_cured_by_smaller_scale(const Link& last) {
                                                                            : std::nullopt;
 }
 
+bool is_harmless_to_log(const Arrival& arrival) {
+  const std::vector<const Link*> chain = chain_of(*arrival.link);
+  const Link& origin = *chain.front();
+  const bool is_passed_through =
+      origin.order == arrival.writer.order && origin.kind != Kind::Born && origin.kind != Kind::Argument;
+  if (is_only_mask(*arrival.link) || origin.kind == Kind::Allocation || is_passed_through) return true;
+  // Such as the norm of gradients that a gate has kept out.
+  return origin.site != nullptr && origin.site->phase >= Phase::Backward && was_skipped(origin);
+}
+
 bool is_allowed(const Arrival& arrival) {
   if (arrival.link->kind == Kind::NanToInteger) return arrival.link->site->allow_nonfinite;
   if (arrival.part != Part::Result && arrival.part != Part::State) return false;
@@ -214,6 +139,11 @@ Finding finding_of(const Arrival& arrival) {
         fmt::format("NaN cast to an integer at step {}, which ", arrival.link->step) +
         (arrival.tensor.empty() ? "reached no probed tensor"
                                 : fmt::format("reached {} `{}`", name_of_sink(arrival.part), arrival.tensor));
+  } else if (arrival.found == Found::Logged) {
+    finding.seen = fmt::format("{} in a value that is printed or logged at {}", name_of_value(*arrival.link),
+                               arrival.tensor);
+  } else if (arrival.found == Found::Saved) {
+    finding.seen = fmt::format("{} in the saved tensor `{}`", name_of_value(*arrival.link), arrival.tensor);
   } else if (arrival.is_beyond_scaler) {
     finding.seen +=
         arrival.severity == Severity::Error
@@ -235,7 +165,7 @@ Finding finding_of(const Arrival& arrival) {
   finding.cause = by_writer ? fmt::format("it lets through {} that was meant to be masked or dropped",
                                           arrival.link->nan ? "a NaN" : "an Inf")
                             : what_happened(blamed);
-  finding.fix.advice = advice_for(blamed);
+  finding.fix.advice = advice_for(blamed, *arrival.link);
   for (const Link* link : chain_of(*arrival.link)) {
     if (link->site != nullptr)
       finding.chain.push_back({*link->site, link->step, what_happened(*link), link->element, link->values});

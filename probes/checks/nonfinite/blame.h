@@ -16,6 +16,7 @@ struct Arrival {
   int64_t step = 0;
   Severity severity = Severity::Error;
   bool is_beyond_scaler = false;  // A loss scaler skipped its step, and no smaller scale would cure it.
+  Found found = Found::AtBoundary;
 };
 
 // The first link that nothing excuses, or the next best.
@@ -24,6 +25,8 @@ const Link& blamed_link(const Arrival& arrival);
 // Nothing if only an experiment on the op that made it can tell.
 std::optional<bool> is_cured_by_smaller_scale(const Link& last);
 
+// Whether it is a mask, data as it came in, or an overflow that a gate has dealt with.
+bool is_harmless_to_log(const Arrival& arrival);
 // Whether the user has said that this may happen.
 bool is_allowed(const Arrival& arrival);
 

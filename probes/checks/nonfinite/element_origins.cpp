@@ -70,11 +70,25 @@ void ElementOrigins::add_everywhere(const LinkPtr& link) {
 
 ElementOrigins ElementOrigins::of_view(const TensorUse& view) const {
   ElementOrigins seen;
-  seen.links_ = links_;
-  seen.rest_ = rest_;
-  if (links_.size() > 1 && !elements_.empty()) {
-    for_each_element(view, [&](int64_t position, int64_t place) { seen.set(position, at(place)); });
+  if (links_.size() < 2 || elements_.empty()) {
+    seen.links_ = links_;
+    seen.rest_ = rest_;
+    return seen;
   }
+  // The rest of the storage may be another rank's part of a buffer, and still uninitialised.
+  Set used = 0;
+  for_each_element(view, [&](int64_t /*position*/, int64_t place) { used |= at(place); });
+  std::vector<size_t> kept;
+  for (size_t i = 0; i < links_.size(); ++i) {
+    if ((used >> i & 1U) == 0) continue;
+    kept.push_back(i);
+    seen.links_.push_back(links_[i]);
+  }
+  for_each_element(view, [&](int64_t position, int64_t place) {
+    Set links = 0;
+    for (size_t i = 0; i < kept.size(); ++i) links |= (at(place) >> kept[i] & 1U) << i;
+    seen.set(position, links);
+  });
   return seen;
 }
 

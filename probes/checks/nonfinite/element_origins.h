@@ -14,6 +14,15 @@ struct StepFate {
   bool only_accumulates = false;  // No gate has judged its gradients yet.
 };
 
+// What has been done with a -Inf that may be a mask. It is filled in as the run goes.
+struct InfUse {
+  bool is_computed_with = false;  // Beyond being moved, selected and added to.
+  bool masks = false;             // Before that, it has reached a softmax or the like.
+  // It came in with one other value beside it, so it counts as a mask unless it is summed as it came.
+  bool is_presumed = false;
+  bool is_applied = false;  // It has been added to, or chosen among, other values.
+};
+
 struct Link;
 using LinkPtr = std::shared_ptr<const Link>;
 
@@ -24,8 +33,9 @@ struct Link {
     Data,
     Allocation,
     Received,
-    Unknown,  // It was there before any probe saw it made.
-    Born,     // An op made it from finite values.
+    Unknown,   // It was there before any probe saw it made.
+    Born,      // An op made it from finite values.
+    Argument,  // An op was given it as a plain number.
     InfToNan,
     NanToInteger,
     Carry,  // A write that a later step read.
@@ -48,7 +58,14 @@ struct Link {
   // Whether smaller operands would have kept its result finite, where that is known.
   std::optional<bool> is_overflow;
 
-  bool is_mask() const { return kind == Kind::Constant && !nan; }
+  std::optional<double> operand;  // The first, at that element.
+  bool reduces_nothing = false;   // An operand has no elements.
+  bool overflows_float8 = false;
+  std::shared_ptr<InfUse> use;
+
+  bool is_mask() const {
+    return !nan && (kind == Kind::Constant || (use && (use->masks || use->is_presumed)));
+  }
 };
 
 // Oldest first.

@@ -17,6 +17,31 @@ const TensorUse* nan_cast_to_integer(const Op& op) {
   return op.site->common_kernel == "cast" ? op.reads.data() : nullptr;
 }
 
+// Tells the Infs among these origins what an op does with them.
+void note_use(const Op& op, const ElementOrigins& origins, bool passes_them_on) {
+  constexpr std::array kSoftmaxes = {"softmax", "logsoftmax", "attention", "logsumexp",
+                                     "softmaxcrossentropyloss"};
+  constexpr std::array kMoves = {
+      "add",          "baddbmm",    "biasadd", "broadcastto", "cast",    "cat",      "clone",     "concat",
+      "concatv2",     "div",        "expand",  "expanddims",  "gather",  "gatherv2", "identity",  "index",
+      "indexselect",  "maskedfill", "pack",    "repeat",      "reshape", "selectv2", "slice",     "stack",
+      "stridedslice", "sub",        "tile",    "transpose",   "tril",    "triu",     "unsqueeze", "where"};
+  constexpr std::array kApplications = {"add", "baddbmm", "biasadd", "selectv2", "where"};
+  constexpr std::array kSums = {"conv", "conv2d", "matmul", "mean", "mv", "std", "sum", "var"};
+  const std::string& name = op.site->common_kernel;
+  for (const LinkPtr& link : origins.links()) {
+    InfUse* use = chain_of(*link).front()->use.get();
+    if (use == nullptr || link->nan || use->masks) continue;
+    use->masks =
+        !use->is_computed_with &&
+        std::ranges::count(kSoftmaxes, name) + std::ranges::count(kSoftmaxes, op.site->common_op) > 0;
+    use->is_applied = use->is_applied || std::ranges::count(kApplications, name) > 0;
+    use->is_presumed = use->is_presumed && (use->is_applied || std::ranges::count(kSums, name) == 0);
+    use->is_computed_with =
+        use->is_computed_with || (passes_them_on && std::ranges::count(kMoves, name) == 0);
+  }
+}
+
 }  // namespace
 
 void Tracer::on_op(const Op& op, const Event& event, Inspector* inspector) {
@@ -26,7 +51,11 @@ void Tracer::on_op(const Op& op, const Event& event, Inspector* inspector) {
   if (!wrote_bad && cast_nan == nullptr && held_.empty() && touched_.empty()) return;
 
   Taint::Causes touched;
-  for (const TensorUse& read : op.reads) touched = Taint::joined(touched, touched_.of(read.storage));
+  for (const TensorUse& read : op.reads) {
+    touched = Taint::joined(touched, touched_.of(read.storage));
+    if (const auto held = held_.find(read.storage); held != held_.end() && read.digest.infs > 0)
+      note_use(op, held->second.origins, wrote_bad);
+  }
   if (cast_nan != nullptr)
     touched = Taint::joined(touched, Taint::only(note_cast(*cast_nan, link_at(event))));
   std::vector<ElementOrigins> written(op.writes.size());
@@ -38,7 +67,14 @@ void Tracer::on_op(const Op& op, const Event& event, Inspector* inspector) {
     reads.reserve(op.reads.size());
     for (const TensorUse& read : op.reads)
       reads.push_back(is_bad(read) ? origins_of(read, here) : ElementOrigins());
-    written = attribute(op, reads, here, inspector);
+    const bool comes_in = op.site->origin == Origin::Data && op.writes.size() == 1;
+    const auto known = comes_in ? gone_out_.find(op.writes[0].digest.fingerprint) : gone_out_.end();
+    if (known == gone_out_.end()) {
+      written = attribute(op, reads, here, inspector);
+    } else {
+      for (const LinkPtr& link : known->second.links) written[0].add_everywhere(link);
+      touched = known->second.touched;
+    }
   }
 
   for (size_t i = 0; i < written.size(); ++i) {
@@ -100,8 +136,20 @@ std::vector<Arrival> Tracer::casts_behind(const Probe& probe, const Event& event
 
 std::vector<Arrival> Tracer::arrivals(const Probe& probe, const Event& event) {
   const TensorUse& tensor = probe.tensor;
-  const ElementOrigins origins = origins_of(tensor, link_at(event));
+  ElementOrigins origins = origins_of(tensor, link_at(event));
   const auto held = held_.find(tensor.storage);
+  const Link& first = *origins.links().front();
+  const bool has_just_come_in =
+      held != held_.end() && first.kind == Kind::Data && held->second.writer.order == first.order;
+  if (probe.found == Found::Saved && has_just_come_in && first.nan && last_nan_out_) {
+    // Arrays and lists are put together out of sight.
+    Link guess = *last_nan_out_;
+    guess.tested = false;
+    origins = {};
+    origins.add_everywhere(std::make_shared<const Link>(std::move(guess)));
+  } else if (probe.found == Found::Saved || probe.found == Found::Logged) {
+    note_gone_out(tensor, origins);
+  }
   std::vector<Arrival> arrivals;
   for (const LinkPtr& link : origins.links()) {
     if (link->nan && tensor.digest.nans == 0 && origins.links().size() > 1) continue;
@@ -109,6 +157,14 @@ std::vector<Arrival> Tracer::arrivals(const Probe& probe, const Event& event) {
         {link, held != held_.end() ? held->second.writer : Link(), probe.part, probe.name, event.step});
   }
   return arrivals;
+}
+
+void Tracer::note_gone_out(const TensorUse& tensor, const ElementOrigins& origins) {
+  constexpr size_t kMostKept = 1 << 14;
+  if (gone_out_.size() == kMostKept) gone_out_.clear();
+  gone_out_[tensor.digest.fingerprint] = {origins.links(), touched_.of(tensor.storage)};
+  const auto nan = std::ranges::find_if(origins.links(), &Link::nan);
+  if (nan != origins.links().end() && (*nan)->site != nullptr) last_nan_out_ = *nan;
 }
 
 int Tracer::unit_of(const Site& site) { return units_.emplace(site.unit, units_.size()).first->second; }

@@ -31,6 +31,13 @@ class Tracer {
     Link writer;  // The last op that wrote a bad element, as the link that carries it on.
   };
 
+  // A value that the program has saved or turned into numbers. It keeps its origins if it comes back.
+  struct GoneOut {
+    std::vector<LinkPtr> links;
+    Taint::Causes touched;
+  };
+
+  void note_gone_out(const TensorUse& tensor, const ElementOrigins& origins);
   Link link_at(const Event& event);
   ElementOrigins origins_of(const TensorUse& read, const Link& here);
   static void carry(Held& held);
@@ -40,6 +47,8 @@ class Tracer {
   std::map<int, std::shared_ptr<StepFate>> step_fates_;  // By stream.
   std::map<std::string, int> units_;
   std::map<int, LinkPtr> casts_;  // By the number under which `touched_` follows their integers.
+  std::unordered_map<uint64_t, GoneOut> gone_out_;  // By fingerprint.
+  LinkPtr last_nan_out_;
   Taint touched_;
   int64_t events_ = 0;
 };

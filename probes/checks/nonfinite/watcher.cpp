@@ -1,9 +1,12 @@
 #include "probes/checks/nonfinite/watcher.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
 #include "core/base/error.h"
+#include "probes/checks/reading/reproducers.h"
 
 namespace detcheck {
 namespace {
@@ -16,7 +19,8 @@ bool is_as_given(const Arrival& arrival, bool given_initially) {
   if (arrival.part == Part::Parameter) return false;
   return std::ranges::all_of(chain_of(*arrival.link), [&](const Link* link) {
     const bool is_initial = link->site == nullptr || link->site->phase == Phase::Init;
-    if (link->kind == Kind::Data) return given_initially && is_initial;
+    if (link->kind == Kind::Data)
+      return (given_initially && is_initial) || arrival.found == Found::ByVariable;
     if (link->kind == Kind::Constant) return !given_initially || is_initial;
     return link->kind == Kind::Carry || link->kind == Kind::Allocation ||
            (given_initially && link->kind == Kind::Unknown);
@@ -69,6 +73,8 @@ void NonfiniteWatcher::on(const Event& event, Inspector* inspector) {
                      {is_skipped, end->update == StepEnd::Update::NotDue && !stream.has_scaler});
     if (stream.has_scaler) judge_under_scaler(stream, event);
     judge_step(stream, is_skipped);
+    stream.has_skipped = stream.has_skipped || is_skipped;
+    judge_logged(stream);
   }
   const bool is_amiss = has_doubt() || !causes_.empty() || !stream.state.empty() || !stream.step.empty();
   if (is_amiss && !last_sound_state_) last_sound_state_ = event.began_with();
@@ -86,22 +92,50 @@ void NonfiniteWatcher::on_probe(const Probe& probe, const Event& event, StreamSt
   for (const Arrival& cast : tracer_.casts_behind(probe, event)) {
     if (probe.part != Part::Gradient && !is_allowed(cast)) keep(cast);
   }
+  growth_.on_probe(probe, event);
+  if (probe.part == Part::State) stream.state_probed.insert(probe.name);
+  if (bad > 0 && initial) stream.given.insert(digest.fingerprint);
   if (bad == 0 || initial) return;
   const bool no_worse =
       probe.lasts() && digest.nans <= first.digest.nans && bad <= first.digest.nans + first.digest.infs;
 
   for (Arrival& arrival : tracer_.arrivals(probe, event)) {
+    arrival.found = probe.found;
     if (no_worse && is_as_given(arrival, first.initial)) {
       // Without per-op probes, another Inf may have taken the place of the one that was given.
       if (arrival.link->site == nullptr && digest != first.digest) has_doubt_ = true;
       continue;
     }
     if (is_allowed(arrival)) continue;
-    if (probe.part == Part::Result) {
+    if (probe.found == Found::Logged) {
+      stream.logged.push_back(std::move(arrival));
+    } else if (probe.found == Found::Saved) {
+      on_saved(arrival, digest, stream);
+    } else if (probe.part == Part::Result) {
       keep(arrival);
     } else {
       stream.step.push_back(std::move(arrival));
     }
+  }
+}
+
+// A checkpoint holds masks, and numbers such as a best loss that starts at Inf.
+void NonfiniteWatcher::on_saved(const Arrival& arrival, const Digest& digest, const StreamState& stream) {
+  if (stream.given.contains(digest.fingerprint) || is_as_given(arrival, false)) return;
+  if (arrival.link->site == nullptr && !arrival.link->nan) {
+    has_doubt_ = true;
+    return;
+  }
+  keep(arrival);
+}
+
+// It waits for the end of the step, in which a gate may yet deal with the value.
+void NonfiniteWatcher::judge_logged(StreamState& stream) {
+  for (Arrival& arrival : std::exchange(stream.logged, {})) {
+    const bool may_be_harmless = arrival.link->site == nullptr && (stream.has_skipped || !arrival.link->nan);
+    if (may_be_harmless || is_harmless_to_log(arrival)) continue;
+    arrival.severity = Severity::Warning;
+    keep(arrival);
   }
 }
 
@@ -153,6 +187,7 @@ void NonfiniteWatcher::judge_step(StreamState& stream, bool skipped) {
   }
   stream.step.clear();
   stream.gradients.clear();
+  stream.state_probed.clear();
   settled_ += stream.settled ? 1 : 0;
 }
 
@@ -166,7 +201,7 @@ void NonfiniteWatcher::keep(const Arrival& arrival) {
   if (site == nullptr) steps_needed_.reset();
   if (is_new && steps_needed_) steps_needed_ = std::max(*steps_needed_, arrival.step + 1);
   constexpr size_t kMostNamed = 32;
-  if (!arrival.tensor.empty() && cause.tensors.size() < kMostNamed &&
+  if (!arrival.tensor.empty() && arrival.found != Found::Logged && cause.tensors.size() < kMostNamed &&
       std::ranges::count(cause.tensors, arrival.tensor) == 0) {
     cause.tensors.push_back(arrival.tensor);
   }
@@ -174,8 +209,16 @@ void NonfiniteWatcher::keep(const Arrival& arrival) {
 
 std::vector<Finding> NonfiniteWatcher::finish(const Run& run) {
   for (auto& [rank, stream] : streams_) {
-    // A run that was cut short has a step that never ended.
-    if (!stream.settled && !stream.step.empty()) judge_step(stream, false);
+    // What follows the last step probes only some state, and a run that was cut short has a step that never
+    // ended.
+    std::vector<Arrival> unprobed = stream.state;
+    std::erase_if(unprobed, [&, &probed = stream.state_probed](const Arrival& old) {
+      return probed.contains(old.tensor);
+    });
+    if (!stream.settled) judge_step(stream, false);
+    for (const Arrival& arrival : unprobed) keep(arrival);
+    if (!stream.logged.empty()) steps_needed_.reset();
+    judge_logged(stream);
     for (const Arrival& arrival : stream.state) keep(arrival);
     // A program that ends well may just have skipped its last batch.
     for (Arrival& arrival : stream.abandoned) {
@@ -199,6 +242,7 @@ std::vector<Finding> NonfiniteWatcher::finish(const Run& run) {
 
   std::vector<Finding> findings;
   std::set<int> reported;
+  bool has_diverged = false;
   std::optional<int64_t> first_overflow;  // The step of one that is reported as an error.
   for (const Cause* cause : ranked) {
     const Link& blamed = blamed_link(cause->arrival);
@@ -208,11 +252,21 @@ std::vector<Finding> NonfiniteWatcher::finish(const Run& run) {
     const bool follows = blamed.upstream && std::ranges::any_of(*blamed.upstream, is_reported);
     // Values that have grown past their type's range in one place go on to do so in others.
     const bool grew_on = blamed.overflowed && first_overflow && *first_overflow < blamed.step;
-    if (follows || grew_on || (is_secondhand && !findings.empty())) continue;
+    const bool is_computed = blamed.kind == Kind::Born || blamed.kind == Kind::InfToNan;
+    const std::string growth = is_computed ? growth_.before(blamed.stream, blamed.step) : "";
+    if (follows || grew_on || (!growth.empty() && has_diverged) || (is_secondhand && !findings.empty()))
+      continue;
     const Site* site = site_of_cause(cause->arrival);
     if (site != nullptr && !reported.insert(tracer_.unit_of(*site)).second) continue;
     findings.push_back(finding_of(cause->arrival));
     if (blamed.overflowed && !first_overflow && is_error(findings.back())) first_overflow = blamed.step;
+    if (!growth.empty() && is_error(findings.back())) {
+      has_diverged = true;
+      findings.back().cause =
+          fmt::format("training diverged first: {}. Then {}", growth, findings.back().cause);
+      findings.back().fix.advice =
+          "make the updates smaller: lower the learning rate, clip the gradients, or use a line search";
+    }
     findings.back().tensors = cause->tensors;
     findings.back().began_with = last_sound_state_;
   }
@@ -244,6 +298,7 @@ std::vector<Finding> find_origins(RunLauncher& launcher, NonfiniteWatcher& watch
   if (watcher.steps_needed()) settings.steps = *watcher.steps_needed() - launcher.target().first_step();
   const auto trace = [&](const std::vector<Finding>& suspects) {
     NonfiniteWatcher again;
+    if (settings.resume) again.continue_from(watcher);
     ReproducerWatcher reproducers(launcher.options(), suspects);
     WatchedRun run = launcher.start(settings, "tracing NaN and Inf");
     run.add(again);

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "probes/checks/nonfinite/growth.h"
 #include "probes/checks/nonfinite/tracer.h"
 #include "probes/checks/reading/run_launcher.h"
 #include "probes/checks/reading/watched_run.h"
@@ -22,6 +23,8 @@ class NonfiniteWatcher : public Watcher {
   std::optional<int64_t> steps_needed() const { return has_doubt_ ? std::nullopt : steps_needed_; }
   // The start of the first step in which anything was amiss, if the run gave it.
   const std::shared_ptr<const Snapshot>& last_sound_state() const { return last_sound_state_; }
+  // For a run that begins at `last_sound_state` of the other.
+  void continue_from(const NonfiniteWatcher& earlier) { growth_.continue_from(earlier.growth_); }
   // Whether it has passed something that only per-op probes can clear.
   bool has_doubt() const { return has_doubt_ || has_untested_skip_; }
 
@@ -43,6 +46,10 @@ class NonfiniteWatcher : public Watcher {
     std::vector<Arrival> step;   // Whether these matter depends on how the step ends.
     std::vector<Arrival> state;  // In the last step that ended.
     std::vector<Arrival> abandoned;
+    std::vector<Arrival> logged;
+    std::set<std::string> state_probed;  // Since the last step ended.
+    std::set<uint64_t> given;            // The fingerprints of initial values with a NaN or Inf.
+    bool has_skipped = false;
     std::map<std::string, FirstSight> first_sight;
     bool has_bad_parameter = false;
     bool settled = false;
@@ -54,11 +61,14 @@ class NonfiniteWatcher : public Watcher {
   };
 
   void on_probe(const Probe& probe, const Event& event, StreamState& stream);
+  void on_saved(const Arrival& arrival, const Digest& digest, const StreamState& stream);
+  void judge_logged(StreamState& stream);
   void judge_under_scaler(StreamState& stream, const Event& event);
   void judge_step(StreamState& stream, bool skipped);
   void keep(const Arrival& arrival);
 
   Tracer tracer_;
+  Growth growth_;
   std::map<int, StreamState> streams_;
   int64_t settled_ = 0;
   bool has_doubt_ = false;

@@ -38,6 +38,9 @@ void WindowReader::fill(OpWindow& window) {
 
 void WindowReader::append(OpWindow& window, const Event& event) {
   if (event.as<AbandonedLoss>() != nullptr) return;
+  if (const auto* probe = event.as<Probe>()) {
+    if (!probe->is_compared || (only_boundary_ && probe->found != Found::AtBoundary)) return;
+  }
   OpRecord record{.stream = event.stream.number(), .first_use = static_cast<uint32_t>(window.uses.size())};
   const uint64_t place = hash_combine(event.step, record.stream);
   if (const Op* op = event.op()) {

@@ -50,7 +50,10 @@ struct OpWindow {
 // Cuts a run into windows, and keeps those on either side of the current one that share its step.
 class WindowReader {
  public:
-  WindowReader(Run& run, bool by_node) : run_(&run), by_node_(by_node), ahead_(run.next()) { advance(); }
+  WindowReader(Run& run, bool by_node, bool only_boundary)
+      : run_(&run), by_node_(by_node), only_boundary_(only_boundary), ahead_(run.next()) {
+    advance();
+  }
 
   bool ended() const { return current_.records.empty(); }
   // Whether the run failed in this window, or before it.
@@ -65,6 +68,7 @@ class WindowReader {
 
   Run* run_;
   bool by_node_;
+  bool only_boundary_;
   const Event* ahead_;
   OpWindow before_;
   OpWindow current_;

@@ -32,7 +32,7 @@ bool is_same_place(const Site& a, const Site& b) {
 }
 
 struct Half {
-  Half(Run& run, bool by_node) : reader(run, by_node) {}
+  Half(Run& run, const PairingRules& rules) : reader(run, rules.by_node, rules.only_boundary) {}
 
   WindowReader reader;
   HashIndex index;
@@ -45,7 +45,8 @@ struct Half {
 
 class Matcher {
  public:
-  Matcher(Run& first, Run& second, bool by_node) : first_(first, by_node), second_(second, by_node) {}
+  Matcher(Run& first, Run& second, const PairingRules& rules)
+      : first_(first, rules), second_(second, rules) {}
 
   Pairing run(const PairingRules& rules) {
     common_steps_only_ = rules.common_steps_only;
@@ -236,8 +237,19 @@ class Matcher {
 
 }  // namespace
 
+std::vector<SuspectInput> suspect_inputs(const Outcome& first, const Outcome& second) {
+  std::vector<SuspectInput> inputs;
+  for (const OutsideInput& input : first.inputs) {
+    const auto other = std::ranges::find(second.inputs, input.lines, &OutsideInput::lines);
+    inputs.push_back({input, other != second.inputs.end() && other->value != input.value});
+  }
+  return inputs;
+}
+
 Pairing pair_ops(Run& first, Run& second, const PairingRules& rules) {
-  return Matcher(first, second, rules.by_node).run(rules);
+  Pairing pairing = Matcher(first, second, rules).run(rules);
+  pairing.inputs = suspect_inputs(first.outcome(), second.outcome());
+  return pairing;
 }
 
 }  // namespace detcheck

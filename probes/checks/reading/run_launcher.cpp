@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "core/base/folders.h"
-
 namespace detcheck {
 
 RunSettings RunLauncher::settings(ProbeLevel probes, const Pins& pins) const {
@@ -52,21 +50,25 @@ void RunLauncher::hide(const std::set<std::string>& files) {
 
 Pairing RunLauncher::pair(const RunSettings& first, const RunSettings& second, Target* other) {
   WatchedRun first_run = start(first, "comparing op by op");
+  Pairing pairing = pair(first_run, second, other);
+  count(first_run);
+  return pairing;
+}
+
+Pairing RunLauncher::pair(WatchedRun& first_run, const RunSettings& second, Target* other) {
   WatchedRun second_run = start(second, "comparing op by op", other);
   const bool cut_short = !first_run.outcome().failure.empty() || !second_run.outcome().failure.empty();
   // With some of the fixes applied, the runs are not the user's.
-  ComparisonWatcher* figures = first.pins.empty() ? figures_.get() : nullptr;
+  ComparisonWatcher* figures = second.pins.empty() || second.entropy ? figures_.get() : nullptr;
   if (figures != nullptr) {
     figures->watch(first_run);
     figures->watch(second_run);
   }
-  Pairing pairing = pair_ops(first_run, second_run,
-                             {.sees_all_values = abilities().sees_all_values,
-                              .common_steps_only = cut_short || other != nullptr,
-                              .by_node = abilities().has_stable_names,
-                              .figures = figures});
-  count(first_run);
-  return pairing;
+  return pair_ops(first_run, second_run,
+                  {.sees_all_values = abilities().sees_all_values,
+                   .common_steps_only = cut_short || other != nullptr,
+                   .by_node = abilities().has_stable_names,
+                   .figures = figures});
 }
 
 void RunLauncher::complete(Report& report) const {
@@ -116,43 +118,6 @@ void RunLauncher::count(const WatchedRun& run) {
   coverage_.probes = std::max(coverage_.probes, seen.probes);
   coverage_.skipped_steps = std::max(coverage_.skipped_steps, seen.skipped_steps);
   coverage_.not_seen.insert(seen.not_seen.begin(), seen.not_seen.end());
-}
-
-ReproducerWatcher::ReproducerWatcher(const CheckOptions& options, const std::vector<Finding>& suspects) {
-  for (const Finding& finding : suspects) {
-    if (options.writes_reproducers && is_error(finding) && finding.site.origin == Origin::Computed) {
-      wanted_.push_back({finding, options.out / id_of(finding)});
-    }
-  }
-}
-
-void ReproducerWatcher::on(const Event& event, Inspector* inspector) {
-  const Op* op = event.op();
-  if (op == nullptr || inspector == nullptr) return;
-  for (Wanted& wanted : wanted_) {
-    const Finding& finding = wanted.finding;
-    const bool same_site = op->site->source == finding.site.source &&
-                           op->site->kernel == finding.site.kernel && op->site->node == finding.site.node &&
-                           op->site->phase == finding.site.phase;
-    const bool shows_fault = finding.kind == FindingKind::Nondeterministic
-                                 ? op->variation.has_value()
-                                 : event.step == finding.step && event.stream.number() == finding.stream &&
-                                       std::ranges::any_of(op->writes, [](const TensorUse& write) {
-                                         return !write.digest.finite();
-                                       });
-    if (!same_site || !shows_fault || wanted.program) continue;
-    write_beside_others(wanted.folder,
-                        [&](const auto& own) { wanted.program = inspector->write_reproducer(own); });
-  }
-}
-
-void ReproducerWatcher::attach(std::vector<Finding>& findings) const {
-  for (Finding& finding : findings) {
-    for (const Wanted& wanted : wanted_) {
-      if (wanted.program && id_of(finding) == id_of(wanted.finding))
-        finding.reproducer = wanted.program->string();
-    }
-  }
 }
 
 }  // namespace detcheck

@@ -58,6 +58,7 @@ class RunLauncher {
   std::vector<uint64_t> history_of(const RunSettings& settings, std::string_view purpose);
   // Compares two more runs op by op.
   Pairing pair(const RunSettings& first, const RunSettings& second, Target* other = nullptr);
+  Pairing pair(WatchedRun& first_run, const RunSettings& second, Target* other = nullptr);
 
  private:
   Target* target_;
@@ -68,25 +69,6 @@ class RunLauncher {
   bool skipped_every_update_ = false;
   Coverage coverage_;
   KernelLaunchLog launches_;
-};
-
-// Saves the ops that findings blame, with their operands, as an inspected run meets them again.
-class ReproducerWatcher : public Watcher {
- public:
-  ReproducerWatcher(const CheckOptions& options, const std::vector<Finding>& suspects);
-
-  void on(const Event& event, Inspector* inspector) override;
-
-  void attach(std::vector<Finding>& findings) const;
-
- private:
-  struct Wanted {
-    Finding finding;
-    std::filesystem::path folder;
-    std::optional<std::filesystem::path> program;
-  };
-
-  std::vector<Wanted> wanted_;
 };
 
 }  // namespace detcheck

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <set>
@@ -11,6 +12,7 @@
 #include "core/base/error.h"
 #include "core/base/hash.h"
 #include "core/base/text.h"
+#include "core/math/fingerprint.h"
 
 namespace detcheck {
 namespace {
@@ -67,6 +69,24 @@ uint64_t content_of(const Probe& probe, Stream stream) {
   const uint64_t name = probe.has_stable_name ? hash_text(probe.name) : 0;
   return hash_combine(hash_combine(content_of(probe.tensor) + name, static_cast<uint64_t>(probe.part)),
                       stream.number());
+}
+
+bool is_all_zero(const TensorUse& tensor) {
+  using math::kFingerprintBlock;
+  static constexpr auto kWeightsBefore = [] {
+    std::array<uint64_t, kFingerprintBlock + 1> sums{};
+    for (size_t place = 0; place < kFingerprintBlock; ++place)
+      sums[place + 1] = sums[place] + math::place_weight(place);
+    return sums;
+  }();
+  if (!tensor.dtype) return false;
+  const int64_t words = element_count(tensor.shape) * (size_of(*tensor.dtype) == 8 ? 2 : 1);
+  uint64_t weights = 0;
+  for (int64_t first = 0; first < words; first += kFingerprintBlock) {
+    weights += math::block_weight(first / kFingerprintBlock) *
+               kWeightsBefore[std::min(kFingerprintBlock, words - first)];
+  }
+  return tensor.digest.fingerprint == weights * math::scramble(0);
 }
 
 Finding finding_at(FindingKind kind, Site site, const Event& event) {
@@ -141,6 +161,7 @@ void WatchedRun::take(const Event& event) {
 }
 
 void WatchedRun::take_probe(const Probe& probe, Stream stream) {
+  if (!probe.is_compared) return;
   ++coverage_.probes;
   has_gate_ = has_gate_ || probe.part == Part::Gradient || probe.name == kLossScaleName;
   ProbedTensor probed{probe.name, probe.part, content_of(probe, stream)};
@@ -153,7 +174,8 @@ void WatchedRun::take_probe(const Probe& probe, Stream stream) {
     } else if (probe.is_averaged && !losses_.empty()) {
       loss_ = losses_.back() += (probe.value - losses_.back()) / (stream.number() + 1);
     }
-  } else if (probe.part != Part::Gradient && probe.phase != Phase::Init && probe.phase != Phase::Reduce) {
+  } else if (probe.found == Found::AtBoundary && probe.part != Part::Gradient && probe.phase != Phase::Init &&
+             probe.phase != Phase::Reduce) {
     // A program's results have no names, so a model's leave theirs out and give the same fingerprint.
     streams_[stream.number()].kept +=
         probe.part == Part::Result ? content_of({"", probe.tensor, probe.part}, stream) : probed.content;
@@ -197,6 +219,7 @@ RunSummary WatchedRun::summary() const {
 
 std::string flaw_of(const WatchedRun& run, const RunSettings& settings) {
   if (std::string failure = run.outcome().failure; !failure.empty()) return failure;
+  if (std::string unfinished = run.outcome().unfinished; !unfinished.empty()) return unfinished;
   if (!run.invalid().empty()) return "the run ended at an invalid value";
   const RunSummary summary = run.summary();
   if (settings.probes == ProbeLevel::Ops && settings.ops_from_step > 0 &&

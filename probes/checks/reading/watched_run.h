@@ -37,6 +37,8 @@ struct ProbedTensor {
 
 uint64_t content_of(const TensorUse& tensor);
 uint64_t content_of(const Probe& probe, Stream stream);
+// By its fingerprint.
+bool is_all_zero(const TensorUse& tensor);
 
 // An error at the event's step and stream, without the site's note on nondeterminism.
 Finding finding_at(FindingKind kind, Site site, const Event& event);
@@ -74,6 +76,7 @@ class WatchedRun : public Run {
   // Workers that take their work from one queue share these out by chance.
   int64_t steps_of_all_streams() const;
   Outcome outcome() const override { return run_->outcome(); }
+  std::unique_ptr<Run> reread() const override { return run_->reread(); }
   // Whether updates were due, and a gate or a loss scaler skipped them all.
   bool skipped_every_update() const { return has_gate_ && coverage_.skipped_steps > 0 && !has_updated_; }
   const Coverage& coverage() const { return coverage_; }

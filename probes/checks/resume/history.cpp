@@ -1,16 +1,16 @@
 #include "probes/checks/resume/history.h"
 
 #include <algorithm>
-#include <array>
 
 #include "core/base/hash.h"
-#include "core/math/fingerprint.h"
 
 namespace detcheck {
 namespace {
 
 using Value = History::Value;
 using Values = History::Values;
+
+bool is_matched_by_name(const Value& value) { return value.found != Found::AtBoundary; }
 
 // Each step of a model begins with what the last one left. The last worker to end it leaves what they share.
 void carry_over(Histories& streams) {
@@ -44,24 +44,6 @@ void remove_pairs(Values& own, Values& other, uint64_t Value::*key) {
   for (const auto& [place, value] : free) other.push_back(value);
 }
 
-bool is_all_zero(const TensorUse& tensor) {
-  using math::kFingerprintBlock;
-  static constexpr auto kWeightsBefore = [] {
-    std::array<uint64_t, kFingerprintBlock + 1> sums{};
-    for (size_t place = 0; place < kFingerprintBlock; ++place)
-      sums[place + 1] = sums[place] + math::place_weight(place);
-    return sums;
-  }();
-  if (!tensor.dtype) return false;
-  const int64_t words = element_count(tensor.shape) * (size_of(*tensor.dtype) == 8 ? 2 : 1);
-  uint64_t weights = 0;
-  for (int64_t first = 0; first < words; first += kFingerprintBlock) {
-    weights += math::block_weight(first / kFingerprintBlock) *
-               kWeightsBefore[std::min(kFingerprintBlock, words - first)];
-  }
-  return tensor.digest.fingerprint == weights * math::scramble(0);
-}
-
 size_t count_shared(Values a, Values b) {
   const size_t all = a.size();
   remove_pairs(a, b, &Value::content);
@@ -73,7 +55,7 @@ size_t count_shared(Values a, Values b) {
 void HistoryWatcher::on(const Event& event, Inspector* /*inspector*/) {
   const auto* probe = event.as<Probe>();
   const auto* end = event.as<StepEnd>();
-  if (probe == nullptr && end == nullptr) return;
+  if (end == nullptr && (probe == nullptr || probe->found == Found::Logged)) return;
   History& history = streams_.try_emplace(event.stream.number(), History{event.step}).first->second;
   if (history.steps.empty() || history.steps.back().has_ended) history.steps.emplace_back();
   History::Step& step = history.steps.back();
@@ -88,14 +70,20 @@ void HistoryWatcher::on(const Event& event, Inspector* /*inspector*/) {
                     content_of(*probe, {}),
                     hash_combine(hash_text(to_string(tensor.shape)), static_cast<uint64_t>(probe->part)),
                     tensor.storage,
-                    is_all_zero(tensor)};
+                    is_all_zero(tensor),
+                    tensor.dtype,
+                    probe->found,
+                    probe->is_compared};
   (value.lasts() && probe->phase != Phase::Update ? step.before : step.after).push_back(value);
   step.begins_anew = step.begins_anew || probe->phase == Phase::Init;
 }
 
 const Histories& HistoryWatcher::finish(bool sees_all_values) {
   for (auto& [stream, history] : streams_) {
-    if (!history.steps.back().has_ended) history.steps.pop_back();
+    if (history.steps.back().has_ended) continue;
+    std::ranges::copy_if(history.steps.back().after, std::back_inserter(history.tail.after),
+                         is_matched_by_name);
+    history.steps.pop_back();
   }
   std::erase_if(streams_, [](const auto& entry) { return entry.second.steps.empty(); });
   if (sees_all_values && !streams_.empty()) carry_over(streams_);
@@ -105,11 +93,23 @@ const Histories& HistoryWatcher::finish(bool sees_all_values) {
 Values unmatched(const Values& own, const Values& other) {
   Values left = own;
   Values others_left = other;
+  std::erase_if(left, is_matched_by_name);
+  std::erase_if(others_left, is_matched_by_name);
   remove_pairs(left, others_left, &Value::content);
   Values lone = left;
   remove_pairs(lone, others_left, &Value::form);
   std::erase_if(left, [&](const Value& value) {
     return value.lasts() && !value.name->starts_with("optimizer.") && named(lone, *value.name) != nullptr;
+  });
+  std::ranges::copy_if(own, std::back_inserter(left), [&](const Value& value) {
+    if (!is_matched_by_name(value)) return false;
+    bool differs = false;
+    for (const Value& twin : other) {
+      if (*twin.name != *value.name || twin.found != value.found || twin.form != value.form) continue;
+      if (twin.content == value.content) return false;
+      differs = differs || value.is_compared || twin.is_compared;
+    }
+    return differs;
   });
   return left;
 }
@@ -125,7 +125,8 @@ Values Alignment::differing(size_t step) const {
 }
 
 std::optional<size_t> Alignment::first_difference() const {
-  for (size_t step = 0; step < length(); ++step) {
+  const bool end_together = offset + resumed->steps.size() == whole->steps.size();
+  for (size_t step = 0; step < length() + (end_together ? 1 : 0); ++step) {
     if (!differing(step).empty()) return step;
   }
   return std::nullopt;

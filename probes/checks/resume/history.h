@@ -15,6 +15,9 @@ struct History {
     uint64_t form = 0;     // Of its part and shape.
     uint64_t storage = 0;
     bool is_zero = false;
+    std::optional<DType> dtype;
+    Found found = Found::AtBoundary;
+    bool is_compared = true;
 
     bool lasts() const { return part == Part::Parameter || part == Part::State; }
   };
@@ -30,6 +33,9 @@ struct History {
 
   int64_t first_step = 0;
   std::vector<Step> steps;
+  Step tail;  // What follows the last step.
+
+  const Step& at(size_t step) const { return step < steps.size() ? steps[step] : tail; }
 };
 
 using Histories = std::map<int, History>;
@@ -48,7 +54,7 @@ class HistoryWatcher : public Watcher {
 
 // The values of `own` that `other` lacks. They are matched by role and content, since a program's names may
 // differ between runs. A parameter or buffer that has no counterpart at all is of a model that only one run
-// keeps, and is left out.
+// keeps, and is left out. What was saved, or found by its variable, is matched by name alone.
 History::Values unmatched(const History::Values& own, const History::Values& other);
 
 const History::Value* named(const History::Values& values, const std::string& name);
@@ -61,11 +67,12 @@ struct Alignment {
   size_t offset = 0;
 
   size_t length() const { return std::min(resumed->steps.size(), whole->steps.size() - offset); }
-  const History::Step& theirs(size_t step) const { return whole->steps[offset + step]; }
-  const History::Step& ours(size_t step) const { return resumed->steps[step]; }
+  const History::Step& theirs(size_t step) const { return whole->at(offset + step); }
+  const History::Step& ours(size_t step) const { return resumed->at(step); }
   bool restarts_at(size_t step) const { return ours(step).begins_anew && !theirs(step).begins_anew; }
   // What the step ends with in one run and not in the other.
   History::Values differing(size_t step) const;
+  // `length()` stands for what follows the last step of both.
   std::optional<size_t> first_difference() const;
 };
 

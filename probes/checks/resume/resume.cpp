@@ -3,140 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
+#include <utility>
 
-#include "core/base/text.h"
 #include "probes/checks/determinism/leftovers.h"
-#include "probes/checks/resume/history.h"
+#include "probes/checks/resume/causes.h"
 
 namespace detcheck {
 namespace {
-
-using Value = History::Value;
-using Values = History::Values;
-using Change = TensorChange::Kind;
-
-// Keras gives the layers of a second model other names, so one that is back at `initial` is told by its
-// value.
-const Value* counterpart(const Value& value, const Value* initial, const Values& ours,
-                         const Values& strangers) {
-  const Value* namesake = named(ours, *value.name);
-  if (namesake != nullptr || initial == nullptr) return namesake;
-  const auto found = std::ranges::find(strangers, initial->content, &Value::content);
-  return found != strangers.end() ? &*found : nullptr;
-}
-
-// What the resumed run brings to this step, and the uninterrupted one does not.
-std::vector<TensorChange> lost_before(const Alignment& pair, size_t step, bool is_probed_at_update) {
-  const History::Step& first = pair.whole->steps[0];
-  Values theirs = pair.theirs(step).before;
-  Values ours = pair.ours(step).before;
-  Values initial = first.before;
-  // A program's scale is probed after the step that used it.
-  const auto add_scale = [&](const Values& after, Values& values) {
-    if (const Value* scale = is_probed_at_update ? named(after, std::string(kLossScaleName)) : nullptr)
-      values.push_back(*scale);
-  };
-  add_scale(pair.theirs(step).after, theirs);
-  add_scale(pair.ours(step).after, ours);
-  add_scale(first.after, initial);
-
-  std::vector<TensorChange> changes;
-  std::vector<TensorChange> buffers;
-  const Values strangers = unmatched(ours, theirs);
-  for (const Value& value : unmatched(theirs, ours)) {
-    const Value* was = named(initial, *value.name);
-    const Value* now = counterpart(value, was, ours, strangers);
-    // A slot that is made at its first update is in neither.
-    const bool is_initial = now == nullptr ? was == nullptr : was != nullptr && was->content == now->content;
-    const bool is_buffer =
-        is_probed_at_update && value.part == Part::State && !value.name->starts_with("optimizer.");
-    const bool is_zero = is_probed_at_update && now != nullptr && now->is_zero;
-    (is_buffer ? buffers : changes)
-        .push_back({*value.name, is_initial ? Change::Initial : Change::Different,
-                    is_zero ? "zero here, and not in the uninterrupted run" : ""});
-  }
-  // A program's forward pass has already changed its buffers, so they may differ as an effect of its data.
-  const Values differing = pair.differing(step);
-  if (std::ranges::count(differing, Part::Loss, &Value::part) == 0 ||
-      std::ranges::count(buffers, Change::Initial, &TensorChange::kind) > 0) {
-    changes.insert(changes.end(), buffers.begin(), buffers.end());
-  }
-  return changes;
-}
-
-// Where no tensor was lost, the first thing that differs says what else was.
-void explain_by_symptom(const Alignment& pair, size_t step, const Values& differing, Finding& finding) {
-  const auto has = [&](Part part) { return std::ranges::count(differing, part, &History::Value::part) > 0; };
-  if (!has(Part::Loss) && !has(Part::Gradient) && !has(Part::Result)) {
-    finding.cause = "the same gradients give another update, so the optimizer's settings or state differ";
-    finding.fix.advice = "save and restore the learning-rate scheduler and the optimizer";
-  } else if (pair.theirs(step).generator != pair.ours(step).generator) {
-    finding.cause = "the random generator is in another state, so draws such as dropout and shuffling differ";
-    finding.fix.advice = "save the generators' states and the place in the data, and restore them last";
-  } else {
-    finding.cause = "the same weights give another loss or gradient, so the data, a buffer or a mode differs";
-    finding.fix.advice =
-        "save and restore the place in the data and every buffer, and check the training mode";
-  }
-}
-
-Finding blank_finding(const Alignment& pair, size_t step, const std::vector<TensorChange>& changes) {
-  Finding finding{.kind = FindingKind::Resume,
-                  .site = {.node = "the checkpoint", .phase = Phase::Init},
-                  .step = pair.whole->first_step + static_cast<int64_t>(pair.offset + step),
-                  .stream = pair.stream,
-                  .changes = changes};
-  for (const TensorChange& change : changes) finding.tensors.push_back(change.name);
-  finding.site.identity = fmt::format("{}", fmt::join(finding.tensors, ","));
-  return finding;
-}
-
-struct Judgement {
-  std::optional<Finding> finding;
-  bool is_direct = false;  // It does not rest on the program repeating.
-};
-
-Judgement judge(const Alignment& pair, bool is_probed_at_update) {
-  const std::optional<size_t> step = pair.first_difference();
-  // Each optimizer restarts in a step of its own, and the later ones are already past the first difference.
-  std::vector<TensorChange> lost;
-  size_t lost_at = 0;
-  bool has_weights = false;
-  for (size_t at = 0; at <= step.value_or(pair.length() - 1); ++at) {
-    if (!pair.restarts_at(at) && !(is_probed_at_update && at == step)) continue;
-    for (const TensorChange& change : lost_before(pair, at, is_probed_at_update)) {
-      if (lost.empty()) lost_at = at;
-      if (std::ranges::count(lost, change.name, &TensorChange::name) == 0) lost.push_back(change);
-    }
-    has_weights =
-        pair.restarts_at(at) && std::ranges::count(unmatched(pair.theirs(at).before, pair.ours(at).before),
-                                                   Part::Parameter, &Value::part) == 0;
-  }
-  if (!step) {
-    if (lost.empty()) return {};
-    Finding note = blank_finding(pair, lost_at, lost);
-    note.severity = Severity::Note;
-    note.cause = "these tensors were not restored, and no later step differs for it";
-    return {note, true};
-  }
-
-  const Values differing = pair.differing(*step);
-  Finding finding = blank_finding(pair, *step, lost);
-  finding.seen = fmt::format("step {} differs from the uninterrupted run's, first in `{}`", finding.step,
-                             *differing[0].name);
-  if (lost.empty()) {
-    for (const Value& value : differing) finding.tensors.push_back(*value.name);
-    explain_by_symptom(pair, *step, differing, finding);
-    finding.site.identity = finding.cause;
-    return {finding};
-  }
-  const int64_t initial = std::ranges::count(lost, Change::Initial, &TensorChange::kind);
-  finding.cause = fmt::format("the restart lost {}", counted(std::ssize(lost), "tensor"));
-  if (initial > 0)
-    finding.cause += fmt::format(", of which {} started again from the initial value", initial);
-  finding.fix.advice = "save these tensors, and restore them after the model and the optimizer are built";
-  return {finding, has_weights};
-}
 
 bool has_restart(const Alignment& pair) {
   for (size_t step = 0; step < pair.length(); ++step) {
@@ -161,11 +35,19 @@ class ResumeCheck {
   }
 
  private:
+  // A program's checkpoints may not outlast a second try, so its ops are probed in the first.
+  RunSettings settings_with(const Pins& pins) const {
+    RunSettings settings =
+        launcher_.settings(can_.sees_all_values ? ProbeLevel::Gradients : ProbeLevel::Ops, pins);
+    settings.probes_all_state = true;
+    return settings;
+  }
+
   // False if the run cannot be used.
   bool record(Target* target, std::string_view purpose, HistoryWatcher& watcher) {
-    RunSettings settings = launcher_.settings(ProbeLevel::Gradients);
-    settings.probes_all_state = true;
+    const RunSettings settings = settings_with({});
     WatchedRun run = launcher_.start(settings, purpose, target);
+    events_.push_back(run.reread());
     run.add(watcher);
     run.read_all();
     launcher_.count(run);
@@ -182,11 +64,12 @@ class ResumeCheck {
   void compare(const std::function<std::unique_ptr<Target>()>& open_resumed) {
     HistoryWatcher first;
     HistoryWatcher second;
-    if (!record(nullptr, "the uninterrupted run", first) ||
-        !record(open_resumed().get(), "the resumed run", second))
-      return;
+    if (!record(nullptr, "the uninterrupted run", first)) return;
+    const std::unique_ptr<Target> resumed = open_resumed();
+    if (!record(resumed.get(), "the resumed run", second)) return;
     const Histories& whole = first.finish(can_.sees_all_values);
     Judgement worst;
+    Alignment worst_pair;
     bool has_restarted = false;
     bool reaches_end = false;
     for (const auto& [stream, history] : second.finish(can_.sees_all_values)) {
@@ -199,13 +82,21 @@ class ResumeCheck {
       if (!can_.has_stable_names && stream == 0)
         report_.runs[1].first_step = static_cast<int64_t>(pair.offset);
       reaches_end = reaches_end || pair.offset + pair.length() == pair.whole->steps.size();
-      const Judgement one = judge(pair, !can_.sees_all_values);
-      if (one.finding && (!worst.finding || rank_of(*one.finding) < rank_of(*worst.finding))) worst = one;
+      const auto twin =
+          std::ranges::find_if(whole, [&](const auto& entry) { return &entry.second == pair.whole; });
+      const Judgement one =
+          judge(pair, {events_[0].get(), events_[1].get(), twin->first}, !can_.sees_all_values);
+      if (one.findings.empty() || (!worst.findings.empty() && rank_of(worst) <= rank_of(one))) continue;
+      worst = one;
+      worst_pair = pair;
     }
-    if (worst.finding && (worst.is_direct || repeats(whole, worst.finding->step))) {
-      report_.findings.push_back(*worst.finding);
-      if (is_error(*worst.finding)) report_.divergence = {worst.finding->step};
-    } else if (!worst.finding && !has_restarted) {
+    if (worst.may_be_generator && launcher_.options().verify)
+      test_generators(*resumed, whole, worst_pair, worst);
+    if (!worst.findings.empty() && (worst.is_direct || repeats(whole, worst.findings[0].step))) {
+      for (Finding& finding : worst.findings)
+        report_.findings.push_back(with_saved_names(std::move(finding)));
+      if (is_error(report_.findings.back())) report_.divergence = {report_.findings.back().step};
+    } else if (worst.findings.empty() && !has_restarted) {
       report_.inconclusive =
           "the resumed run trained from step 0 and loaded no state on the way, so no resume was tested";
     } else if (!reaches_end) {
@@ -214,8 +105,59 @@ class ResumeCheck {
     }
   }
 
-  static std::pair<Severity, int64_t> rank_of(const Finding& finding) {
-    return {finding.severity, finding.step};
+  // Another rank's lost state or other batch reaches this one through a collective.
+  static std::tuple<Severity, int64_t, bool> rank_of(const Judgement& judgement) {
+    const Finding& finding = judgement.findings[0];
+    return {finding.severity, finding.step, finding.site.source.empty()};
+  }
+
+  Finding with_saved_names(Finding finding) const {
+    const std::map<std::string, std::string>& keys = outcomes_[0].saved_as;
+    const auto rename = [&](std::string& name) {
+      if (const auto key = keys.find(name); key != keys.end() && !name.ends_with(key->second))
+        name = fmt::format("{} (in {})", key->second, name);
+    };
+    std::ranges::for_each(finding.tensors, rename);
+    std::ranges::for_each(finding.changes, rename, &TensorChange::name);
+    return finding;
+  }
+
+  // Resumes again with the generators as the uninterrupted run had them. They are the cause if the step then
+  // agrees.
+  void test_generators(Target& resumed, const Histories& whole, const Alignment& pair, Judgement& judgement) {
+    size_t restart = 0;
+    while (restart < pair.length() && !pair.restarts_at(restart)) ++restart;
+    std::map<std::string, Pins> needed;  // Each rank's, by their advice.
+    for (const auto& [step, pin] : outcomes_[0].generator_states) {
+      if (std::cmp_equal(step, pair.offset + restart)) needed[pin.advice].insert(pin);
+    }
+    const auto mends = [&](const std::map<std::string, Pins>& generators) {
+      Pins pins;
+      for (const auto& [advice, own] : generators) pins.insert(own.begin(), own.end());
+      HistoryWatcher watcher;
+      WatchedRun run = launcher_.start(settings_with(pins), "testing the generators", &resumed);
+      run.add(watcher);
+      run.read_all();
+      const Histories& streams = watcher.finish(false);
+      if (!run.outcome().failure.empty() || !streams.contains(pair.stream)) return false;
+      const Alignment again = align(whole, pair.stream, streams.at(pair.stream));
+      return again.offset == pair.offset && again.length() == pair.length() &&
+             again.first_difference().value_or(SIZE_MAX) > pair.first_difference();
+    };
+    try {
+      if (needed.empty() || !mends(needed)) return;
+      for (const auto& [advice, own] : std::map(needed)) {
+        std::map<std::string, Pins> others = needed;
+        others.erase(advice);
+        if (!others.empty() && mends(others)) needed = others;
+      }
+    } catch (const NoMoreRuns&) {
+      return;
+    }
+    Finding& finding = judgement.findings[0];
+    finding.cause = "a random generator is in another state; with that restored, the step agrees";
+    finding.fix = {fmt::format("{}", fmt::join(needed | std::views::keys, "; ")), true};
+    judgement.is_direct = true;
   }
 
   // The control: a run that differs from itself would differ from any resumed one.
@@ -244,6 +186,7 @@ class ResumeCheck {
   Abilities can_;
   Report report_;
   std::vector<Outcome> outcomes_;
+  std::vector<std::unique_ptr<Run>> events_;  // Of the same runs, where they are kept.
 };
 
 }  // namespace

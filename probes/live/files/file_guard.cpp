@@ -48,6 +48,16 @@ void FileGuard::begin_run() {
   });
 }
 
+std::vector<fs::path> FileGuard::made_files() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<fs::path> files;
+  for (const auto& [path, made] : made_) {
+    if (made.as_left.is_file() && !tool_files_.contains(path) && !log_.will_put_back(path))
+      files.push_back(path);
+  }
+  return files;
+}
+
 bool FileGuard::can_hide(const fs::path& path) {
   const std::scoped_lock lock(mutex_);
   return made_.contains(resolved(path));

@@ -21,6 +21,8 @@ class FileGuard {
   ~FileGuard() { put_back(); }
 
   void begin_run();
+  // The files that runs have made and left, but for those of tools.
+  std::vector<std::filesystem::path> made_files();
   // Whether an earlier run made the file.
   bool can_hide(const std::filesystem::path& path);
   // Until the next put-back, hides these files, and all of the user's that earlier runs made.

@@ -8,6 +8,7 @@ addFindingView(6, ({ changes, tensors }) => {
     extra: "only in the second",
     reshaped: "another shape",
     retyped: "another type",
+    swapped: "swapped",
     nonfinite: "not finite",
     zero: "all zero",
     different: "other values",

@@ -37,6 +37,17 @@ def normal(*shape):
 """
 
 
+SMALL_MODEL = """\
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(3, 5), nn.Tanh(), nn.Linear(5, 2))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+x = torch.randn(7, 3)
+
+def train():
+    update(optimizer, model(x).square().mean())
+"""
+
+
 class Program:
     def __init__(self, path, body, python, prelude):
         self.path = path
@@ -60,6 +71,12 @@ def program_with(tmp_path, monkeypatch):
 @pytest.fixture
 def program(program_with, torch_python):
     return partial(program_with, torch_python, PRELUDE)
+
+
+@pytest.fixture
+def small_program(program_with, torch_python):
+    """It has a seeded `model`, an `optimizer`, a batch `x`, and `train()`, which takes a step."""
+    return partial(program_with, torch_python, PRELUDE + SMALL_MODEL)
 
 
 @pytest.fixture

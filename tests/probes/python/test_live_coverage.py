@@ -43,3 +43,13 @@ def test_probes_that_change_the_result_are_said_to(detcheck, program):
     result = detcheck("run", *train.command)
     assert result.status == 0
     assert [finding["kind"] for finding in result.report["findings"]] == ["probe_effect"]
+
+
+def test_views_that_are_lazily_conjugated_are_no_findings(detcheck, program):
+    train = program("""
+        torch.manual_seed(0)
+        a, b, c = torch.randn(3, 3, 3, dtype=torch.complex64)
+        c.conj().addmm_(a, b)
+        print(c, a.conj())
+    """)
+    assert detcheck("run", *train.command).report["findings"] == []

@@ -92,7 +92,7 @@ def test_each_unseeded_generator_gets_its_own_advice(detcheck, program):
     assert errors.keys() == {train.at("weights"), train.at("noise")}
     assert errors[train.at("weights")]["phase"] == "init"
     assert "torch.manual_seed" in errors[train.at("weights")]["fix"]["advice"]
-    assert "default_rng" in errors[train.at("noise")]["fix"]["advice"]
+    assert f"generator at {train.at('noise')}" in errors[train.at("noise")]["fix"]["advice"]
     assert all(error["fix"]["verified"] for error in errors.values())
 
 
@@ -113,14 +113,14 @@ def test_data_order_from_loader_workers_is_blamed_where_it_enters(detcheck, prog
     torch.manual_seed(0)
     rows = torch.randn(64, 3)
     def shuffled(batch):
-        return torch.stack(random.Random().sample(batch, 16))
+        return torch.stack(random.Random().sample(batch, 16))  # generator
     for batch in torch.utils.data.DataLoader(rows, 32, collate_fn=shuffled, num_workers=1):  # loader
         print(batch.sum(0))
     """)
     result = detcheck("run", *train.command, env={**os.environ, "PYTHONHASHSEED": "1"})
     assert result.blamed("source", "phase", "step") == [(train.at("loader"), "input", 0)]
     assert result.errors[0]["fix"]["verified"]
-    assert "random.Random" in result.errors[0]["fix"]["advice"]
+    assert train.at("generator") in result.errors[0]["fix"]["advice"]
     assert any("data loader workers" in what for what in result.report["coverage"]["not_seen"])
 
 

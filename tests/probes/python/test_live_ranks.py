@@ -91,3 +91,48 @@ def test_a_nan_is_blamed_on_the_rank_that_made_it(detcheck, torchrun):
     """)
     result = detcheck("run", *train.command)
     assert result.blamed("kind", "rank", "step", "source") == [("nonfinite", 1, 2, train.at("root"))]
+
+
+def test_a_buffer_that_parts_is_a_warning_at_its_line_and_batch_statistics_are_a_note(detcheck, torchrun):
+    train = torchrun("""
+    class Centred(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.Sequential(nn.Linear(4, 2), nn.BatchNorm1d(2))
+            self.register_buffer("centre", torch.zeros(4))
+            self.register_buffer("shard", torch.zeros(4))
+        def forward(self, x):
+            self.centre.lerp_(x.mean(0), 0.1)  # centre
+            return self.layers(x - self.centre)
+    model = nn.parallel.DistributedDataParallel(Centred(), broadcast_buffers=False)
+    model.module.shard += rank
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for step in range(3):
+        update(optimizer, model(torch.randn(6, 4)).square().mean())""")
+    findings = detcheck("run", *train.command).report["findings"]
+    assert [(one["kind"], one["severity"], one["tensors"][0].rpartition(".")[2]) for one in findings] == [
+        ("replica", "warning", "centre"),
+        ("replica", "note", "running_mean"),
+    ]
+    assert findings[0]["source"] == train.at("centre") and len(findings[0]["tensors"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("exchange", "warnings"),
+    [
+        ("pass", 1),
+        ("dist.all_reduce(h.detach())", 0),
+        ("dist.send(h.detach(), 1) if rank == 0 else dist.recv(h.detach(), 0)", 0),
+    ],
+    ids=["no exchange", "tensor parallel", "pipeline"],
+)
+def test_parameters_that_begin_alike_may_part_only_if_they_are_shards(detcheck, torchrun, exchange, warnings):
+    train = torchrun(f"""
+    w = nn.Parameter(torch.zeros(4, 2))
+    optimizer = torch.optim.SGD([w], lr=0.1)
+    for step in range(2):
+        h = torch.randn(6, 4) @ w + 1
+        {exchange}
+        update(optimizer, h.square().mean())""")
+    result = detcheck("run", *train.command)
+    assert (result.status, len(result.findings("warning"))) == (0, warnings)

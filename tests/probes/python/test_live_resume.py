@@ -69,10 +69,10 @@ def test_lost_tensors_are_named(detcheck, program, forgotten, count, example, ch
 
 
 @pytest.mark.parametrize(("forgotten", "step"), [("schedule", 6), ("generator", 4)])
-def test_what_is_no_tensor_is_told_by_its_symptom(detcheck, program, forgotten, step):
+def test_what_is_no_tensor_is_told_by_the_op_that_it_reaches(detcheck, program, forgotten, step):
     [error] = resume(detcheck, program, f"{TRAIN} resume {forgotten}").errors
     assert (error["step"], error["changes"]) == (step, [])
-    assert forgotten in error["fix"]["advice"]
+    assert {"schedule": "scheduler", "generator": "set_rng_state"}[forgotten] in error["fix"]["advice"]
 
 
 def test_a_program_that_does_not_repeat_is_inconclusive(detcheck, program):
@@ -133,3 +133,73 @@ def test_an_old_checkpoint_is_put_back_only_after_the_resumed_run(detcheck, prog
     (tmp_path / "saved.pt").write_text("old")
     result = resume(detcheck, program, f"{TRAIN} resume")
     assert (result.status, (tmp_path / "saved.pt").read_text()) == (0, "old")
+
+
+CAUSES = """
+    import numpy
+    fault, is_resumed = sys.argv[1], "resume" in sys.argv
+    torch.manual_seed(0), numpy.random.seed(0), random.seed(0)
+    model = nn.Sequential(nn.Linear(4, 4), nn.Dropout(0.1), nn.Linear(4, 4))
+    order = -1 if fault == "swapped" and is_resumed else 1
+    optimizer = torch.optim.Adam([model[0].weight, model[2].weight][::order])
+    data, memory, first, seen = torch.randn(8, 5, 4), torch.zeros(5, 4), 0, 0  # made
+    slow = [p.detach().clone() for p in model.parameters()]  # average
+    level = torch.zeros(())  # level
+    if is_resumed:
+        saved = torch.load("saved.pt", weights_only=False)
+        model.load_state_dict(saved["model"])  # weights
+        optimizer.load_state_dict(saved["optimizer"])  # slots
+        first, seen = 4, 0 if fault == "argument" else 4
+        memory = memory if fault == "memory" else saved["memory"]
+        level = level if fault == "carried" else saved["memory"].mean()
+        slow = slow if fault == "average" else saved["ema"]
+        model.train(fault != "mode")
+        if fault != "numpy": numpy.random.set_state(saved["numpy"])
+        if fault != "torch": torch.set_rng_state(saved["torch"])
+    for step in range(first, 8):
+        if step == 4 and not is_resumed:
+            weights = {name: one.half() if fault == "cast" else one for name, one in model.state_dict().items()}
+            generators = {"numpy": numpy.random.get_state(), "torch": torch.get_rng_state()}
+            torch.save({"model": weights, "optimizer": optimizer.state_dict(), "memory": memory, "ema": slow} | generators, "saved.pt")
+        random.random()
+        noise = torch.tensor(numpy.random.randn(4), dtype=torch.float32)  # noise
+        x = data[step - first * (fault == "batch")] + noise  # batch
+        y = model(x + memory + level)  # model
+        seen += 1
+        update(optimizer, y.square().mean() * (1 / seen))  # weight
+        memory = y.detach().tanh()
+        level = memory.mean()
+        for average, p in zip(slow, model.parameters()):
+            average.lerp_(p.detach(), 0.1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("fault", "line", "cause", "advice"),
+    [
+        ("swapped", "slots", "swapped the values of 4 tensors", "same order"),
+        ("cast", "weights", "cast 4 tensors", "own type"),
+        ("average", "average", "did not restore 2 tensors", "save these tensors"),
+        ("memory", "made", "did not restore 1 tensor", "save these tensors"),
+        ("carried", "level", "carries on", "save that tensor"),
+        ("batch", "batch", "another batch", "place in the data"),
+        ("argument", "weight", "another plain number", "counter"),
+        ("mode", "model", "a mode or a flag", "training mode"),
+        ("numpy", "noise", "random generator", "save `numpy.random.get_state()`"),
+        ("torch", "model", "random generator", "save `torch.get_rng_state()`"),
+    ],
+)
+def test_each_cause_has_its_line_and_its_advice(detcheck, program, fault, line, cause, advice):
+    train = program(CAUSES)
+    (error,) = detcheck("resume", "--resumed", f"{TRAIN} {fault} resume", *train.command, fault).errors
+    assert (error["source"], error["step"]) == (train.at(line), 4)
+    assert cause in error["cause"] and advice in error["fix"]["advice"]
+    assert (
+        error["fix"]["advice"].count("_state()`") == error["fix"]["verified"] == (fault in ("numpy", "torch"))
+    )
+    assert fault != "average" or error["tensors"][0] == "ema.0 (in slow.0)"
+
+
+def test_a_generator_that_is_not_restored_and_changes_nothing_is_not_blamed(detcheck, program):
+    result = detcheck("resume", "--resumed", f"{TRAIN} none resume", *program(CAUSES).command, "none")
+    assert (result.status, result.report["findings"]) == (0, [])

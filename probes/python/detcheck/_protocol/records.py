@@ -7,11 +7,16 @@ from collections.abc import Collection, Sequence
 from enum import IntEnum
 from typing import Annotated, NamedTuple, Optional, Union
 
-VERSION = 3548295119  # A checksum of the definitions.
+VERSION = 368474111  # A checksum of the definitions.
 
 Phase = IntEnum("Phase", "INIT INPUT FORWARD BACKWARD REDUCE UPDATE", start=0)
 Origin = IntEnum("Origin", "COMPUTED CONSTANT DATA DRAW ALLOCATION RECEIVED", start=0)
 Part = IntEnum("Part", "LOSS RESULT GRADIENT PARAMETER STATE", start=0)
+Found = IntEnum("Found", "AT_BOUNDARY BY_VARIABLE SAVED LOGGED", start=0)
+Sharing = IntEnum("Sharing", "OWN IF_UPDATED_ALIKE IF_BEGUN_ALIKE BY_RANK_ON_PURPOSE", start=0)
+OtherType = IntEnum(
+    "OtherType", "NONE INTEGER FLOAT8_E4M3FN FLOAT8_E4M3FNUZ FLOAT8_E5M2 FLOAT8_E5M2FNUZ", start=0
+)
 Evidence = IntEnum("Evidence", "OBSERVED PROVOKED", start=0)
 DType = IntEnum("DType", "FLOAT32 FLOAT64 FLOAT16 BFLOAT16 INT32 INT64 BOOL", start=0)
 OtherSide = IntEnum("OtherSide", "SAME DIFFERS DIFFERS_ON_REFERENCE_KERNELS", start=0)
@@ -55,7 +60,7 @@ class Digest(NamedTuple):
 class TensorUse(NamedTuple):
     storage: Unsigned
     dtype: Optional[DType]
-    is_other_integer: bool
+    other_type: OtherType
     shape: Sequence[int]
     offset: int
     strides: Sequence[int]
@@ -67,15 +72,27 @@ class TensorUse(NamedTuple):
 Use = Annotated[bytes, TensorUse]
 
 
+class Range(NamedTuple):
+    largest: float
+    is_sampled: bool = False
+    nonzero: int = 0
+    lost: int = 0
+    size: float = 0
+    lost_size: float = 0
+
+
 class Op(NamedTuple):
     site: int
     arguments: Unsigned
     generator: Unsigned
     has_infinite_argument: bool
+    has_nan_argument: bool
+    recomputes: bool
     assigns: bool
     replays: int
     varies_elsewhere: bool
     other_side: OtherSide
+    range: Optional[Range]
     reads: Sequence[Use]
     writes: Sequence[Use]
 
@@ -96,6 +113,11 @@ class Probe(NamedTuple):
     phase: Phase
     value: float = 0
     replica: Optional[int] = None
+    found: Found = Found.AT_BOUNDARY
+    is_compared: bool = True
+    is_frozen: bool = False
+    sharing: Sharing = Sharing.OWN
+    made_as: Unsigned = 0
 
 
 class AbandonedLoss(NamedTuple):
@@ -176,6 +198,25 @@ class Hello(NamedTuple):
     name: str
 
 
+class Line(NamedTuple):
+    name: str
+    source: str
+    what: str
+
+
+class OutsideInput(NamedTuple):
+    lines: Sequence[Line]
+    value: Unsigned = 0
+    pin: Pin = Pin()
+    reordering: Pin = Pin()
+    is_racy: bool = False
+
+
+class GeneratorState(NamedTuple):
+    step: int
+    pin: Pin
+
+
 class Outcome(NamedTuple):
     device: str = "cpu"
     kernels: str = "native"
@@ -187,6 +228,11 @@ class Outcome(NamedTuple):
     files_read: Collection[str] = ()
     files_written: Collection[str] = ()
     has_asynchronous_threads: bool = False
+    unfinished: str = ""
+    perhaps_unseeded: Collection[Pin] = ()
+    inputs: Collection[OutsideInput] = ()
+    generator_states: Collection[GeneratorState] = ()
+    saved_as: dict[str, str] = {}
 
 
 class Values(NamedTuple):

@@ -25,7 +25,11 @@ class Tensors(Protocol):
         """If it has one element."""
 
     def values_of(self, tensor: Tensor) -> Values | None:
-        """None for a type that detcheck lacks."""
+        """Float8 as float32. None for another type that detcheck lacks."""
+
+    def sizes_in(self, tensor: Tensor) -> Any:
+        """The absolute values, with 0 for NaN and Inf, as a flat array with NumPy's operators; or None."""
+        return None
 
     def tensor_of(self, values: Values) -> Tensor: ...
 
@@ -66,10 +70,13 @@ class TrainingState(Protocol):
     def probe_before_update(self, update: Any, phase: Phase, is_first_in_step: bool) -> None: ...
 
     def probe_after_step(self, updates: list[Any]) -> bool:
-        """Returns whether there are parameters, and each is as it was at its latest probe."""
+        """Returns whether there are parameters, and each is as it was at its latest probe, with no NaN."""
 
     def has_gone_nonfinite(self) -> bool:
-        """Whether a tensor has changed since its latest probe, to or from holding a NaN or Inf."""
+        """Whether a tensor has changed since its latest probe, and holds a NaN or Inf."""
+
+    def probe_late_changes(self) -> None:
+        """After the last step: state that the program has put back, or that it updates after each step."""
 
     def probe_all(self) -> None:
         """At the end of the run."""
@@ -89,6 +96,9 @@ class Adapter(Protocol):
     def place_among_ranks(self) -> tuple[int, int]:
         """This process's rank, and how many there are."""
         return 0, 1
+
+    def end_open_step(self) -> None:
+        """Before `finish`. An update by hand shows only afterwards."""
 
     def finish(self) -> bool:
         """Calls `Steps.finish`. If there was no step, returns whether the one long step was skipped."""

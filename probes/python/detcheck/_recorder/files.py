@@ -13,6 +13,11 @@ _NO_DATA = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib/", "/usr/share/")
 _CACHES = ("/__pycache__/", "/.pytest_cache/", "/.triton/")
 
 
+def is_users_data(path: str) -> bool:
+    is_system = path.startswith(_NO_DATA) and not path.startswith("/dev/shm/")
+    return not is_system and owner_of(path) is Owner.USER and not any(cache in path for cache in _CACHES)
+
+
 class Files:
     def __init__(self, hooks: Hooks) -> None:
         self.read: set[str] = set()
@@ -32,8 +37,7 @@ class Files:
         if not isinstance(file, (str, bytes, os.PathLike)):
             return
         path = os.path.abspath(os.fsdecode(file))
-        is_system = path.startswith(_NO_DATA) and not path.startswith("/dev/shm/")
-        if is_system or owner_of(path) is not Owner.USER or any(cache in path for cache in _CACHES):
+        if not is_users_data(path):
             return
         if reads and path not in self.written and not path.endswith(".py"):
             self.read.add(path)

@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from detcheck._protocol import records
 from detcheck._protocol.records import Differing, Evidence, Origin, OtherSide, Phase, ReplayMode, Site, Use
-from detcheck._protocol.uses import STORAGE, is_finite
+from detcheck._protocol.uses import STORAGE, is_finite, is_narrow
 from detcheck._recorder.adapter import Execution, Tensor, Tensors
 from detcheck._recorder.probes import make_inspector
+from detcheck._recorder.ranges import Ranges
 from detcheck._recorder.recorder import Recorder
 
 # Every execution of an op is replayed, so one replay each adds up. A race may be rare, and gets more chances.
@@ -40,6 +41,8 @@ class OpCall(NamedTuple):
     has_infinite_argument: bool = False
     assigns: bool = False
     may_vary: bool = True  # False where no order of threads could change its result.
+    has_nan_argument: bool = False
+    recomputes: bool = False
 
 
 class Ops:
@@ -49,6 +52,7 @@ class Ops:
         self._recorder = recorder
         self._settings = recorder.settings
         self._tensors = tensors
+        self._ranges = Ranges(recorder, tensors)
         self._varied: set[Site] = set()
         self._vary_elsewhere: set[Site] = set()
         self._shared: set[bytes] = set()
@@ -60,9 +64,8 @@ class Ops:
     def may_replay(self, site: Site, may_vary: bool) -> bool:
         """Whether the op's operands must be kept as they are now."""
         settings = self._settings
-        return (
-            settings.inspect or settings.other_side is not None or (may_vary and self._seeks_variation(site))
-        )
+        is_sought = (may_vary and self._seeks_variation(site)) or self._ranges.may_replay(site)
+        return settings.inspect or settings.other_side is not None or is_sought
 
     def report(self, call: OpCall, could_be_loss: Callable[[Tensor], bool] | None = None) -> None:
         """The loss is taken to be the latest op's first result for which `could_be_loss` holds."""
@@ -140,15 +143,19 @@ class Ops:
             recorder.send(records.Handover())
         thread.has_handed_over = False
         self._sent[thread.number] += 1
+        is_measured = self._settings.replay and call.results and is_narrow(call.writes[0])
         op = records.Op(
             recorder.number_of(site),
             call.arguments,
             call.generator,
             call.has_infinite_argument,
+            call.has_nan_argument,
+            call.recomputes,
             call.assigns,
             replays,
             varies_elsewhere,
             OtherSide.DIFFERS if differs else OtherSide.SAME,
+            self._ranges.measure(site, call.operands, call.results[0], execution) if is_measured else None,
             call.reads,
             call.writes,
         )

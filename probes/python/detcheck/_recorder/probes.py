@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from detcheck._protocol.records import (
     AbandonedLoss,
@@ -29,17 +30,22 @@ class Probes:
         self._recorder = recorder
         self._tensors = tensors
 
-    def probe(self, name: str, tensor: Tensor, part: Part, phase: Phase, replica: int | None = None) -> bytes:
-        """Returns the digest of its values."""
+    def probe(self, name: str, tensor: Tensor, part: Part, phase: Phase, **fields: Any) -> bytes:
+        """`fields` are the others of a `Probe`. Returns the digest of its values."""
         use, pieces = NO_DIGEST, self._tensors.pieces_of(tensor)
         for piece in pieces:
             use = self._tensors.look_at(piece)
-            self.send(name if piece is pieces[-1] else f"{name} (indices)", piece, use, part, phase, replica)
+            self.send(name if piece is pieces[-1] else f"{name} (indices)", piece, use, part, phase, **fields)
         return use[-DIGEST.size :]
 
-    def send(self, name: str, piece: Tensor, use: Use, part: Part, phase: Phase, replica: int | None) -> None:
-        value = self._tensors.number_in(piece) if part is Part.LOSS or name == LOSS_SCALE else None
-        probe = Probe(name, use, part, phase, 0 if value is None else value, replica)
+    def send(self, name: str, piece: Tensor, use: Use, part: Part, phase: Phase, **fields: Any) -> None:
+        value = None
+        if part is Part.LOSS or name == LOSS_SCALE:
+            value = self._tensors.number_in(piece)
+        elif part is Part.PARAMETER and self._recorder.settings.inspect:
+            sizes = self._tensors.sizes_in(piece)
+            value = float(sizes.max()) if sizes is not None and len(sizes) else None
+        probe = Probe(name, use, part, phase, 0 if value is None else value, **fields)
         self._recorder.send(probe, self._inspector(piece, use))
 
     def abandon(self, loss: Tensor) -> None:

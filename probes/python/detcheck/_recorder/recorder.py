@@ -28,9 +28,12 @@ from detcheck._protocol.records import (
 from detcheck._recorder.adapter import Adapter
 from detcheck._recorder.environment import describe_environment
 from detcheck._recorder.files import Files
+from detcheck._recorder.generator_states import GeneratorStates
 from detcheck._recorder.hooks import Hooks
+from detcheck._recorder.inputs import Inputs
 from detcheck._recorder.seeds import Seeds
 from detcheck._recorder.threads import Threads, abandon_helpers_at_exit, interrupt_main_thread
+from detcheck._recorder.unfinished import JAX_IS_NOT_SUPPORTED, CaughtErrors, uses_jax
 
 # Answers one request about the event at which the process is paused.
 Inspector = Callable[[Request], Reply]
@@ -43,7 +46,15 @@ class Recorder:
         self._folder = folder
         self._hooks = hooks
         _, self.settings, self.working_folder = read_start(folder)
-        self.seeds = Seeds(self.settings, hooks, at_startup=at_startup)
+        self.inputs = Inputs(self.settings, self.working_folder)
+        if at_startup:
+            self.inputs.install(hooks)
+        self.seeds = Seeds(self.settings, hooks, self.inputs, at_startup=at_startup)
+        self.generator_states = GeneratorStates(self.settings, hooks)
+        self.caught = CaughtErrors(hooks, self.working_folder)
+        self.saved_as: dict[
+            str, str
+        ] = {}  # The keys under which state is saved, by the names of its variables.
         self.files = Files(hooks)
         self.adapters: list[Adapter] = []
         self.threads = Threads()
@@ -60,10 +71,15 @@ class Recorder:
         self._sites: dict[Site, int] = {}
         self._unseen: set[str] = set()
         self._has_probes = False
+        self._is_finishing = False
 
     @property
     def step(self) -> int:
         return self.threads.current.stream.step
+
+    def is_programs_call(self) -> bool:
+        """For a hook on a function that the probe calls too, with the lock held."""
+        return self.is_on and not self.lock._is_owned()  # type: ignore[attr-defined]
 
     def sees_ops(self) -> bool:
         return self.settings.probes is Level.OPS and self.is_on and self.step >= self.settings.ops_from_step
@@ -77,6 +93,7 @@ class Recorder:
     def after_fork(self) -> None:
         self._channel.close()
         self._begin()
+        self.inputs.noted.clear()
         self.seeds.after_fork()
 
     def number_of(self, site: Site) -> int:
@@ -131,8 +148,10 @@ class Recorder:
             if self.step == 0:
                 self._send_outcome()
             self._send_step_end(update, generator)
+            self.caught.after_step()
+            self.generator_states.keep(self.step, is_checkpoint=False)
             self._channel.flush()
-            if self.step == self.settings.steps:
+            if self.step == self.settings.steps and not self._is_finishing:
                 self.threads.wait_for_others()
                 if self.is_on and self.threads.has_workers:
                     self._end_run()
@@ -161,28 +180,46 @@ class Recorder:
         with self.lock:
             if not self.is_on:
                 return
+            self._is_finishing = True
             self._end_run()
             self.last_op.forget()
-            if self._channel.is_used or self.files.written or self.seeds.drawn_unseeded():
-                self._send_outcome(failure if self._has_probes else "")
+            unfinished = self.caught.reason if self._has_probes else ""
+            if uses_jax(self._has_probes):
+                unfinished = JAX_IS_NOT_SUPPORTED
+            if self._channel.is_used or self.files.written or self._feeds_the_run() or unfinished:
+                self._send_outcome(failure if self._has_probes else "", unfinished)
                 self._channel.send(records.Finished())
                 self._channel.flush()
             self.is_on = False
             self._channel.close()
 
-    def finish_unprobed(self) -> None:
-        """For a helper process whose ops are not wanted. Its generators still feed the run."""
-        if self.seeds.drawn_unseeded():
+    def begin_unprobed(self) -> None:
+        """For a loader's worker, whose ops are not wanted. It may be killed, so it reports as it goes."""
+        self.is_on = False
+        self.inputs.on_new = self.report_unprobed
+        self.seeds.watch_draws()
+
+    def report_unprobed(self) -> None:
+        if self._feeds_the_run():
             self._send_outcome()
             self._channel.flush()
 
+    def _feeds_the_run(self) -> bool:
+        return bool(self.seeds.drawn_unseeded() or self.inputs.noted)
+
     def _end_run(self) -> None:
+        for adapter in self.adapters:
+            adapter.end_open_step()
         self.threads.join_streams()
         is_stepless = self.step == 0 and bool(self.adapters)
         if is_stepless:
             self._channel.send(records.Stepless())
         is_skipped = [adapter.finish() for adapter in self.adapters]
         if is_stepless and self._has_probes:
+            if self.settings.steps is not None:
+                self.unseen(
+                    "any training step, so `--steps` did not end the program; `detcheck.step()` marks steps"
+                )
             self._send_step_end(Update.SKIPPED if any(is_skipped) else Update.MADE, 0)
 
     def _send_step_end(self, update: Update, generator: int) -> None:
@@ -200,13 +237,18 @@ class Recorder:
         name = f"rank {rank}" if ranks > 1 else f"{process} {sys.argv} {os.environ.get('RANK')}"
         self._channel.send(records.Hello(records.VERSION, rank, ranks, name))
 
-    def _send_outcome(self, failure: str = "") -> None:
+    def _send_outcome(self, failure: str = "", unfinished: str = "") -> None:
         known = self.adapters[0].describe() if self.adapters else records.Outcome()
         self._channel.send(
             known._replace(
                 environment={**describe_environment(), **known.environment},
                 failure=failure,
-                unseeded=list(self.seeds.drawn_unseeded()),
+                unfinished=unfinished,
+                unseeded=self.seeds.drawn_unseeded(),
+                perhaps_unseeded=list(self.seeds.perhaps_unseeded),
+                inputs=list(self.inputs.noted.values()),
+                generator_states=self.generator_states.of_those_in_use(),
+                saved_as=dict(self.saved_as),
                 files_read=list(self.files.read),
                 files_written=list(self.files.written),
             )

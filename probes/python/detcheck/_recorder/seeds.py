@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import linecache
 import os
 import random
+import re
 import sys
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from detcheck._protocol.records import Pin, RunSettings
+from detcheck._protocol.records import Line, OutsideInput, Pin, RunSettings
+from detcheck._recorder.digest import hash_bytes
 from detcheck._recorder.hooks import Function, Hooks
-from detcheck._recorder.place import Owner, owner_of
+from detcheck._recorder.inputs import Inputs
+from detcheck._recorder.place import Owner, owner_of_code, user_frames
 
-_PYTHON = Pin(
-    "seed", "python", "call `random.seed(0)` before the first draw, and give each `random.Random` a seed"
+_PYTHON = Pin("seed", "python", "call `random.seed(0)` before the first draw")
+_NUMPY = Pin("seed", "numpy", "call `numpy.random.seed(0)` before the first draw")
+_INSIDE_LIBRARIES = Pin(
+    "seed", "libraries", "give a seed to each library that makes a NumPy generator of its own"
 )
-_NUMPY = Pin(
-    "seed", "numpy", "call `numpy.random.seed(0)` before the first draw, and give each `default_rng` a seed"
+_DRAWS = re.compile(
+    "(rand|choice|shuffle|permutation|sample|uniform|normal|gauss|beta|standard_|poisson|binom).*"
 )
 
 
@@ -30,58 +37,67 @@ class GlobalGenerator:
         self._seeds = seeds
         self._pin = pin
         self._seed = seed
-        self._state = state
+        self.state = state
         self._unmoved: object = None
 
     def restart(self) -> None:
         self._seed(self._seeds.fresh(self._pin))
-        self._unmoved = self._state()
+        self._unmoved = self.state()
 
     def look(self) -> None:
-        if self._unmoved is not None and self._state() != self._unmoved:
-            self._seeds.unseeded.add(self._pin)
+        if self._unmoved is not None and self.state() != self._unmoved:
+            self._seeds.note_unseeded(self._pin)
 
     def draw_unnoticed(self, draw: Function, *args: Any) -> Any:
         self.look()
         drawn = draw(*args)
         if self._unmoved is not None:
-            self._unmoved = self._state()
+            self._unmoved = self.state()
         return drawn
 
     def reseed(self, original: Function, *args: Any, **kwargs: Any) -> Any:
         """In place of the library's seeding function, which asks the system if it is given no seed."""
         self.look()
         if all(value is None for value in (*args, *kwargs.values())):
+            self._seeds.note_line(self._pin, "the generator is given a new seed from the system")
             return self.restart()
         self._unmoved = None
-        return original(*args, **kwargs)
+        return self._seeds.give(original, *args, **kwargs)
 
 
 class Seeds:
-    def __init__(self, settings: RunSettings, hooks: Hooks, *, at_startup: bool) -> None:
-        self.unseeded: set[Pin] = set()
+    def __init__(self, settings: RunSettings, hooks: Hooks, inputs: Inputs, *, at_startup: bool) -> None:
+        self.perhaps_unseeded: set[Pin] = set()
         self._hooks = hooks
-        self._pins = settings.pins
+        self._inputs = inputs
         self._at_startup = at_startup
         self._generators: list[GlobalGenerator] = []
-        self._pinned_so_far: dict[Pin, int] = {}
+        self._drawn_from: list[tuple[Any, GlobalGenerator]] = []  # With the module of its functions.
+        # One pin seeds all of a library's generators. Its advice is for those that lacked a seed.
+        self._advice: dict[str, set[str]] = {}
+        self._pinned = {pin.subject for pin in settings.pins if pin.kind == "seed"}
+        self._given: Counter[str] = Counter()
         # Nothing tells one child of multiprocessing from another this early, and they must not draw alike.
         is_child = "--multiprocessing-fork" in getattr(sys, "argv", ())
-        name = ascii((settings.entropy, os.environ.get("RANK"), getattr(sys, "argv", ())))
-        self._entropy = random.SystemRandom() if is_child else random.Random(name)
+        self._entropy = (
+            None if is_child else (settings.entropy, os.environ.get("RANK"), list(getattr(sys, "argv", ())))
+        )
         if at_startup:
             self._python = self.watch(_PYTHON, random.seed, random.getstate)
+            self._drawn_from.append((random, self._python))
             hooks.wrap(random, "seed", self._python.reseed)
             hooks.wrap(random, "getrandbits", self._draw_bits)
             hooks.wrap(random.Random, "__init__", self._make_python_generator)
             hooks.when_imported("numpy.random", self._watch_numpy)
 
     def fresh(self, pin: Pin) -> int:
-        """A seed for a generator that the program gave none."""
-        if pin not in self._pins:
-            return self._entropy.getrandbits(32)
-        self._pinned_so_far[pin] = self._pinned_so_far.get(pin, -1) + 1
-        return self._pinned_so_far[pin]
+        """A seed for a generator that the program gave none. Pinning one library changes no other's."""
+        number = self._given[pin.subject]
+        self._given[pin.subject] += 1
+        if pin.subject in self._pinned:
+            return number
+        name = ascii((self._entropy, pin.subject, number)).encode() if self._entropy else os.urandom(8)
+        return hash_bytes(name) % (1 << 32)
 
     def watch(self, pin: Pin, seed: Callable[[int], object], state: Callable[[], object]) -> GlobalGenerator:
         self._generators.append(GlobalGenerator(self, pin, seed, state))
@@ -89,37 +105,101 @@ class Seeds:
             self._generators[-1].restart()
         return self._generators[-1]
 
-    def drawn_unseeded(self) -> set[Pin]:
+    def give(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+        """For `Hooks.wrap`, round a function whose first argument is a seed."""
+        if args:
+            args = (self._inputs.take_seed(args[0]), *args[1:])
+        elif "seed" in kwargs:
+            kwargs["seed"] = self._inputs.take_seed(kwargs["seed"])
+        return original(*args, **kwargs)
+
+    def note_unseeded(self, pin: Pin) -> None:
+        self._advice.setdefault(pin.subject, set()).add(pin.advice)
+
+    def note_line(self, pin: Pin, what: str) -> str:
+        """The user's present line, as one at which a generator gets no seed. Returns it."""
+        frames = user_frames(sys._getframe())
+        if not frames:
+            return ""
+        line = Line("generator", self._inputs.source_of(frames[0]), what)
+        self._inputs.note(OutsideInput((line,), pin=pin._replace(advice="")))
+        return line.source
+
+    def drawn_unseeded(self) -> list[Pin]:
         for generator in self._generators:
             generator.look()
-        return self.unseeded
+        return [
+            Pin("seed", library, ", and ".join(sorted(advice))) for library, advice in self._advice.items()
+        ]
 
     def after_fork(self) -> None:
-        self._entropy = random.SystemRandom()
+        self._entropy = None
         if self._at_startup:
             self._python.restart()  # As Python itself has just done.
 
-    def for_own_generator(self, pin: Pin, _bits: int = 0) -> int:
-        self.unseeded.add(pin)
+    def watch_draws(self) -> None:
+        """In a loader's worker, where no op is seen. Elsewhere the wrappers would upset torch.compile."""
+        lines: set[Line] = set()
+
+        def draw(generator: GlobalGenerator, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+            caller = sys._getframe(2)
+            if owner_of_code(caller.f_code.co_filename) is Owner.USER:
+                source = self._inputs.source_of((caller.f_code.co_filename, caller.f_lineno))
+                line = Line("draw", source, "a loader's worker draws other numbers")
+                if line not in lines:
+                    lines.add(line)
+                    self._inputs.note(OutsideInput((line,), hash_bytes(ascii(generator.state()).encode())))
+            return original(*args, **kwargs)
+
+        for module, generator in self._drawn_from:
+            for name in filter(_DRAWS.fullmatch, module.__all__):
+                self._hooks.wrap(module, name, partial(draw, generator))
+
+    def for_own_generator(self, pin: Pin) -> int:
+        source = self.note_line(pin, "a generator is made without a seed")
+        self.note_unseeded(
+            pin._replace(advice=f"give a seed to the generator at {source}") if source else pin
+        )
         return self.fresh(pin)
 
     def _make_python_generator(self, original: Function, generator: random.Random, x: Any = None) -> None:
         # The standard library's own generators name temporary files.
-        caller = owner_of(sys._getframe(2).f_code.co_filename)
-        if x is None and type(generator) is random.Random and caller is Owner.USER:
-            x = self.for_own_generator(_PYTHON)
+        if (
+            type(generator) is random.Random
+            and owner_of_code(sys._getframe(2).f_code.co_filename) is Owner.USER
+        ):
+            x = self.for_own_generator(_PYTHON) if x is None else self._inputs.take_seed(x)
         original(generator, x)
 
     def _draw_bits(self, original: Function, count: int) -> Any:
         """A library that draws an id as it is imported, as `rich` does, has made no draw of the program's."""
         caller = sys._getframe(2).f_code
-        is_import = caller.co_name == "<module>" and owner_of(caller.co_filename) is Owner.LIBRARY
+        is_import = caller.co_name == "<module>" and owner_of_code(caller.co_filename) is Owner.LIBRARY
         return self._python.draw_unnoticed(original, count) if is_import else original(count)
 
     def _watch_numpy(self, module: Any) -> None:
         generator = self.watch(_NUMPY, module.seed, lambda: _numpy_state(module))
+        self._drawn_from.append((module, generator))
         self._hooks.wrap(module, "seed", generator.reseed)
-        self._hooks.replace(module.bit_generator, "randbits", partial(self.for_own_generator, _NUMPY))
+        self._hooks.wrap(module, "default_rng", self.give)
+        self._hooks.replace(module.bit_generator, "randbits", self._ask_for_entropy)
+
+    def _ask_for_entropy(self, _bits: int) -> int:
+        """NumPy also asks for a generator that it then seeds, or into which it copies another's state."""
+        caller: Any = sys._getframe(1)
+        while caller.f_code.co_filename in (__file__, Hooks.wrap.__code__.co_filename):
+            caller = caller.f_back
+        if owner_of_code(caller.f_code.co_filename) is Owner.USER:
+            line = linecache.getline(caller.f_code.co_filename, caller.f_lineno)
+            if not re.search(r"RandomState\((?!\s*(seed\s*=\s*)?(None)?\s*\))", line):
+                return self.for_own_generator(_NUMPY)
+            seed = self._inputs.describe_seed(user_frames(caller))
+            if (
+                seed.pin.kind and len(seed.lines) > 1
+            ):  # Its value cannot be seen, but it is from the clock or the system.
+                self._inputs.note(OutsideInput(seed.lines, hash_bytes(os.urandom(8))))
+        self.perhaps_unseeded.add(_INSIDE_LIBRARIES)
+        return self.fresh(_INSIDE_LIBRARIES)
 
 
 def _numpy_state(module: Any) -> object:

@@ -79,6 +79,7 @@ class Steps:
             for loss in step.bad_losses.pop(step.passes):
                 self._probes.probe("loss", loss, Part.LOSS, Phase.FORWARD)
         step.passes += 1
+        self._recorder.caught.after_work()
 
     def check_pass(self) -> bool:
         """Returns whether a pass of this step has overflowed."""
@@ -106,6 +107,7 @@ class Steps:
     def after_restore(self) -> None:
         if self._recorder.settings.probes_all_state:
             self._stream.started.clear()
+            self._recorder.generator_states.restore_pinned()
 
     def note_gradients(self, are_finite: bool) -> None:
         """Those that an optimizer is given, once they have been probed."""
@@ -174,6 +176,8 @@ class Steps:
             self._state.probe_all()
             update = Update.NOT_DUE if is_unfinished else Update.MADE if has_workers else Update.SKIPPED
             self._recorder.end_step(update, self._state.generator_state())
+        else:
+            self._state.probe_late_changes()
 
     def _take_bad_losses(self) -> list[Tensor]:
         by_pass, self.current.bad_losses = self.current.bad_losses, {}

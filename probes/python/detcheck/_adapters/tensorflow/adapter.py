@@ -16,6 +16,7 @@ from detcheck._adapters.tensorflow.functions import Functions
 from detcheck._adapters.tensorflow.internals import EagerTensor, context, module, tf
 from detcheck._adapters.tensorflow.marks import Marks
 from detcheck._adapters.tensorflow.memory import Memory
+from detcheck._adapters.tensorflow.pipelines import Pipelines
 from detcheck._adapters.tensorflow.results import WaysOut
 from detcheck._adapters.tensorflow.sessions import Sessions
 from detcheck._adapters.tensorflow.sites import SEED, Sites
@@ -45,12 +46,13 @@ class TensorFlowAdapter(Adapter):
         state = TensorFlowState(recorder, memory, probes, self._variables)
         self._steps = Steps(recorder, probes, memory.ops, state)
         self._boundary = boundary = Boundary(recorder, probes, state, self._steps)
-        ways_out = WaysOut(recorder, sites, memory, self._steps.results)
+        self._ways_out = ways_out = WaysOut(recorder, sites, memory, state, boundary, self._steps.results)
         for part in (
             sites,
             self._variables,
             ways_out,
             DistributedThreads(recorder, sites),
+            Pipelines(recorder, sites),
             Training(recorder, sites, marks, boundary),
             Dispatch(recorder, sites, memory, Functions(marks, sites), boundary),
             Sessions(recorder, sites, memory, boundary, ways_out),
@@ -60,6 +62,7 @@ class TensorFlowAdapter(Adapter):
             sites.install_for_ops(hooks)
         hooks.wrap(module("framework.random_seed"), "get_seed", self._get_seed)
         hooks.wrap(module("ops.stateful_random_ops"), "non_deterministic_ints", self._get_state)
+        hooks.wrap(module("framework.random_seed"), "set_random_seed", recorder.seeds.give)
         self._watch_checkpoints(hooks)
         _steps.listeners.append(self._end_step_by_request)
         hooks.callback(_steps.listeners.remove, self._end_step_by_request)
@@ -94,6 +97,9 @@ class TensorFlowAdapter(Adapter):
         except (AttributeError, LookupError, TypeError, ValueError):
             return 0, 1
 
+    def end_open_step(self) -> None:
+        self._boundary.end_step_if_updated_by_hand()
+
     def finish(self) -> bool:
         if self._recorder.step > 0 and not self._variables:
             return False  # Another framework took the steps.
@@ -119,13 +125,12 @@ class TensorFlowAdapter(Adapter):
         is_refused = config.is_op_determinism_enabled() and not self._is_pinned
         if op_seed is not None or graph_seed is not None or is_refused:
             return original(op_seed)
-        return 1, self._fresh()
-
-    def _fresh(self) -> int:
-        return self._recorder.seeds.for_own_generator(SEED) % (1 << 31)
+        self._recorder.seeds.note_unseeded(SEED)
+        return 1, self._recorder.seeds.fresh(SEED) % (1 << 31)
 
     def _get_state(self, _original: Function, shape: Any, dtype: Any = tf.int64) -> Any:
-        return tf.constant(np.random.default_rng(self._fresh()).integers(1 << 31, size=shape), dtype)
+        bits = np.random.PCG64(self._recorder.seeds.for_own_generator(SEED))
+        return tf.constant(np.random.Generator(bits).integers(1 << 31, size=shape), dtype)
 
     def _watch_checkpoints(self, hooks: Hooks) -> None:
         for saver in (module("checkpoint.checkpoint").TrackableSaver, tf.compat.v1.train.Saver):
@@ -135,11 +140,16 @@ class TensorFlowAdapter(Adapter):
         def watch_model(loaded: Any) -> None:
             hooks.wrap(loaded.Model, "load_weights", partial(self._use_file, True))
             hooks.wrap(loaded.Model, "save_weights", partial(self._use_file, False))
+            hooks.wrap(loaded.Model, "save", partial(self._use_file, False))
 
         hooks.when_imported("keras.src.models.model", watch_model)
         hooks.when_imported("tf_keras.src.engine.training", watch_model)
 
     def _save_checkpoint(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        if (view := getattr(args[0], "_graph_view", None)) is not None and tf.executing_eagerly():
+            self._ways_out.save(
+                "", [one for one in view.breadth_first_traversal()[0] if isinstance(one, tf.Variable)]
+            )
         saved = original(*args, **kwargs)
         prefix = array_of(saved).item() if isinstance(saved, EagerTensor) else saved
         if isinstance(prefix, (str, bytes)):
@@ -159,4 +169,6 @@ class TensorFlowAdapter(Adapter):
         self._recorder.files.note(filepath, reads=reads, writes=not reads)
         if reads:
             self._steps.after_restore()
+        else:
+            self._ways_out.save(filepath, list(model.weights))
         return original(model, filepath, *args, **kwargs)

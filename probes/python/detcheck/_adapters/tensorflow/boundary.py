@@ -11,7 +11,7 @@ from detcheck._adapters.tensorflow.state import TensorFlowState
 from detcheck._adapters.tensorflow.tensors import array_of
 from detcheck._adapters.tensorflow.variables import Variable
 from detcheck._protocol.records import Invalid, Level, Origin, Part, Phase
-from detcheck._protocol.uses import is_finite
+from detcheck._protocol.uses import has_nans, is_finite
 from detcheck._recorder.probes import Probes
 from detcheck._recorder.recorder import Recorder
 from detcheck._recorder.steps import Steps
@@ -23,6 +23,11 @@ class Boundary:
         self._probes = probes
         self._state = state
         self._steps = steps
+        self.has_optimizer = False
+        self._has_threads = False
+        # The parameters, as the latest backward pass of a program without an optimizer found them.
+        self._before_update_by_hand: list[bytes] = []
+        self._has_stepped_by_hand = False
         self._after_overflow: list[bytes] = []  # The parameters, once a pass has followed the first one.
 
     def before_call(self, marks: Sequence[Mark]) -> None:
@@ -30,6 +35,7 @@ class Boundary:
         updates = [mark for mark in marks if isinstance(mark, Update)]
         with self._recorder.lock:
             if updates:
+                self.has_optimizer = True
                 self._recorder.threads.count_own_steps()
             if any(isinstance(mark, Backward) for mark in marks):
                 self.before_backward()
@@ -39,11 +45,37 @@ class Boundary:
     def before_backward(self) -> None:
         """A gate that is written in Python shows only in that the update does not come."""
         with self._recorder.lock:
+            self.end_step_if_updated_by_hand()
             if self._steps.is_gate_shut():
                 self._steps.end_step()
+            if self._may_update_by_hand():
+                self._before_update_by_hand = self._state.parameter_contents()
+
+    def end_step_if_updated_by_hand(self) -> None:
+        """Such an update shows only afterwards."""
+        with self._recorder.lock:
+            if not self._may_update_by_hand() or not self._steps.current.passes:
+                return
+            before, now = self._before_update_by_hand, self._state.parameter_contents()
+            # Parameters that are NaN look the same after any update.
+            if (before and now[: len(before)] != before) or (
+                self._has_stepped_by_hand and any(map(has_nans, now))
+            ):
+                self._has_stepped_by_hand = True
+                if all(map(is_finite, now)):  # A gate has kept their gradients out.
+                    self._steps.drop_bad_losses()
+                self._steps.end_step()
+
+    def _may_update_by_hand(self) -> bool:
+        """Beside an optimizer, a change by hand is part of its step."""
+        self._has_threads = self._has_threads or self._recorder.threads.current.number != 0
+        return self._recorder.is_on and not (
+            self.has_optimizer or self._has_threads or self._steps.program_ends_steps
+        )
 
     def before_update(self, update: Update) -> None:
         with self._recorder.lock:
+            self.has_optimizer = True
             self._recorder.threads.count_own_steps()
             self._steps.before_update(update.optimizer, update)
 
@@ -97,6 +129,10 @@ class Boundary:
         if steps.check_pass() and steps.results.are_wanted:
             steps.results.set_nonfinite_aside()
             self._after_overflow = self._after_overflow or self._state.parameter_contents()
+        if (
+            not self._before_update_by_hand and self._may_update_by_hand()
+        ):  # They have only just become known.
+            self._before_update_by_hand = self._state.parameter_contents()
         if loss is not None:
             steps.note_loss(loss)
         steps.after_backward(lambda: all(map(self._probes.is_finite, gradients)), can_ask_later=True)

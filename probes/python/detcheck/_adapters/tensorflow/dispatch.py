@@ -12,12 +12,14 @@ from detcheck._adapters.tensorflow.call import Call
 from detcheck._adapters.tensorflow.functions import Function, Functions
 from detcheck._adapters.tensorflow.internals import (
     EagerTensor,
+    OpFailure,
     Tensor,
     context,
     is_remote,
     module,
     ops,
     pywrap,
+    tf,
 )
 from detcheck._adapters.tensorflow.interpreter import Interpreter, OnMark
 from detcheck._adapters.tensorflow.marks import Mark, Update
@@ -33,6 +35,7 @@ from detcheck._recorder.recorder import Recorder
 from detcheck._recorder.threads import ProgramThread, is_foreign_thread
 
 _FallBack = module("eager.core")._FallbackException
+_public_error = module("eager.core")._status_to_exception
 
 
 class Dispatch:
@@ -78,7 +81,14 @@ class Dispatch:
         self, original: Original, handle: Any, device: str, op: Any, inputs: Any, attributes: Any, *rest: Any
     ) -> Any:
         def run(name: Any = op) -> list[Tensor]:
-            return original(handle, device, name, inputs, attributes, *rest) or []
+            try:
+                return original(handle, device, name, inputs, attributes, *rest) or []
+            except Exception as error:
+                shown = _public_error(error) if isinstance(error, OpFailure) else error
+                # That is how an iterator ends.
+                if not isinstance(shown, tf.errors.OutOfRangeError) and not is_foreign_thread():
+                    self._recorder.caught.note(shown)
+                raise
 
         sees_ops = self._sees_ops()
         is_watched = sees_ops or (self._functions.marks and self._recorder.is_on)

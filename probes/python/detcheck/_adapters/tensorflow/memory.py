@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 
 from detcheck._adapters.tensorflow.internals import RESOURCE, VARIANT, Tensor, type_of
 from detcheck._adapters.tensorflow.sites import OpLocation, Sites, site_of
@@ -12,6 +11,8 @@ from detcheck._adapters.tensorflow.tensors import (
     Content,
     array_of,
     content_of,
+    holds_one_finite_value,
+    sizes_in,
     tensor_of,
     values_of,
 )
@@ -20,8 +21,8 @@ from detcheck._protocol import uses
 from detcheck._protocol.records import Origin, Use
 from detcheck._recorder.adapter import Tensors
 from detcheck._recorder.digest import Digester
+from detcheck._recorder.hooks import Function
 from detcheck._recorder.ops import Ops
-from detcheck._recorder.place import spells_inf
 from detcheck._recorder.recorder import Recorder
 
 # PyTorch's storages in the same process count from 1.
@@ -38,8 +39,9 @@ class Block:
         self.released = released
         self.is_data = False  # A container that an input pipeline filled.
 
-    def __del__(self) -> None:
-        self.released += uses.STORAGE.unpack_from(self.use)
+    # Python may have cleared the modules by then.
+    def __del__(self, unpack: Function = uses.STORAGE.unpack_from) -> None:
+        self.released += unpack(self.use)
 
 
 def block_of(tensor: Tensor) -> Block | None:
@@ -58,6 +60,7 @@ class Memory(Tensors):
 
     values_of = staticmethod(values_of)
     tensor_of = staticmethod(tensor_of)
+    sizes_in = staticmethod(sizes_in)
 
     def __init__(self, recorder: Recorder, sites: Sites, library: str) -> None:
         self._recorder = recorder
@@ -98,6 +101,10 @@ class Memory(Tensors):
             block.released = []  # A bad loss or a result is probed late.
         return real
 
+    def stand_for(self, variable: Variable, value: Tensor) -> None:
+        """Gives a value that the probe has read the history of its variable."""
+        value._detcheck_block = Block(self.read_variable(variable, value), [])
+
     def read_variable(
         self, variable: Variable, value: Tensor | None, location: OpLocation | None = None
     ) -> Use:
@@ -132,8 +139,7 @@ class Memory(Tensors):
     def _bring_in(self, tensor: Tensor, use: Use, name: str, location: OpLocation | None) -> None:
         if type_of(tensor) in (RESOURCE, VARIANT):
             return
-        place, _, phase, _ = location or self._sites.location_here(name)
-        file = os.path.join(self._recorder.working_folder, place.file)
-        is_mask = uses.has_only_infs(use) and (tensor._num_elements() == 1 or spells_inf(file, place.line))
+        place, _, phase = (location or self._sites.location_here(name))[:3]
+        is_mask = uses.has_only_infs(use) and holds_one_finite_value(tensor)
         site = site_of(OpLocation(place, name, phase), "outside", Origin.CONSTANT if is_mask else Origin.DATA)
         self.ops.bring_in(site, use, tensor)

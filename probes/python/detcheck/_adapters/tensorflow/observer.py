@@ -48,7 +48,11 @@ class Observer:
                 outputs = run()
                 with lock:
                     seen = self._look_after(
-                        call, OpCall(site, reads, (), operands, (), assigns=assigns), outputs
+                        call,
+                        OpCall(
+                            site, reads, (), operands, (), assigns=assigns, recomputes=location.recomputes
+                        ),
+                        outputs,
                     )
                     if (
                         variable

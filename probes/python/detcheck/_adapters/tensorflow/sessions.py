@@ -120,7 +120,7 @@ class Sessions:
 
             for marked in plan.marked:
                 self._boundary.on_mark(marked.mark, list(map(real, marked.tensors)))
-            for one in filter(can_fetch, fetches if self._ways_out.results.are_wanted else ()):
+            for one in filter(can_fetch, fetches):
                 self._ways_out.note(real(one))
         return [arrays[one.name] for one in fetches]
 

@@ -19,13 +19,15 @@ from detcheck._recorder.place import (
     Owner,
     Place,
     owner_of,
+    owner_of_code,
 )
 
 SEED = Pin(
     "seed",
     "tensorflow",
-    "call `tf.random.set_seed(0)` before the first draw, and give each `tf.random.Generator` a seed",
+    "call `tf.random.set_seed(0)` before the first draw",
 )
+_AUTOGRAPH = "__autograph_generated_file"
 _DETERMINISM_ADVICE = "call `tf.config.experimental.enable_op_determinism()` as the program starts"
 # See Site::common_op.
 _COMMON_NAMES = {"AddV2": "add", "AssignAddVariableOp": "add", "AssignSubVariableOp": "sub", "RealDiv": "div"}
@@ -38,6 +40,7 @@ class OpLocation(NamedTuple):
     op: str
     phase: Phase
     is_optimizers: bool = False
+    recomputes: bool = False
 
 
 class _Scope(str):
@@ -72,6 +75,8 @@ class Sites:
         hooks.callback(pywrap.TFE_Py_RegisterGradientFunction, gradient)
 
     def location_here(self, op: str, scope: str | None = None) -> OpLocation:
+        if activity.phase is Phase.BACKWARD and _is_recomputing():
+            return OpLocation(self.place_here(scope), op, Phase.FORWARD, recomputes=True)
         if activity.forward and activity.phase is Phase.BACKWARD:
             return OpLocation(*activity.forward, Phase.BACKWARD)
         phase = activity.guess if activity.phase is None else activity.phase
@@ -104,7 +109,7 @@ class Sites:
         while frame is not None:
             file = frame.f_code.co_filename
             if not file.startswith(FOLDER):
-                if "__autograph_generated_file" not in file:
+                if _AUTOGRAPH not in file:
                     yield file, frame.f_lineno, frame.f_code.co_name
                 elif (source := self._sources.get((file, frame.f_lineno))) and source[::2] != converted:
                     converted = source[::2]  # AutoGraph makes a function of each branch and loop.
@@ -140,6 +145,20 @@ class Sites:
         return original(op, inputs, attrs, outputs, tagged)
 
 
+def _is_recomputing() -> bool:
+    """Whether `tf.recompute_grad` is calling its function again, and not yet taking the gradient of that."""
+    frame: FrameType | None = sys._getframe(1)
+    has_left_tensorflow = False
+    while frame is not None and frame.f_code.co_name not in ("_differentiate", "inner_recompute_grad"):
+        file = frame.f_code.co_filename
+        is_outside = not file.startswith(FOLDER) and (
+            owner_of_code(file) is not Owner.RUNTIME or _AUTOGRAPH in file
+        )
+        has_left_tensorflow = has_left_tensorflow or is_outside
+        frame = frame.f_back
+    return has_left_tensorflow and frame is not None and frame.f_code.co_name == "inner_recompute_grad"
+
+
 def locations_of(graph: Any) -> dict[str, OpLocation]:
     """By the names of its ops."""
     return kept_by(graph, "locations")
@@ -153,7 +172,7 @@ def _differentiate_node(original: Function, scope: str, op: Any, *args: Any) -> 
 
 def site_of(location: OpLocation, kernel: str, origin: Origin) -> Site:
     """A phase that is only guessed is settled when the site is first met, so that one line is one site."""
-    place, op, phase, _ = location
+    place, op, phase = location[:3]
     key = (op, kernel, origin, phase in STATED_PHASES and phase)
     if key not in place.sites:
         is_input = origin is Origin.DATA and phase in (Phase.FORWARD, Phase.REDUCE)

@@ -10,7 +10,7 @@ from detcheck._adapters.tensorflow.marks import Update
 from detcheck._adapters.tensorflow.memory import Memory
 from detcheck._adapters.tensorflow.variables import Variable, Variables, values_of
 from detcheck._protocol.records import Part, Phase, Use
-from detcheck._protocol.uses import is_finite
+from detcheck._protocol.uses import has_nans, is_finite
 from detcheck._recorder.adapter import TrainingState
 from detcheck._recorder.digest import hash_bytes
 from detcheck._recorder.probes import LOSS_SCALE, Probes
@@ -54,7 +54,7 @@ class TensorFlowState(TrainingState):
         for variable, value in values_of(variables).items():
             use = self._memory.read_variable(variable, value)
             if variable.is_parameter:
-                unchanged.append(self._latest.get(variable) == use)
+                unchanged.append(self._latest.get(variable) == use and not has_nans(use))
             self._send_variable(variable, value, use, phase)
         return bool(unchanged) and all(unchanged)
 
@@ -74,6 +74,9 @@ class TensorFlowState(TrainingState):
             return 0
         values = (generator.read() for generator in self._variables.generators())
         return hash_bytes(b"".join(sorted(self._memory.content_of(one) for one in values if one is not None)))
+
+    def is_probed(self, variable: Variable, value: Tensor) -> bool:
+        return self._latest.get(variable, b"").endswith(self._memory.content_of(value))
 
     def everything(self) -> list[Variable]:
         return self._variables.alive()
@@ -117,4 +120,4 @@ class TensorFlowState(TrainingState):
             is_scale = name.partition("#")[0].endswith(_NAMES_OF_LOSS_SCALES)
             name = LOSS_SCALE if is_scale else f"optimizer.{name}"
         part = Part.PARAMETER if variable.is_parameter else Part.STATE
-        self._probes.send(name, value, use, part, phase, variable.replica)
+        self._probes.send(name, value, use, part, phase, replica=variable.replica)

@@ -8,13 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from detcheck._adapters.tensorflow.internals import RESOURCE, VARIANT, Tensor, make_tensor, tf, type_of
+from detcheck._adapters.tensorflow.internals import (
+    RESOURCE,
+    VARIANT,
+    Tensor,
+    make_tensor,
+    module,
+    tf,
+    type_of,
+)
 from detcheck._protocol import uses
 from detcheck._protocol.records import DType, Values
 from detcheck._recorder.digest import Digester, hash_bytes, pack_walk
 
 _CODES = {getattr(tf, code.name.lower()).as_datatype_enum: code for code in DType}
 _COMPLEX = {tf.complex64.as_datatype_enum: DType.FLOAT32, tf.complex128.as_datatype_enum: DType.FLOAT64}
+_FLOAT8 = {
+    kind.as_datatype_enum
+    for name, kind in vars(module("framework.dtypes")).items()
+    if name.startswith("float8") and not name.endswith("_ref")
+}
 _STRING = tf.string.as_datatype_enum
 _SHAPELESS = uses.pack_view(None, ())
 
@@ -38,7 +51,24 @@ def content_of(tensor: Tensor, digester: Digester) -> Content:
         return _SHAPELESS + uses.DIGEST.pack(hash_bytes(repr(texts).encode()), 0, 0)
     array = np.asarray(values)
     view, walk = _layout_of(dtype, array.shape, array.itemsize)
-    return view + (digester.digest(array.ctypes.data, walk) if array.size else uses.NO_DIGEST)
+    digest = digester.digest(array.ctypes.data, walk) if array.size else uses.NO_DIGEST
+    if dtype in _FLOAT8:
+        wide = array.astype(np.float32)
+        digest = uses.with_counts(digest, int(np.isnan(wide).sum()), int(np.isinf(wide).sum()))
+    return view + digest
+
+
+def sizes_in(tensor: Tensor) -> Any:
+    if type_of(tensor) not in _CODES and type_of(tensor) not in _FLOAT8:
+        return None
+    return np.nan_to_num(np.abs(array_of(tensor).astype(np.float64).ravel()), posinf=0)
+
+
+def holds_one_finite_value(tensor: Tensor) -> bool:
+    """Or none, as a mask does beside its Infs."""
+    values = array_of(tensor)
+    finite = values[np.isfinite(values)]
+    return bool((finite == finite[:1]).all())
 
 
 def content_made_from(contents: list[Content], arguments: int) -> Content:
@@ -53,13 +83,17 @@ def content_made_from(contents: list[Content], arguments: int) -> Content:
 def _layout_of(dtype: int, shape: tuple[int, ...], width: int) -> tuple[bytes, bytes]:
     """A type that detcheck lacks is read as its two real parts, or as its bytes."""
     code = _CODES.get(dtype)
-    view = uses.pack_view(code, shape, is_integer=tf.as_dtype(dtype).is_integer)
+    kind = tf.as_dtype(dtype)
+    other_type = uses.other_type_of(kind.name, code is None and (kind.is_integer or kind.is_quantized))
+    view = uses.pack_view(code, shape, other_type=other_type)
     pieces = 1 if code is not None else 2 if dtype in _COMPLEX else width
     walked = _COMPLEX.get(dtype, DType.BOOL) if code is None else code
     return view, pack_walk(walked, (prod(shape) * pieces,), (1,))
 
 
 def values_of(tensor: Tensor) -> Values | None:
+    if type_of(tensor) in _FLOAT8:
+        return Values(DType.FLOAT32, (wide := array_of(tensor).astype(np.float32)).shape, wide.tobytes())
     code = _CODES.get(type_of(tensor))
     return None if code is None else Values(code, (array := array_of(tensor)).shape, array.tobytes())
 

@@ -56,6 +56,7 @@ class Training:
         pairs, lists, scale, built = self._apply_pairs, self._apply_lists, _scale_loss, self._once_built
         watch(
             "keras.src.optimizers.base_optimizer",
+            ("BaseOptimizer", "__init__", self._make),
             ("BaseOptimizer", "apply", lists),
             ("BaseOptimizer", "scale_loss", scale),
             ("BaseOptimizer", "_backend_apply_gradients", built),
@@ -70,11 +71,13 @@ class Training:
             "tf_keras.src.optimizers.optimizer",
             ("Optimizer", "apply_gradients", pairs),
             ("Optimizer", "_internal_apply_gradients", built),
+            ("Optimizer", "__init__", self._make),
         )
         watch(
             "tf_keras.src.optimizers.legacy.optimizer_v2",
             ("OptimizerV2", "apply_gradients", pairs),
             ("OptimizerV2", "_prepare", built),
+            ("OptimizerV2", "__init__", self._make),
         )
         watch(
             "tf_keras.src.mixed_precision.loss_scale_optimizer",
@@ -87,6 +90,10 @@ class Training:
             ("MixedPrecisionLossScaleOptimizer", "apply_gradients", pairs),
             ("MixedPrecisionLossScaleOptimizer", "_scale_loss", scale),
         )
+
+    def _make(self, original: Function, /, *args: Any, **kwargs: Any) -> None:
+        self._boundary.has_optimizer = True
+        original(*args, **kwargs)
 
     def _enter_tape(self, original: Function, tape: Any) -> Any:
         if activity.phase is None:

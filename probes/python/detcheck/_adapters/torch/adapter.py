@@ -9,7 +9,9 @@ import torch
 import torch.utils.data
 
 from detcheck._adapters.torch.boundary import Boundary
+from detcheck._adapters.torch.by_hand import UpdatesByHand
 from detcheck._adapters.torch.internals import C, unobserved
+from detcheck._adapters.torch.keras import KerasOnTorch
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.mode import ProbeMode
 from detcheck._adapters.torch.modules import Modules
@@ -34,20 +36,22 @@ class TorchAdapter(Adapter):
         self.modules = modules = Modules(hooks)
         sites = Sites(Places(modules, recorder.working_folder))
         self._memory = memory = Memory(recorder, sites, library)
-        self._observer = Observer(recorder, memory, modules)
-        self._mode = ProbeMode(recorder, sites, memory, self._observer)
+        self._observer = Observer(recorder, memory, modules, sites)
         probes = Probes(recorder, memory)
         state = TorchState(
-            modules, Replicas(modules, hooks), memory, probes, recorder.settings.probes_all_state
+            recorder, modules, Replicas(modules, sites, hooks, probes.digest_of), memory, probes
         )
         self._steps = Steps(recorder, probes, memory.ops, state)
-        self._ways_out = WaysOut(recorder, sites, memory, self._observer, self._steps.results)
+        self._by_hand = by_hand = UpdatesByHand(recorder, sites, memory, state, self._steps)
+        self._mode = ProbeMode(recorder, sites, memory, self._observer, by_hand)
+        ways_out = WaysOut(recorder, sites, memory, self._observer, state, self._steps.results, by_hand)
+        boundary = Boundary(recorder, sites, memory, state, self._steps, by_hand)
 
         self._take_side(hooks)
         self._watch_generator(hooks)
-        Boundary(recorder, sites, memory, state, self._steps).install(hooks, self._mode.enter_thread_if_due)
-        self._ways_out.install(hooks)
-        hooks.wrap(torch, "save", self._save)
+        boundary.install(hooks, self._mode.enter_thread_if_due)
+        ways_out.install(hooks)
+        KerasOnTorch(recorder, boundary, by_hand, ways_out).install(hooks)
         hooks.wrap(torch.utils.data._utils.worker, "_worker_loop", self._run_loader_worker)
         hooks.wrap(torch.utils.data.dataloader._MultiProcessingDataLoaderIter, "__init__", self._start_loader)
         hooks.when_imported(
@@ -75,6 +79,9 @@ class TorchAdapter(Adapter):
             return torch.distributed.get_rank(), torch.distributed.get_world_size()
         rank, ranks = (os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE"))
         return int(rank) if rank.isdecimal() else 0, int(ranks) if ranks.isdecimal() else 1
+
+    def end_open_step(self) -> None:
+        self._by_hand.end_step_if_updated()
 
     def finish(self) -> bool:
         with self._memory.probing():
@@ -109,29 +116,32 @@ class TorchAdapter(Adapter):
                 return values_of(torch.default_generator.get_state().int())
 
         def seed_from_system(_original: Function) -> int:
-            generator.look()
-            generator.restart()
+            generator.reseed(_original)
             return torch.initial_seed()
 
+        def restore(saved: bytes) -> None:
+            with unobserved():
+                torch.set_rng_state(torch.tensor(list(saved), dtype=torch.uint8, device="cpu"))
+
+        def save() -> bytes:
+            with self._memory.probing():
+                return bytes(torch.get_rng_state().tolist())
+
+        self._recorder.generator_states.add(save, restore, "torch.get_rng_state", "torch.set_rng_state")
         generator = self._recorder.seeds.watch(SEED, seed, state)
         for owner in (torch, torch.random):
             hooks.wrap(owner, "manual_seed", generator.reseed)
             hooks.wrap(owner, "seed", seed_from_system)
-
-    def _save(self, original: Function, obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
-        self._ways_out.note(obj)
-        self._recorder.files.note(f, writes=True)
-        original(obj, f, *args, **kwargs)
 
     def _start_loader(self, original: Function, *args: Any, **kwargs: Any) -> None:
         self._recorder.unseen("the work of data loader workers; their batches count as data")
         original(*args, **kwargs)
 
     def _run_loader_worker(self, original: Function, *args: Any, **kwargs: Any) -> None:
-        self._recorder.is_on = False
+        self._recorder.begin_unprobed()
         self._mode.leave_thread()
         original(*args, **kwargs)
-        self._recorder.finish_unprobed()
+        self._recorder.report_unprobed()
 
 
 def _launch(original: Function, *args: Any, **kwargs: Any) -> Any:

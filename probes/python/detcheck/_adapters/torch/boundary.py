@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
@@ -15,10 +16,13 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from torch.utils.weak import WeakIdKeyDictionary
 
 from detcheck import _steps
+from detcheck._adapters.torch.by_hand import UpdatesByHand
 from detcheck._adapters.torch.internals import C, skip_compilation
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.sites import Sites
 from detcheck._adapters.torch.state import TorchState, leaves_of
+from detcheck._adapters.torch.tensors import all_parts_of
+from detcheck._adapters.torch.updates import Update, bad_setting_of
 from detcheck._protocol.records import Level
 from detcheck._recorder.hooks import Function, Hooks
 from detcheck._recorder.recorder import Recorder
@@ -29,10 +33,18 @@ _OPTIMIZER_FILE = Optimizer.profile_hook_step.__code__.co_filename
 
 class Boundary:
     def __init__(
-        self, recorder: Recorder, sites: Sites, memory: Memory, state: TorchState, steps: Steps
+        self,
+        recorder: Recorder,
+        sites: Sites,
+        memory: Memory,
+        state: TorchState,
+        steps: Steps,
+        by_hand: UpdatesByHand,
     ) -> None:
+        self._by_hand = by_hand
         self._recorder = recorder
         self._sites = sites
+        self._memory = memory
         self._probing = memory.probing
         self._state = state
         self._steps = steps
@@ -42,6 +54,7 @@ class Boundary:
 
     def install(self, hooks: Hooks, on_step: Callable[[], None]) -> None:
         self._on_step = on_step
+        self._by_hand.install(hooks, self._after_step)
         hooks.callback(register_optimizer_step_pre_hook(self._before_update).remove)
         hooks.callback(register_optimizer_step_post_hook(self._after_update).remove)
         for owner, name, around in (
@@ -58,11 +71,13 @@ class Boundary:
             self._end_step_by_request,
             self._probe_loss,
             self._after_backward,
+            self._after_grad,
         ):
             skip_compilation(own)
         if self._recorder.settings.probes_all_state:
             for holder in (torch.nn.Module, Optimizer):
                 hooks.wrap(holder, "load_state_dict", self._load)
+            hooks.wrap(torch, "load", self._load_file)
         _steps.listeners.append(self._end_step_by_request)
         hooks.callback(_steps.listeners.remove, self._end_step_by_request)
 
@@ -81,13 +96,38 @@ class Boundary:
             wrapped = C._functorch.is_functorch_wrapped_tensor
             leaves = [tensor for tensor in _tensors_in(inputs) if tensor.is_leaf and not wrapped(tensor)]
             self._state.learn(leaves.copy, has_gradients=False)
-        return original(outputs, inputs, *args, **kwargs)
+        gradients = original(outputs, inputs, *args, **kwargs)
+        if not torch.compiler.is_compiling():
+            self._after_grad(outputs, inputs, gradients)
+        return gradients
 
-    def _load(self, original: Function, *args: Any, **kwargs: Any) -> Any:
-        self._steps.after_restore()
+    def _after_grad(self, outputs: Any, inputs: Any, gradients: Any) -> None:
+        """Gradients that are differentiated again are part of the forward pass."""
+        if not self._recorder.is_on or not self._by_hand.are_possible or C._current_graph_task_id() != -1:
+            return
+        leaves, wrapped = _tensors_in(inputs), C._functorch.is_functorch_wrapped_tensor
+        are_leaves = leaves and all(one.is_leaf and not wrapped(one) for one in leaves)
+        if are_leaves and not any(one.requires_grad for one in _tensors_in(gradients)):
+            self._by_hand.end_step_if_updated()
+            if self._recorder.step > 0:
+                self._probe_loss(_tensors_in(outputs))
+            self._by_hand.after_backward(leaves, list(gradients))
+
+    def _load_file(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+        self._recorder.generator_states.restore_pinned()
         return original(*args, **kwargs)
 
+    def _load(self, original: Function, /, holder: Any, *args: Any, **kwargs: Any) -> Any:
+        self._steps.after_restore()
+        result = original(holder, *args, **kwargs)
+        if isinstance(holder, Optimizer) and self._recorder.sees_ops():
+            with self._probing():
+                for slot in all_parts_of(list(holder.state.values())):
+                    self._memory.adopt(slot, "load_state_dict")
+        return result
+
     def _probe_loss(self, outputs: list[Tensor]) -> None:
+        self._by_hand.end_step_if_updated()
         with self._probing():
             if self._steps.current.bad_losses and self._state.has_finite_gradients():
                 self._steps.drop_bad_losses()
@@ -101,13 +141,18 @@ class Boundary:
             self._steps.after_backward(self._state.has_finite_gradients)
         if self._recorder.step == 0:
             self._state.learn(lambda: leaves_of(outputs), has_gradients=True)
+        if self._by_hand.are_possible:
+            self._by_hand.after_backward(leaves_of(outputs), [])
 
     def _scale(self, original: Function, scaler: Any, outputs: Any) -> Any:
         scaled = original(scaler, outputs)
-        if isinstance(scaled, Tensor) and scaled is not outputs:
-            self._unscaled[scaled] = outputs
-            self._steps.has_gate = True
+        self.note_scaled(outputs, scaled)
         return scaled
+
+    def note_scaled(self, loss: Any, scaled: Any) -> None:
+        if isinstance(scaled, Tensor) and scaled is not loss:
+            self._unscaled[scaled] = loss
+            self._steps.has_gate = True
 
     def _step_scaled(self, original: Function, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         if not self._recorder.is_on or not scaler.is_enabled():
@@ -126,7 +171,7 @@ class Boundary:
             return None
         self._begin_update(optimizer)
         thread = self._sites.thread
-        thread.is_updating = True
+        thread.is_updating, self._sites.bad_setting = True, bad_setting_of(optimizer)
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if not callable(closure):
             self._probe_gradients(optimizer)
@@ -151,18 +196,31 @@ class Boundary:
                 overflowed = bool(getattr(optimizer, "found_inf", None))
             self._end_update(optimizer, is_applied=not overflowed)
 
-    def _begin_update(self, optimizer: Optimizer) -> None:
+    @contextmanager
+    def updating(self, update: Update, *, may_accumulate: bool) -> Iterator[None]:
+        """For an optimizer that is none of `torch.optim`."""
+        self._begin_update(update)
+        self._probe_gradients(update)
+        self._sites.thread.is_updating, self._sites.bad_setting = True, ""
+        try:
+            yield
+        finally:
+            self._sites.thread.is_updating = False
+        self._end_update(update, is_applied=True, may_accumulate=may_accumulate)
+
+    def _begin_update(self, optimizer: Update) -> None:
         self._updates += 1
+        self._by_hand.add_optimizer(optimizer)
         with self._probing():
             self._steps.before_update(optimizer, optimizer)
 
-    def _probe_gradients(self, optimizer: Optimizer) -> None:
+    def _probe_gradients(self, optimizer: Update) -> None:
         with self._probing():
             self._steps.note_gradients(not self._wants_gradients or self._state.probe_gradients([optimizer]))
 
-    def _end_update(self, optimizer: Optimizer, *, is_applied: bool) -> None:
+    def _end_update(self, optimizer: Update, *, is_applied: bool, may_accumulate: bool = False) -> None:
         with self._probing():
-            self._steps.after_update(optimizer, is_applied=is_applied)
+            self._steps.after_update(optimizer, is_applied=is_applied, may_accumulate=may_accumulate)
         if not self._steps.program_ends_steps:
             self._after_step()
 

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from detcheck._adapters.torch.internals import C
 from detcheck._adapters.torch.operators import Operator, Role
-from detcheck._adapters.torch.tensors import bytes_of, layout_of, parts_of
+from detcheck._adapters.torch.tensors import bytes_of, layout_of, parts_of, quantisation_of
 from detcheck._recorder.digest import hash_bytes
 
 # Their text is the same in every process and on every device.
@@ -41,6 +42,8 @@ class Call:
         elif isinstance(value, Tensor):
             if role is READ or role is UPDATE:
                 self.reads += parts_of(value)
+                if value.is_quantized:
+                    self.plain += quantisation_of(value)
             elif not value.is_nested:
                 self.plain += (tuple(value.shape), value.dtype)
             if role is UPDATE or role is OVERWRITE:
@@ -59,6 +62,9 @@ class Call:
 
     def has_infinite_argument(self) -> bool:
         return (math.inf in self.plain or -math.inf in self.plain) and not self.operator.takes_inf_as_order
+
+    def has_nan_argument(self) -> bool:
+        return any(value != value for value in self.plain)  # noqa: PLR0124
 
     def run(self) -> Any:
         return self.operator.function(*self.args, **self.kwargs)
@@ -106,7 +112,10 @@ class Call:
                     bytes_of(tensor.untyped_storage(), start, end).clone().untyped_storage()
                 )
             offset = tensor.storage_offset() - start // tensor.element_size()
-            return tensor.new_empty(0).set_(copies[_address(tensor)], offset, tensor.shape, tensor.stride())
+            view = tensor.new_empty(0).set_(copies[_address(tensor)], offset, tensor.shape, tensor.stride())
+            C._set_conj(view, tensor.is_conj())
+            C._set_neg(view, tensor.is_neg())
+            return view
 
         return self.mapped(copy)
 

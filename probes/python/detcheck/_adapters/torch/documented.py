@@ -6,6 +6,7 @@ tested for whether its order would matter on a GPU.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -53,10 +54,22 @@ def _bins_differ(call: Call) -> bool:
     )
 
 
+def _sums_exactly(values: Tensor) -> bool:
+    """Whether every sum of them is a whole number of some unit, and small enough for their type to hold."""
+    if not values.is_floating_point():
+        return not values.is_complex()
+    sizes = values.double().abs()
+    total = float(sizes.sum())
+    if not 0 < total < math.inf:
+        return total == 0
+    unit = 2.0 ** math.frexp(total)[1] * torch.finfo(values.dtype).eps / 2
+    return bool((sizes % unit == 0).all())
+
+
 def _adds_three_terms(call: Call) -> bool:
     """For a backward op that spreads gradients. Two terms give the same sum in either order."""
     gradient = call["grad_output"]
-    if not gradient.any():
+    if _sums_exactly(gradient):
         return False
     return bool(call.with_arguments(grad_output=torch.ones_like(gradient)).rerun()[0].max() >= 3)
 
@@ -76,9 +89,9 @@ def _has_gradient(call: Call) -> bool:
 
 def _is_one_long_sum(call: Call) -> bool:
     # CUDA scans each of several rows in a fixed order.
-    values = call["self"]
+    values = call["self"].to(call["dtype"] or call["self"].dtype)
     return bool(
-        values.is_floating_point() and values.dim() and 2 < values.numel() == values.shape[call["dim"]]
+        values.dim() and 2 < values.numel() == values.shape[call["dim"]] and not _sums_exactly(values)
     )
 
 

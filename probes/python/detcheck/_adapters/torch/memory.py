@@ -11,13 +11,22 @@ import torch
 from torch import Tensor
 
 from detcheck._adapters.torch.internals import C, unobserved
-from detcheck._adapters.torch.places import is_in_distributed, line_spells_inf
+from detcheck._adapters.torch.places import is_in_distributed
 from detcheck._adapters.torch.sites import Sites
-from detcheck._adapters.torch.tensors import Layout, bytes_of, layout_of, parts_of, tensor_of, values_of
+from detcheck._adapters.torch.tensors import (
+    Layout,
+    bytes_of,
+    layout_of,
+    parts_of,
+    sizes_in,
+    tensor_of,
+    values_of,
+)
 from detcheck._protocol import uses
 from detcheck._protocol.records import Origin, Site, Use
 from detcheck._recorder.adapter import Tensors
 from detcheck._recorder.digest import Digester
+from detcheck._recorder.hooks import Function
 from detcheck._recorder.ops import Ops
 from detcheck._recorder.recorder import Recorder
 
@@ -53,9 +62,10 @@ class Block:
         self.is_scratch = False
         self.arrivals: list[tuple[Layout, Callable[[Tensor], None]]] = []
 
-    def __del__(self) -> None:
+    # Python may have cleared the modules by then.
+    def __del__(self, unpack: Function = uses.STORAGE.unpack) -> None:
         if self.last_write:
-            self.released += uses.STORAGE.unpack(self.name)
+            self.released += unpack(self.name)
 
 
 class Memory(Tensors):
@@ -64,6 +74,7 @@ class Memory(Tensors):
     pieces_of = staticmethod(parts_of)
     values_of = staticmethod(values_of)
     tensor_of = staticmethod(tensor_of)
+    sizes_in = staticmethod(sizes_in)
 
     def __init__(self, recorder: Recorder, sites: Sites, library: str) -> None:
         self._recorder = recorder
@@ -137,6 +148,12 @@ class Memory(Tensors):
         if block.last_write is None and not block.is_scratch and not block.arrivals and tensor.numel():
             self._bring_in(tensor, block, name)
 
+    def adopt(self, tensor: Tensor, name: str) -> None:
+        """Gives a tensor that has come in from outside, and is now put to use as it is, the present line."""
+        block = self._block_of(tensor.untyped_storage())
+        if block.source:
+            self._bring_in(tensor, block, name)
+
     def resized(self, tensor: Tensor) -> None:
         storage = tensor.untyped_storage()
         block = self._block_of(storage)
@@ -176,6 +193,13 @@ class Memory(Tensors):
         return block.name + layout.packed + self._digest(storage, layout)
 
     def _digest(self, storage: Any, layout: Layout) -> bytes:
+        digest = self._digest_as_stored(storage, layout)
+        if not layout.is_float8 or digest == uses.NO_DIGEST:
+            return digest
+        wide = layout.view_of(storage).float()
+        return uses.with_counts(digest, int(wide.isnan().sum()), int(wide.isinf().sum()))
+
+    def _digest_as_stored(self, storage: Any, layout: Layout) -> bytes:
         if layout.walk is None or layout.end > storage.nbytes() or not (address := storage.data_ptr()):
             return uses.NO_DIGEST
         if storage.device.type == "cpu":
@@ -233,8 +257,15 @@ class Memory(Tensors):
         origin = Origin.DATA
         if is_in_distributed():
             origin = Origin.RECEIVED  # A backend fills buffers of its own.
-        elif uses.has_only_infs(use) and (tensor.numel() == 1 or line_spells_inf()):
+        elif uses.has_only_infs(use) and _holds_one_finite_value(tensor):
             origin = Origin.CONSTANT
         block.source = self._sites.of_outside(name, origin)
         self.ops.bring_in(block.source, use, tensor)
         return use
+
+
+def _holds_one_finite_value(tensor: Tensor) -> bool:
+    """Or none, as a mask does beside its Infs."""
+    values = tensor if tensor.is_complex() else tensor.float()
+    finite = values[values.isfinite()]
+    return bool((finite == finite[:1]).all())

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch._ops import HigherOrderOperator
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from detcheck._adapters.torch.by_hand import UpdatesByHand
 from detcheck._adapters.torch.call import Call
 from detcheck._adapters.torch.collectives import observe_collective
 from detcheck._adapters.torch.internals import C, skip_compilation
@@ -32,8 +33,11 @@ _WAYS_IN = {"lift_fresh": "tensor", "set_": "load"}
 class ProbeMode(TorchDispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(self, recorder: Recorder, sites: Sites, memory: Memory, observer: Observer) -> None:
+    def __init__(
+        self, recorder: Recorder, sites: Sites, memory: Memory, observer: Observer, by_hand: UpdatesByHand
+    ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self._by_hand = by_hand
         self._recorder = recorder
         self._sites = sites
         self._memory = memory
@@ -90,11 +94,20 @@ class ProbeMode(TorchDispatchMode):
             if kind.__torch_dispatch__ is not _PLAIN_DISPATCH:
                 return func(*args, **kwargs) if _is_tracing() else NotImplemented
         operator = operator_of(func)
-        sort = operator.sort
-        if sort is Category.IGNORED or not self._recorder.is_on or _is_tracing():
+        if operator.sort is Category.IGNORED or not self._recorder.is_on or _is_tracing():
             return func(*args, **kwargs)
+        if self._by_hand.awaits_update:
+            self._by_hand.before_op()
+        try:
+            return self._run(operator, args, kwargs)
+        except Exception as error:
+            self._recorder.caught.note(error)
+            raise
+
+    def _run(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+        func, sort = operator.function, operator.sort
         if sort is Category.COMPOSITE:
-            return self._decompose(func, args, kwargs)
+            return self._decompose(operator, args, kwargs)
         if sort is Category.VIEW:
             return self._view(operator, args, kwargs)
         if not self._recorder.sees_ops():
@@ -108,11 +121,11 @@ class ProbeMode(TorchDispatchMode):
             return observe_collective(call, site, self._recorder, self._memory)
         return self._observer.observe(call, self._sites.of_op(operator, args))
 
-    def _decompose(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _decompose(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         """Autograd would have, but inference mode skips it."""
         C._push_on_torch_dispatch_stack(self)
         try:
-            return func._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+            return operator.function._op_dk(operator.composite_key, *args, **kwargs)
         finally:
             C._pop_torch_dispatch_stack(None)
 

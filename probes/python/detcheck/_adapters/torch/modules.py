@@ -130,7 +130,12 @@ class Modules:
                 continue
             for tensors, part in ((module._parameters, Part.PARAMETER), (module._buffers, Part.STATE)):
                 for name, tensor in tensors.items():
-                    if tensor is not None and not torch.nn.parameter.is_lazy(tensor):
+                    if tensor is None or torch.nn.parameter.is_lazy(tensor):
+                        continue
+                    # Keras registers every variable as a parameter, under its whole path.
+                    if paths[address].endswith("_torch_params"):
+                        yield NamedTensor(name, tensor, part if tensor.requires_grad else Part.STATE)
+                    else:
                         yield NamedTensor(_joined(paths[address], name), tensor, part)
 
 

@@ -1,6 +1,7 @@
 """Runs an op between two looks at its tensors, and reports it."""
 
 import ctypes
+import sys
 from contextlib import nullcontext
 from typing import Any
 
@@ -12,21 +13,25 @@ from detcheck._adapters.torch.execution import TorchExecution, draw_of
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.modules import Modules
 from detcheck._adapters.torch.pins import deterministic
-from detcheck._adapters.torch.sites import SEED
+from detcheck._adapters.torch.sites import SEED, Sites
 from detcheck._adapters.torch.tensors import all_parts_of, layout_of, parts_of
-from detcheck._protocol.records import Origin, Phase, Site
+from detcheck._protocol.records import Origin, OutsideInput, Phase, Site
 from detcheck._recorder.digest import hash_bytes
 from detcheck._recorder.ops import OpCall
+from detcheck._recorder.place import user_frames
 from detcheck._recorder.recorder import Recorder
+from detcheck._recorder.source_text import calls_of
 
 
 class Observer:
-    def __init__(self, recorder: Recorder, memory: Memory, modules: Modules) -> None:
+    def __init__(self, recorder: Recorder, memory: Memory, modules: Modules, sites: Sites) -> None:
+        self._sites = sites
         self._recorder = recorder
         self._memory = memory
         self._modules = modules
         self._ops = memory.ops
         self._has_threads = False
+        self._sites_with_generators: set[Site] = set()
         self.other_side = recorder.settings.other_side
 
     def observe(self, call: Call, site: Site) -> Any:
@@ -54,7 +59,7 @@ class Observer:
 
     def _observe(self, call: Call, site: Site, *, assigns: bool) -> Any:
         operator, memory, recorder = call.operator, self._memory, self._recorder
-        is_pinned = site.pin in recorder.settings.pins
+        is_pinned, recomputes = site.pin in recorder.settings.pins, self._sites.thread.is_recomputing
         calls = call.per_tensor() if operator.is_per_tensor else [call]
         with recorder.lock:
             reads = [[memory.read(tensor) for tensor in one.reads] for one in calls]
@@ -76,6 +81,8 @@ class Observer:
         if draw := draw if draw and draw.has_moved() else None:
             site = site._replace(origin=Origin.DRAW, pin=SEED)
             generator = hash_bytes(ctypes.string_at(draw.state.data_ptr(), draw.state.nbytes))
+            if call["generator"] is not None:
+                self._note_own_generator(site, draw.generator)
 
         def could_be_loss(tensor: Tensor) -> bool:
             is_number = tensor.numel() == 1 and tensor.is_floating_point()
@@ -94,11 +101,32 @@ class Observer:
                 if reads[at] or written:
                     writes = [memory.wrote(tensor, blank=operator.is_blank) for tensor in written]
                     execution = TorchExecution(one, is_pinned, draw, self.other_side) if may_replay else None
-                    facts = (one.hash_arguments(), generator, one.has_infinite_argument(), assigns, may_vary)
+                    is_inf, is_nan = one.has_infinite_argument(), one.has_nan_argument()
+                    facts = (one.hash_arguments(), generator, is_inf, assigns, may_vary, is_nan, recomputes)
+                    blamed = self._site_of_bad_number(site) if is_inf or is_nan else site
                     self._ops.report(
-                        OpCall(site, reads[at], writes, one.reads, written, execution, *facts), could_be_loss
+                        OpCall(blamed, reads[at], writes, one.reads, written, execution, *facts),
+                        could_be_loss,
                     )
         return result
+
+    def _site_of_bad_number(self, site: Site) -> Site:
+        setting = self._sites.bad_setting if site.phase is Phase.UPDATE else ""
+        return (
+            site._replace(node=f"optimizer.{setting}", identity=f"optimizer.{setting}") if setting else site
+        )
+
+    def _note_own_generator(self, site: Site, generator: torch.Generator) -> None:
+        """Its `manual_seed` cannot be wrapped, so the calls are looked up in the text."""
+        if site in self._sites_with_generators:
+            return
+        self._sites_with_generators.add(site)
+        inputs = self._recorder.inputs
+        for file in dict.fromkeys(frame[0] for frame in user_frames(sys._getframe())):
+            for frame in calls_of("manual_seed", file):
+                seed = inputs.describe_seed([frame])
+                if len(seed.lines) > 1 and seed.lines not in inputs.noted:
+                    inputs.note(OutsideInput(seed.lines, generator.initial_seed()))
 
 
 def _reads_own_target(call: Call) -> bool:

@@ -71,6 +71,7 @@ class Operator:
         self.kernel = str(function)
         self.name: str = base.removeprefix("_foreach").strip("_").removesuffix("_impl")
         self.is_custom = self.namespace not in ("aten", "prims")
+        self.composite_key = torch.DispatchKey.CompositeImplicitAutograd
         self.sort = self._sort()
 
         self.roles = {argument.name: self._role(argument) for argument in schema.arguments}
@@ -100,6 +101,10 @@ class Operator:
             return Category.COLLECTIVE
         if self.namespace in ("profiler", "prim") or self.base in _IGNORED or self.base.startswith("sym_"):
             return Category.IGNORED
+        if self.namespace == "fsdp":
+            # They are a few lines of Python for any device, and their schemas do not say all that they write.
+            self.composite_key = torch.DispatchKey.CPU
+            return Category.COMPOSITE
         if self._has_kernel("CompositeImplicitAutograd") and not self._has_kernel("CPU"):
             return Category.COMPOSITE
         aliases = [

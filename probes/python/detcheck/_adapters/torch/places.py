@@ -10,11 +10,12 @@ from typing import Any
 import torch
 
 from detcheck._adapters.torch.modules import Modules
-from detcheck._recorder.place import MOST_LIBRARY_FRAMES, MOST_USER_FRAMES, Owner, Place, owner_of, spells_inf
+from detcheck._recorder.place import MOST_LIBRARY_FRAMES, MOST_USER_FRAMES, Owner, Place, owner_of
 
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 _BACKWARD_CALL = torch.autograd.graph._engine_run_backward.__code__
 _TORCH = (os.path.dirname(torch.__file__) + "/",)
+_CHECKPOINT = _TORCH[0] + "utils/checkpoint.py"
 _DISTRIBUTED = (_TORCH[0] + "distributed/", _TORCH[0] + "nn/parallel/distributed.py")
 USER, LIBRARY, RUNTIME = Owner
 
@@ -72,12 +73,14 @@ def is_building_module() -> bool:
     return False
 
 
-def line_spells_inf() -> bool:
-    """Whether the line that called PyTorch has `inf` on it, as in `-math.inf` or `float("-inf")`."""
+def is_recomputing() -> bool:
+    """For an op that Python code has called during backward."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and owner_of(frame.f_code.co_filename, _TORCH) is RUNTIME:
+    while frame is not None and frame.f_code is not _BACKWARD_CALL:
+        if frame.f_code.co_filename == _CHECKPOINT:
+            return True
         frame = frame.f_back
-    return frame is not None and spells_inf(frame.f_code.co_filename, frame.f_lineno)
+    return torch.is_grad_enabled()
 
 
 def is_in_distributed() -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import defaultdict
 from typing import Any
 
 from torch import Tensor
@@ -10,7 +11,7 @@ from torch import Tensor
 from detcheck._adapters.torch.documented import note_for
 from detcheck._adapters.torch.internals import C
 from detcheck._adapters.torch.operators import Operator
-from detcheck._adapters.torch.places import Places, is_building_module
+from detcheck._adapters.torch.places import Places, is_building_module, is_recomputing
 from detcheck._protocol.records import Origin, Phase, Pin, Site
 from detcheck._recorder.place import STATED_PHASES, Place
 
@@ -23,8 +24,18 @@ SEED = Pin(
     "seed", "torch", "call `torch.manual_seed(0)` before the first draw, and before the model is built"
 )
 # See Site::common_op.
-_COMMON_NAMES = {"to_copy": "cast", "copy": "cast", "nll_loss_forward": "nllloss"}
+_COMMON_NAMES = {
+    "to_copy": "cast",
+    "copy": "cast",
+    "quantize_per_tensor": "cast",
+    "quantize_per_channel": "cast",
+    "nll_loss_forward": "nllloss",
+}
 _COMMON_NAMES |= dict.fromkeys(("mm", "bmm", "addmm"), "matmul")
+_COMMON_NAMES |= {"safe_softmax": "softmax", "scaled_dot_product_flash_attention_for_cpu": "attention"}
+_COMMON_NAMES |= {
+    f"scaled_dot_product_{kind}_attention": "attention" for kind in ("efficient", "flash", "cudnn")
+}
 _COMMON_NAMES |= dict.fromkeys(("convolution", "convolution_backward"), "conv")
 
 Forward = tuple[Place, str]
@@ -37,6 +48,7 @@ class _Thread(threading.local):
         self.forwards: dict[int, Forward] = {}
         self.next_number = _next_node_number()
         self.is_updating = False
+        self.is_recomputing = False  # In its latest op.
         all_forwards.append(self.forwards)
 
 
@@ -44,8 +56,10 @@ class Sites:
     def __init__(self, places: Places) -> None:
         self._places = places
         self._all_forwards: list[dict[int, Forward]] = []
+        self._forward_places: dict[tuple[str, str], list[Place]] = defaultdict(list)  # By kernel and module.
         self.thread = _Thread(self._all_forwards)
         self.is_after_backward = False
+        self.bad_setting = ""  # The one of the running optimizer that is NaN or Inf.
 
     def of_op(self, operator: Operator, args: Any, origin: Origin | None = None) -> Site:
         origin = origin or operator.origin
@@ -54,21 +68,48 @@ class Sites:
         place = self._places.here(within_backward=node is not None)
         name = operator.name
         phase = Phase.UPDATE if thread.is_updating else None
-        if node is not None:
+        first_place = (
+            self._first_place(place, operator) if node is not None and (place.stack or place.module) else None
+        )
+        thread.is_recomputing = first_place is not None
+        if first_place:
+            place = first_place
+        elif node is not None:
             phase = Phase.BACKWARD
-            # A hook, a Function's backward or a recomputation has a line of its own.
+            # A hook or a Function's backward has a line of its own.
             if not place.is_users:
                 place, name = self._forward_of(node) or (self._places.here(), _name_of(node))
         if _next_node_number() > thread.next_number:
             self._remember((place, name), operator, args)
             phase = phase or Phase.FORWARD
         key = (operator, name, phase in STATED_PHASES and phase, origin)
-        return place.sites.get(key) or place.sites.setdefault(
-            key, self._make(place, name, operator.kernel, origin, phase)
-        )
+        if (site := place.sites.get(key)) is None:
+            site = place.sites[key] = self._make(place, name, operator.kernel, origin, phase)
+            if node is None:
+                self._forward_places[operator.kernel, place.module].append(place)
+        return site
+
+    def has_new_node(self) -> bool:
+        """Whether autograd has made a node for the op that is about to run."""
+        return bool(_next_node_number() > self.thread.next_number)
+
+    def here(self) -> Place:
+        return self._places.here()
+
+    def forward_places(self) -> set[Place]:
+        return {place for places in self._forward_places.values() for place in places}
+
+    def _first_place(self, place: Place, operator: Operator) -> Place | None:
+        """Where an op ran in the forward pass, if activation checkpointing is now running it again."""
+        stack = place.stack
+        while stack and stack[-1].endswith(" in backward"):  # Of a checkpoint that the program has written.
+            stack = stack[:-1]
+        earlier = reversed(self._forward_places.get((operator.kernel, place.module), ()))
+        found = next((one for one in earlier if one.stack[: len(stack)] == stack), None)
+        return found if found and (stack or place.module) and is_recomputing() else None
 
     def note_view(self, operator: Operator, args: Any) -> None:
-        if _next_node_number() > self.thread.next_number:
+        if self.has_new_node():
             self.of_op(operator, args)
 
     def of_outside(self, name: str, origin: Origin) -> Site:

@@ -1,22 +1,32 @@
 """Chooses the parameters, gradients and state to probe, and names them."""
 
 import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim import Optimizer
 from torch.utils.weak import WeakIdKeyDictionary
 
+from detcheck._adapters.torch.loose_state import LooseState
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.modules import Modules, NamedTensor
 from detcheck._adapters.torch.replicas import Replicas
-from detcheck._protocol.records import Part, Phase
-from detcheck._protocol.uses import is_finite
+from detcheck._adapters.torch.tensors import all_parts_of
+from detcheck._adapters.torch.updates import (
+    OwnUpdate,
+    Update,
+    frozen_by,
+    gradient_of,
+    parameters_of,
+    slots_of,
+)
+from detcheck._protocol.records import Found, Part, Phase
+from detcheck._protocol.uses import has_nans, is_finite
 from detcheck._recorder.adapter import TrainingState
 from detcheck._recorder.digest import hash_bytes
 from detcheck._recorder.probes import LOSS_SCALE, Probes
+from detcheck._recorder.recorder import Recorder
 
 
 class TorchState(TrainingState):
@@ -27,9 +37,11 @@ class TorchState(TrainingState):
     """
 
     def __init__(
-        self, modules: Modules, replicas: Replicas, memory: Memory, probes: Probes, probes_all: bool
+        self, recorder: Recorder, modules: Modules, replicas: Replicas, memory: Memory, probes: Probes
     ) -> None:
-        self._probes_all = probes_all
+        self._recorder = recorder
+        self._probes_all = recorder.settings.probes_all_state
+        self._loose = LooseState(probes.digest_of, self._probes_all)
         self._memory = memory
         self._replicas = replicas
         self._modules = modules
@@ -41,6 +53,11 @@ class TorchState(TrainingState):
         self._first_versions: list[int] = []  # Of their parameters, at the first backward pass.
         self.scaler: Any = None  # The one that this step has used.
 
+    @property
+    def has_updated(self) -> bool:
+        """Otherwise another framework takes the steps."""
+        return bool(self._latest)
+
     def learn(self, leaves: Callable[[], list[Tensor]], *, has_gradients: bool) -> None:
         """Until the first step, notes what a backward pass would train: its models, or else its leaves."""
         self._learned = (has_gradients and self.trained([])) or [
@@ -49,33 +66,62 @@ class TorchState(TrainingState):
         if has_gradients:
             self._first_versions = self._first_versions or self._versions()
 
-    def trained(self, optimizers: Sequence[Optimizer]) -> list[NamedTensor]:
+    def trained(self, optimizers: Sequence[Update]) -> list[NamedTensor]:
         """With no optimizer, the models that have gradients."""
         return self._divide(optimizers)[0]
 
-    def probe_gradients(self, optimizers: Sequence[Optimizer]) -> bool:
+    def probe_gradients(self, optimizers: Sequence[Update]) -> bool:
         """Returns whether they are all finite."""
-        updated = _parameters_of(optimizers)
+        updated, frozen = parameters_of(optimizers), frozen_by(optimizers)
         digests = []
         for name, tensor, part in self.trained(optimizers):
             is_due = id(tensor) in updated if optimizers else part is Part.PARAMETER
-            if is_due and tensor.is_leaf and tensor.grad is not None:
-                digests.append(self._probes.probe(f"grad:{name}", tensor.grad, Part.GRADIENT, Phase.REDUCE))
+            if is_due and (gradient := gradient_of(optimizers, tensor)) is not None:
+                digests.append(
+                    self._probes.probe(
+                        f"grad:{name}", gradient, Part.GRADIENT, Phase.REDUCE, is_frozen=id(tensor) in frozen
+                    )
+                )
         return all(map(is_finite, digests))
 
     def has_finite_gradients(self) -> bool:
         gradients = (tensor.grad for _, tensor, _ in self.trained([]) if tensor.is_leaf)
         return all(self._probes.is_finite(one) for one in gradients if one is not None)
 
-    def probe_before_update(self, update: Optimizer, phase: Phase, is_first_in_step: bool) -> None:
+    def probe_before_update(self, update: Update, phase: Phase, is_first_in_step: bool) -> None:
         self._probe_values([update], phase)
 
-    def probe_after_step(self, updates: list[Optimizer]) -> bool:
-        is_unchanged = self._probe_values(list(dict.fromkeys(updates)), Phase.UPDATE)
+    def probe_after_step(self, updates: list[Update]) -> bool:
+        updates = list(dict.fromkeys(updates))
+        is_by_hand = any(isinstance(update, OwnUpdate) and update.is_by_hand for update in updates)
+        is_unchanged = self._probe_values(updates, Phase.UPDATE, with_rest=not is_by_hand)
         if self.scaler is not None:
             self._probes.probe(LOSS_SCALE, self.scaler._scale, Part.STATE, Phase.UPDATE)
         self.scaler, self._learned = None, []
         return is_unchanged
+
+    def probe_all_but_updated(self, update: Update) -> None:
+        self._probe_values([update], Phase.UPDATE, with_updated=False)
+
+    def probe_late_changes(self) -> None:
+        for held, digest in self._latest_now():
+            if not is_finite(digest) and self._probes.is_finite(held.tensor):
+                self._probes.probe(*held, Phase.UPDATE, is_compared=False)
+        self._probe_loose(Phase.UPDATE)
+
+    def known(self) -> tuple[dict[int, str], set[bytes]]:
+        """The storages of all parameters and state, with a name for the loose ones; and their probed values."""
+        names = {
+            id(part.untyped_storage()): ""
+            for held, _ in self._latest_now()
+            for part in all_parts_of(held.tensor)
+        }
+        loose = self._loose.current()
+        names |= {
+            id(one.tensor.untyped_storage()): one.name for one in loose if one.is_compared or self._probes_all
+        }
+        digests = {self._probes.digest_of(one.tensor) for one in loose if one.is_compared}
+        return names, digests | {digest for _, digest in self._latest.values()}
 
     def has_gone_nonfinite(self) -> bool:
         digests = ((self._probes.digest_of(held.tensor), old) for held, old in self._latest_now())
@@ -84,6 +130,7 @@ class TorchState(TrainingState):
     def probe_all(self) -> None:
         for held in self._learned or [held for held, _ in self._latest_now()]:
             self._probes.probe(*held, Phase.UPDATE)
+        self._probe_loose(Phase.UPDATE)
 
     def probe_waiting_gradients(self) -> bool:
         """Without a gate, a NaN or Inf in an unfinished accumulation would reach the next update."""
@@ -107,33 +154,57 @@ class TorchState(TrainingState):
             states.append(torch.cuda.get_rng_state())
         return hash_bytes(b"".join(map(self._probes.digest_of, states)))
 
-    def _probe_values(self, optimizers: Sequence[Optimizer], phase: Phase) -> bool:
-        """Returns whether there are parameters, and each is as it was at the latest probing."""
+    def _probe_values(
+        self, optimizers: Sequence[Update], phase: Phase, *, with_updated: bool = True, with_rest: bool = True
+    ) -> bool:
+        """Returns whether there are parameters, and each is as it was at the latest probing, with no NaN."""
         if self._probes_all and any(
             id(held.tensor) not in self._latest for held in self._divide(optimizers)[1]
         ):
             gc.collect()
         trained, others = self._divide(optimizers)
-        replicated = self._replicas.among([held.tensor for held in trained if held.part is Part.PARAMETER])
+        updated, sharing = parameters_of(optimizers), self._replicas.describe(trained)
         before, self._latest = self._latest, {}
 
         def probe(held: NamedTensor) -> None:
-            replica = 0 if id(held.tensor) in replicated else None
-            self._latest[id(held.tensor)] = held, self._probes.probe(*held, phase, replica)
+            key = id(held.tensor)
+            if with_updated if key in updated else with_rest:
+                self._latest[key] = held, self._probes.probe(*held, phase, **sharing.get(key, {}))
+            else:
+                self._latest[key] = before.get(key) or (held, self._probes.digest_of(held.tensor))
 
         for held in trained:
             probe(held)
             for optimizer in optimizers:
-                for slot, value in _slots_of(optimizer, held.tensor):
+                for slot, value in slots_of(optimizer, held.tensor):
                     probe(NamedTensor(f"optimizer.{slot}:{held.name}", value, Part.STATE))
+        for update in optimizers:
+            for held in update.slots if isinstance(update, OwnUpdate) else ():
+                probe(held)
         for held in others:
             digest = self._probes.digest_of(held.tensor)
             self._latest[id(held.tensor)] = held, digest
-            if self._probes_all or self._bystanders.setdefault(held.tensor, digest) != digest:
+            if with_rest and (self._probes_all or self._bystanders.setdefault(held.tensor, digest) != digest):
                 self._bystanders[held.tensor] = digest
                 probe(held)
+        if with_rest and self._recorder.threads.current.number == 0:
+            parameters = [held.tensor for held in trained if held.part is Part.PARAMETER]
+            self._loose.search(
+                self._recorder.step, (held.tensor for held, _ in self._latest.values()), parameters
+            )
+            self._probe_loose(phase)
+
         now = {key: digest for key, (held, digest) in self._latest.items() if held.part is Part.PARAMETER}
-        return bool(now) and all(key in before and before[key][1] == digest for key, digest in now.items())
+        is_same = (
+            key in before and before[key][1] == digest and not has_nans(digest) for key, digest in now.items()
+        )
+        return bool(now) and all(is_same)
+
+    def _probe_loose(self, phase: Phase) -> None:
+        for name, tensor, is_compared in self._loose.current():
+            self._probes.probe(
+                name, tensor, Part.STATE, phase, found=Found.BY_VARIABLE, is_compared=is_compared
+            )
 
     def _latest_now(self) -> list[tuple[NamedTensor, bytes]]:
         """A buffer that is assigned anew is another tensor under the same name."""
@@ -143,8 +214,8 @@ class TorchState(TrainingState):
     def _versions(self) -> list[int]:
         return [held.tensor._version for held in self._learned if held.part is Part.PARAMETER]
 
-    def _divide(self, optimizers: Sequence[Optimizer]) -> tuple[list[NamedTensor], list[NamedTensor]]:
-        updated = _parameters_of(optimizers)
+    def _divide(self, optimizers: Sequence[Update]) -> tuple[list[NamedTensor], list[NamedTensor]]:
+        updated = parameters_of(optimizers)
         trained: dict[int, NamedTensor] = {}
         others: dict[int, NamedTensor] = {}
         for model in self._modules.models():
@@ -169,16 +240,3 @@ def leaves_of(outputs: Sequence[Tensor]) -> list[Tensor]:
             seen[node] = None
             waiting.extend(following for following, _ in node.next_functions)
     return [node.variable for node in seen if type(node).__name__ == "AccumulateGrad"]
-
-
-def _parameters_of(optimizers: Sequence[Optimizer]) -> dict[int, Tensor]:
-    groups = (group for optimizer in optimizers for group in optimizer.param_groups)
-    return {id(parameter): parameter for group in groups for parameter in group["params"]}
-
-
-def _slots_of(optimizer: Optimizer, parameter: Tensor) -> Iterator[tuple[str, Tensor]]:
-    for slot, value in optimizer.state.get(parameter, {}).items():
-        if isinstance(value, Tensor):
-            yield slot, value
-        elif isinstance(value, (list, tuple)):
-            yield from ((f"{slot}.{at}", held) for at, held in enumerate(value) if isinstance(held, Tensor))

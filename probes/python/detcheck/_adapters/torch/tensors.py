@@ -16,6 +16,7 @@ from detcheck._recorder.digest import pack_walk
 
 DTYPES = {getattr(torch, code.name.lower()): code for code in DType}
 _COMPLEX = {torch.complex32: DType.FLOAT16, torch.complex64: DType.FLOAT32, torch.complex128: DType.FLOAT64}
+_QUANTISED = {torch.qint8: torch.int8, torch.quint8: torch.uint8, torch.qint32: torch.int32}
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
@@ -24,6 +25,11 @@ def parts_of(tensor: Any) -> list[Tensor]:
     if type(tensor) not in _PLAIN_TYPES and hasattr(tensor, "__tensor_flatten__"):
         inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
         return [part for held in inner if isinstance(held, Tensor) for part in parts_of(held)]
+    if type(tensor) not in _PLAIN_TYPES and _is_wrapper(tensor):
+        slots = (name for kind in type(tensor).__mro__ for name in vars(kind).get("__slots__", ()))
+        return all_parts_of([vars(tensor), [getattr(tensor, name, None) for name in slots]])
+    if tensor.is_quantized:
+        return [_integers_of(tensor)]
     layout = tensor.layout
     # Forward-mode autograd stands in for zeros with tensors that have no memory.
     if tensor.is_meta or tensor._is_zerotensor():
@@ -39,6 +45,31 @@ def parts_of(tensor: Any) -> list[Tensor]:
     return [tensor.to_dense()]
 
 
+def _is_wrapper(tensor: Tensor) -> bool:
+    """Whether it is a subclass that has no memory of its own."""
+    if type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__ or tensor.layout is not torch.strided:
+        return False
+    try:
+        return not tensor.untyped_storage().data_ptr()
+    except RuntimeError:
+        return True
+
+
+def _integers_of(tensor: Tensor) -> Tensor:
+    """A view of a quantised tensor's memory. Types of under 8 bits have no elements to view."""
+    storage, dtype = tensor.untyped_storage(), _QUANTISED.get(tensor.dtype)
+    if dtype is None:
+        return bytes_of(storage, 0, storage.nbytes())
+    blank = torch.empty(0, dtype=dtype, device=tensor.device)
+    return blank.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
+def quantisation_of(tensor: Tensor) -> tuple[Any, ...]:
+    if tensor.qscheme() is torch.per_tensor_affine:
+        return tensor.q_scale(), tensor.q_zero_point()
+    return tensor.q_per_channel_scales().tolist(), tensor.q_per_channel_zero_points().tolist()
+
+
 def all_parts_of(values: Any) -> list[Tensor]:
     """Of the tensors in nested lists, tuples and dicts."""
     return [part for leaf in tree_leaves(values) if isinstance(leaf, Tensor) for part in parts_of(leaf)]
@@ -47,7 +78,19 @@ def all_parts_of(values: Any) -> list[Tensor]:
 class Layout:
     """Where a view lies in its storage, packed once for events and for the digest."""
 
-    __slots__ = ("dtype", "elements", "end", "offset", "packed", "shape", "start", "strides", "walk", "whole")
+    __slots__ = (
+        "dtype",
+        "elements",
+        "end",
+        "is_float8",
+        "offset",
+        "packed",
+        "shape",
+        "start",
+        "strides",
+        "walk",
+        "whole",
+    )
 
     def __init__(self, tensor: Tensor, storage_size: int) -> None:
         self.dtype = tensor.dtype
@@ -64,8 +107,10 @@ class Layout:
         code = DTYPES.get(self.dtype)
         strides = () if tensor.is_contiguous() else self.strides
         is_integer = not (self.dtype.is_floating_point or self.dtype.is_complex)
+        other_type = uses.other_type_of(str(self.dtype).removeprefix("torch."), is_integer and code is None)
+        self.is_float8 = _is_float8(self.dtype)
         self.packed = uses.pack_view(
-            code, self.shape, strides, self.offset, whole=self.whole, is_integer=is_integer
+            code, self.shape, strides, self.offset, whole=self.whole, other_type=other_type
         )
         # Another type is read as its two real parts, or as its bytes.
         pieces = 1 if code is not None else 2 if self.dtype in _COMPLEX else width
@@ -98,7 +143,20 @@ def bytes_of(storage: Any, start: int, end: int) -> Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage, start, (end - start,), (1,))
 
 
+def _is_float8(dtype: torch.dtype) -> bool:
+    return str(dtype).startswith("torch.float8")
+
+
+def sizes_in(tensor: Tensor) -> Tensor | None:
+    if tensor.dtype not in DTYPES and not _is_float8(tensor.dtype):
+        return None
+    wide = tensor.detach() if tensor.dtype is torch.float64 else tensor.detach().float()
+    return wide.abs().nan_to_num_(0, 0).flatten()
+
+
 def values_of(tensor: Tensor) -> Values | None:
+    if _is_float8(tensor.dtype):
+        tensor = tensor.float()
     if tensor.dtype not in DTYPES:
         return None
     dense = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor)

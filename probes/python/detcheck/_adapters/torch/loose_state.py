@@ -1,0 +1,214 @@
+"""Finds state that no module or optimizer has registered, by way of the program's variables."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from inspect import CO_OPTIMIZED
+from types import FrameType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from detcheck._adapters.torch.tensors import parts_of
+from detcheck._recorder.place import Owner, owner_of_code
+
+# A search looks at this many objects, the nearest first, and goes no deeper than this.
+_MOST_OBJECTS = 20_000
+_DEEPEST = 5
+_LONGEST_LIST = 4096
+# Anything larger than this, and than every parameter, is taken for data.
+_MOST_ELEMENTS = 1 << 22
+_SEARCHED_STEPS = 4  # After these, the steps that are powers of two.
+_REGISTERED = {"_parameters", "_buffers", "param_groups"}
+_SEQUENCES = (list, tuple, deque)
+_ATOMS = {int, float, bool, str, bytes, type(None), type, FunctionType, ModuleType}
+_identities = itertools.count()
+
+
+class LooseTensor(NamedTuple):
+    name: str
+    tensor: Tensor
+    # One of a parameter's shape, such as an average, is written whole. A queue may be partly uninitialised.
+    is_compared: bool
+
+
+class _Sighting(NamedTuple):
+    tensor: Tensor
+    path: tuple[Any, ...]  # The variable, and the keys from there.
+    siblings: int  # The size of its container; 0 if a variable holds it.
+    holder: Any
+
+
+class _Before(NamedTuple):
+    identity: int
+    holder: int
+    digest: bytes
+
+
+class LooseState:
+    """A tensor is state once it has been written again: in place, or by putting another in its container."""
+
+    def __init__(self, digest_of: Callable[[Tensor], bytes], wants_all: bool) -> None:
+        self._digest_of = digest_of
+        self._wants_all = wants_all
+        self._before: dict[str, _Before] = {}
+        self._state: dict[str, _Sighting] = {}
+        self._compared: set[str] = set()
+        self._unwritten: dict[str, _Sighting] = {}
+
+    def search(self, step: int, registered: Iterable[Tensor], parameters: list[Tensor]) -> None:
+        if not self._wants_all and step >= _SEARCHED_STEPS and step & (step - 1):
+            return
+        shapes = {one.shape for one in parameters}
+        most = max([_MOST_ELEMENTS, *(one.numel() for one in parameters)])
+        gradients = (one.grad for one in parameters if one.is_leaf and one.grad is not None)
+        taken = {_address(one) for one in (*registered, *gradients)}
+        before, self._before, self._unwritten = self._before, {}, {}
+        for name, sighting in _tensors_in(_variables()):
+            tensor = sighting.tensor
+            is_copy = tensor.shape in shapes
+            is_sized = 1 < tensor.numel() <= most or (is_copy and sighting.siblings > 1)
+            if not is_sized or not _is_plain(tensor) or _address(tensor) in taken:
+                continue
+            taken.add(_address(tensor))
+            now = self._before[name] = _Before(
+                _identity(tensor), id(sighting.holder), self._digest_of(tensor)
+            )
+            if name in before and self._is_written(
+                before[name], now, sighting, len(parameters) if is_copy else 0
+            ):
+                self._state[name] = sighting
+                if is_copy:
+                    self._compared.add(name)
+            elif self._wants_all and name not in self._state:
+                self._unwritten[name] = sighting
+
+    def current(self) -> list[LooseTensor]:
+        """With `wants_all`, also the tensors that may yet turn out to be state."""
+        variables = dict(_variables()) if self._state else {}
+        for name, sighting in self._state.items():
+            variable, *keys = sighting.path
+            # Once its function has returned, only the container is left.
+            holder, held = sighting.holder, variables.get(variable)
+            for key in keys if variable in variables else ():
+                holder, held = held, _item_of(held, key)
+            held = _item_of(holder, keys[-1]) if keys else held
+            if isinstance(held, Tensor) and _is_plain(held):
+                self._state[name] = sighting._replace(tensor=held, holder=holder)
+        known = {**self._unwritten, **self._state}
+        return [LooseTensor(name, one.tensor, name in self._compared) for name, one in known.items()]
+
+    def _is_written(self, before: _Before, now: _Before, sighting: _Sighting, parameters: int) -> bool:
+        """`parameters` is their number if it has the shape of one. A batch is replaced in each step too."""
+        if before.digest == now.digest:
+            return False
+        is_whole_model = sighting.siblings >= parameters > 1
+        is_replaced = now.holder == before.holder and sighting.siblings > 0 and parameters > 0
+        return now.identity == before.identity or is_replaced or is_whole_model
+
+
+def _variables() -> Iterator[tuple[str, Any]]:
+    """Those of the user's frames, the outermost first, and of the script."""
+    frames = []
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if owner_of_code(frame.f_code.co_filename) is Owner.USER:
+            frames.append(frame)
+        frame = frame.f_back
+    scopes = {
+        id(scope): dict(scope)
+        for scope in (vars(sys.modules["__main__"]), *(one.f_globals for one in frames))
+    }
+    for frame in reversed(frames):
+        if frame.f_code.co_flags & CO_OPTIMIZED:
+            snapshot = frame.f_locals
+            scopes[id(frame)] = dict(snapshot)
+            # Before Python 3.13 the frame keeps this copy, which would keep deleted tensors alive.
+            if type(snapshot) is dict and sys.getrefcount(snapshot) <= 3 and frame.f_trace is None:
+                snapshot.clear()
+    seen: set[str] = set()
+    for scope in scopes.values():
+        for name, value in scope.items():
+            if not name.startswith("__"):
+                while name in seen:
+                    name += "'"
+                seen.add(name)
+                yield name, value
+
+
+def _tensors_in(variables: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, _Sighting]]:
+    waiting = deque[tuple[Any, tuple[Any, ...], int, Any]](
+        (value, (name,), 0, None) for name, value in variables
+    )
+    seen: set[int] = set()
+    found = []
+    while waiting and len(seen) < _MOST_OBJECTS:
+        held, path, siblings, holder = waiting.popleft()
+        if issubclass(type(held), Tensor):
+            found.append(_Sighting(held, path, siblings, holder))
+        elif id(held) not in seen and len(path) < _DEEPEST + 2 * path.count("_modules"):
+            seen.add(id(held))
+            items = _items_of(held)
+            waiting += (
+                (value, (*path, key), len(items), held) for key, value in items if type(value) not in _ATOMS
+            )
+    # A loop's variable may hold one of a container's tensors for a while, so containers name them.
+    for one in sorted(found, key=lambda one: one.siblings == 0):
+        yield ".".join(str(key) for key in one.path if key != "_modules"), one
+
+
+def _items_of(held: Any) -> list[tuple[Any, Any]]:
+    kind = type(held)
+    if issubclass(kind, dict):
+        items = list(dict.items(held)) if dict.__len__(held) <= _LONGEST_LIST else []
+        return [(key, value) for key, value in items if type(key) in (str, int)]
+    if kind in _SEQUENCES:
+        return list(enumerate(held.copy() if kind is deque else held)) if len(held) <= _LONGEST_LIST else []
+    return [item for item in list(_attributes_of(held).items()) if item[0] not in _REGISTERED]
+
+
+def _item_of(held: Any, key: Any) -> Any:
+    if issubclass(type(held), dict):
+        return dict.get(held, key)
+    if type(held) in _SEQUENCES:
+        return held[key] if isinstance(key, int) and key < len(held) else None
+    return _attributes_of(held).get(key)
+
+
+def _attributes_of(held: Any) -> dict[str, Any]:
+    """It runs none of the program's code. Queues and loaders hold what other threads happen to have made."""
+    kind = type(held)
+    package = str(kind.__module__)
+    is_machinery = package.startswith(
+        ("queue", "threading", "multiprocessing", "logging", "torch.utils.data")
+    )
+    if is_machinery or kind in _ATOMS or issubclass(kind, (type, ModuleType)):
+        return {}
+    try:
+        return dict(object.__getattribute__(held, "__dict__"))
+    except (AttributeError, TypeError):
+        return {}
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    """And neither part of a graph, nor a slice of something larger, as a batch often is."""
+    if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.grad_fn is not None:
+        return False
+    if tensor.layout is not torch.strided or tensor.is_meta or tensor.is_nested or tensor.is_quantized:
+        return False
+    is_traced = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    return not is_traced and tensor.nbytes == tensor.untyped_storage().nbytes()
+
+
+def _address(tensor: Tensor) -> int:
+    parts = parts_of(tensor)
+    return int(parts[-1].untyped_storage()._cdata) if parts else 0
+
+
+def _identity(tensor: Tensor) -> int:
+    """Unlike an address, it is not given to the next batch."""
+    return int(vars(tensor.untyped_storage()).setdefault("_detcheck_identity", next(_identities)))
