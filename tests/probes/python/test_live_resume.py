@@ -203,3 +203,44 @@ def test_each_cause_has_its_line_and_its_advice(detcheck, program, fault, line, 
 def test_a_generator_that_is_not_restored_and_changes_nothing_is_not_blamed(detcheck, program):
     result = detcheck("resume", "--resumed", f"{TRAIN} none resume", *program(CAUSES).command, "none")
     assert (result.status, result.report["findings"]) == (0, [])
+
+
+def test_an_update_that_only_builds_tensorflows_slots_is_no_step(detcheck, tf_program):
+    train = tf_program("""
+        w, optimizer, x = tf.Variable(normal(3, 2)), keras.optimizers.Adam(), normal(4, 3)
+        checkpoint, first = tf.train.Checkpoint(w=w, optimizer=optimizer), 0
+        if "resume" in sys.argv:
+            optimizer.apply([tf.zeros_like(w)], [w])
+            checkpoint.read("saved")
+            first = 2
+        for step in range(first, 4):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean((x @ w) ** 2)
+            optimizer.apply([tape.gradient(loss, w)], [w])
+            if step == 1:
+                checkpoint.write("saved")
+    """)
+    result = detcheck("resume", "--resumed", f"{train.python} train.py resume", *train.command)
+    assert (result.status, result.report["findings"]) == (0, [])
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "optimizer.step()",
+        "update(optimizer, model(x).sum()) if 'resume' in sys.argv else None",
+    ],
+    ids=["without gradients", "on a batch"],
+)
+def test_an_update_before_the_checkpoint_is_loaded_is_no_restart(detcheck, small_program, before):
+    train = small_program(f"""
+        {before}
+        if "resume" in sys.argv:
+            model.load_state_dict(torch.load("saved.pt"))
+        for step in range(3 if "resume" in sys.argv else 0, 5):
+            train()
+            if step == 2:
+                torch.save(model.state_dict(), "saved.pt")
+    """)
+    result = detcheck("resume", "--resumed", f"{TRAIN} resume", *train.command)
+    assert (result.status, result.report["findings"]) == (0, [])

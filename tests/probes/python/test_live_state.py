@@ -26,6 +26,43 @@ def test_a_nan_in_state_that_is_never_saved_is_an_error_named_by_its_variable(
     assert result.blamed("kind", "source", "tensors") == [("nonfinite", train.at("write"), [name])]
 
 
+@pytest.mark.parametrize(
+    ("holder", "held", "name"),
+    [
+        ("{model[0].weight: copy()}", "slow[model[0].weight]", "slow.0"),
+        ("collections.namedtuple('Slow', 'w')(copy())", "slow.w", "slow.w"),
+        ("dataclasses.make_dataclass('Slow', ['w'], slots=True)(copy())", "slow.w", "slow.w"),
+        ("(lambda w: lambda: w)(copy())", "slow()", "slow.w"),
+    ],
+)
+def test_state_is_found_under_any_key_and_in_slots_and_closures(detcheck, small_program, holder, held, name):
+    train = small_program(f"""
+        import collections, dataclasses
+        copy = model[0].weight.detach().clone
+        slow = {holder}
+        for step in (2, 1, 0):
+            train()
+            {held}.div_(step)  # write
+    """)
+    assert detcheck("run", *train.command).blamed("source", "tensors") == [(train.at("write"), [name])]
+
+
+def test_scores_times_and_waiting_batches_of_a_parameters_shape_are_no_copies(detcheck, small_program):
+    train = small_program("""
+        import collections, time
+        scores, spent, waiting = {}, torch.zeros(5), collections.deque()
+        batches = iter(torch.randn(20, 5, 3))
+        for step in range(5):
+            while len(waiting) < 1 + os.urandom(1)[0] % 4:
+                waiting.append(next(batches).clone())
+            update(optimizer, model(waiting.popleft()).square().mean())
+            scores["by_class"] = torch.tensor([step + 1.0, 0]) / torch.tensor([4, 0])
+            spent[step] = time.process_time()
+    """)
+    result = detcheck("run", *train.command)
+    assert (result.status, result.report["findings"]) == (0, [])
+
+
 def test_an_average_that_differs_between_runs_is_an_error(detcheck, small_program):
     train = small_program("""
         slow = {name: p.detach().clone() for name, p in model.named_parameters()}
@@ -73,11 +110,14 @@ def test_state_that_is_put_back_after_the_last_step_is_no_error(detcheck, small_
         "numpy.savez('out.npz', scores=numpy.concatenate([scores.numpy()] * 2))",
         "pickle.dump({'scores': scores}, open('out.pkl', 'wb'))",
         "safetensors.torch.save_file({'scores': scores}, 'out.safetensors')",
+        "safetensors.torch.save({'scores': scores})",
+        "out = Out(); out.scores, out.whole = scores, out; torch.save(out, 'out.pt')",
     ],
 )
 def test_a_nan_that_is_saved_after_training_is_an_error_at_its_origin(detcheck, small_program, save):
     train = small_program(f"""
         import numpy, pickle, safetensors.torch
+        class Out: pass
         train(), train()
         scores = model(x).detach().log()  # log
         {save}
@@ -102,9 +142,21 @@ def test_a_checkpoint_may_hold_times_generators_masks_and_a_best_loss_of_inf(det
         saved = {"model": model.state_dict(), "best": torch.tensor(torch.inf), "g": own.get_state()}
         torch.save(saved | {"laps": torch.tensor(laps), "numpy": numpy.random.get_state()}, "last.pt")
         numpy.save("log.npy", numpy.array([laps, laps]))
+        numpy.save("table.npy", numpy.array([laps, laps], "float32"))
+        torch.save({"table": torch.tensor([laps, laps])}, "table.pt")
     """)
     result = detcheck("run", *train.command)
     assert (result.status, result.report["findings"]) == (0, [])
+
+
+@pytest.mark.parametrize("rest", ["}, f'{time.strftime(\"%Y\")}.pt'", ", 'took': time.time()}, 'out.pt'"])
+def test_a_time_in_the_files_name_or_under_another_key_excuses_no_result(detcheck, small_program, rest):
+    train = small_program(f"""
+        import time
+        train(), train()
+        torch.save({{"scores": model(x)[:, 0].detach() * random.random(){rest})  # save
+    """)
+    assert detcheck("run", *train.command).blamed("source", "tensors") == [(train.at("save"), ["scores"])]
 
 
 def test_a_saved_tensor_that_differs_is_an_error_and_a_trace_has_it(detcheck, small_program):

@@ -3,7 +3,7 @@
 import builtins
 import io
 import os
-from functools import partial, update_wrapper
+from functools import partial
 from typing import Any
 
 from detcheck._recorder.hooks import Function, Hooks
@@ -22,11 +22,8 @@ class Files:
     def __init__(self, hooks: Hooks) -> None:
         self.read: set[str] = set()
         self.written: set[str] = set()
-        # Not an audit hook, which would also be called for each frame that a probe looks at. A partial,
-        # like the built-in, does not turn into a method where a class holds it.
-        opener = update_wrapper(partial(self._open, io.open), io.open)
-        hooks.replace(builtins, "open", opener)
-        hooks.replace(io, "open", opener)
+        # Not an audit hook, which would also be called for each frame that a probe looks at.
+        hooks.replace(builtins, "open", hooks.wrap(io, "open", self._open))
         hooks.wrap(os, "replace", self._move)
         hooks.wrap(os, "rename", self._move)
         hooks.when_imported("safetensors.torch", partial(self._watch_safetensors, hooks))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import update_wrapper
 from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any
+from types import BuiltinFunctionType, MethodType, ModuleType
+from typing import Any, cast
 
 Function = Callable[..., Any]
 
@@ -28,8 +29,20 @@ class Hooks(ExitStack):
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             return around(original, *args, **kwargs)
 
-        self.replace(owner, name, update_wrapper(wrapper, original))
-        return wrapper
+        is_in_module = isinstance(owner, ModuleType)
+        is_unbound = is_in_module and isinstance(original, (BuiltinFunctionType, MethodType))
+        own: Any = _Unbound(original, around) if is_unbound else wrapper
+        update_wrapper(own, original)
+        # Pickle finds a function by these, and the original's may lead to the original.
+        if is_in_module:
+            own.__module__, own.__qualname__ = owner.__name__, name
+        elif isinstance(owner, type):
+            own.__module__, own.__qualname__ = owner.__module__, f"{owner.__qualname__}.{name}"
+        for supporters in (os.supports_fd, os.supports_dir_fd) if owner is os else ():
+            if original in supporters:
+                supporters.add(own)
+        self.replace(owner, name, own)
+        return cast(Function, own)
 
     def when_imported(self, name: str, callback: Callable[[Any], object]) -> None:
         if name in sys.modules:
@@ -38,6 +51,23 @@ class Hooks(ExitStack):
         finder = _Finder(name, callback)
         sys.meta_path.insert(0, finder)
         self.callback(sys.meta_path.remove, finder)
+
+
+class _Unbound:
+    """Like a built-in function, it does not turn into a method where a class holds it."""
+
+    __qualname__: str
+    autograph_info__ = None  # Nor does TensorFlow rewrite it.
+
+    def __init__(self, original: Function, around: Function) -> None:
+        self._original = original
+        self._around = around
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._around(self._original, *args, **kwargs)
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
 
 
 class _Finder:

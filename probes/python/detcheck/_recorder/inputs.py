@@ -1,4 +1,4 @@
-"""Notes what reaches a program from outside its ops, and at which lines: seeds, listings and workers' draws."""
+"""Notes what reaches a program from outside its ops, and where: seeds, listings and workers' draws."""
 
 from __future__ import annotations
 
@@ -31,8 +31,6 @@ class Inputs:
     def install(self, hooks: Hooks) -> None:
         hooks.wrap(os, "listdir", self._list)
         hooks.wrap(os, "scandir", self._scan)
-        for name in ("listdir", "scandir"):
-            os.supports_fd.add(getattr(os, name))
 
     def source_of(self, frame: Sequence[Any]) -> str:
         return f"{shortened(frame[0], self._working_folder)}:{frame[1]}"

@@ -14,10 +14,10 @@ from detcheck._protocol.records import Found, Part, Phase
 from detcheck._recorder.adapter import Tensor
 from detcheck._recorder.files import is_users_data
 from detcheck._recorder.hooks import Function, Hooks
-from detcheck._recorder.place import user_frames
+from detcheck._recorder.place import Owner, owner_of_code, user_frames
 from detcheck._recorder.probes import Probes
 from detcheck._recorder.recorder import Recorder
-from detcheck._recorder.source_text import Supply, suppliers_behind
+from detcheck._recorder.source_text import may_hold_times
 
 _BOOKKEEPING = re.compile(
     r"(?<![a-z])(rngs?|random_?states?|seeds?|times?|timings?|timestamps?|elapsed|durations?|sec(ond)?s|dates?|clock"
@@ -44,13 +44,15 @@ class Saves:
     def probe(self, file: Any, tensors: Iterable[SavedTensor]) -> None:
         recorder = self._recorder
         path = file if isinstance(file, (str, bytes, os.PathLike)) else getattr(file, "name", "")
-        stem = "" if isinstance(path, int) else os.path.splitext(os.path.basename(os.fsdecode(path)))[0]
+        is_named = isinstance(path, (str, bytes, os.PathLike))
+        stem = os.path.splitext(os.path.basename(os.fsdecode(path)))[0] if is_named else ""
         recorder.generator_states.keep(recorder.step, is_checkpoint=True)
-        suppliers = suppliers_behind(tuple(user_frames(sys._getframe())))
-        has_times = any(one.supply is Supply.CLOCK for one in suppliers)
+        frames = tuple(user_frames(sys._getframe()))
         for key, tensor, rank, is_trained, is_known in tensors:
             is_result = is_trained or rank > 1 or not _BOOKKEEPING.search((key or stem).lower())
-            if is_result and not is_trained and rank <= 1 and has_times:
+            # Of a tuple's items, the text does not tell which holds the times.
+            may_be_log = rank <= 1 or (rank == 2 and not key.rpartition(".")[2].isdigit())
+            if is_result and not is_trained and may_be_log and may_hold_times(frames, key):
                 is_result = False
                 recorder.unseen("whether the lists of numbers that are saved beside times repeat")
             # A checkpoint that is due by the clock comes at other steps in each run, and holds nothing new.
@@ -82,23 +84,36 @@ def _wrap_numpy(hooks: Hooks, around: Function, numpy: Any) -> None:
         hooks.wrap(numpy, name, around)
 
 
-def leaves_in(held: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """Of nested containers and modules, with their keys."""
+def leaves_in(held: Any, key: str = "", holders: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """Of nested containers, modules and records, with their keys."""
     items: Iterable[tuple[Any, Any]]
     if isinstance(held, Mapping):
         items = held.items()
     elif isinstance(held, (list, tuple)):
         items = enumerate(held)
-    elif hasattr(type(held), "named_parameters"):
+    elif hasattr(type(held), "named_parameters") and hasattr(type(held), "named_buffers"):
         items = (*held.named_parameters(), *held.named_buffers())
-    elif hasattr(type(held), "__dataclass_fields__") or type(held).__name__.endswith("Namespace"):
+    elif _is_record(type(held)):
         items = getattr(held, "__dict__", {}).items()
     else:
         yield key, held
         return
-    for name, value in items if depth < _DEEPEST else ():
+    for name, value in items if len(holders) < _DEEPEST and id(held) not in holders else ():
         if not isinstance(value, (int, float, str)):
-            yield from leaves_in(value, f"{key}.{name}" if key else str(name), depth + 1)
+            yield from leaves_in(value, f"{key}.{name}" if key else str(name), (*holders, id(held)))
+
+
+def _is_record(kind: type) -> bool:
+    """Whether its attributes are what is saved of it."""
+    if hasattr(kind, "__dataclass_fields__") or kind.__name__.endswith("Namespace"):
+        return True
+    return kind is not object and all(map(_is_users_plain_class, kind.__mro__[:-1]))
+
+
+def _is_users_plain_class(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    is_users = file is not None and owner_of_code(file) is Owner.USER
+    return is_users and not vars(kind).keys() & {"__getstate__", "__reduce__", "__reduce_ex__"}
 
 
 def is_computed_array(value: Any) -> bool:

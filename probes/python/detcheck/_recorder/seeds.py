@@ -10,6 +10,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from types import FrameType
 from typing import Any
 
 from detcheck._protocol.records import Line, OutsideInput, Pin, RunSettings
@@ -20,9 +21,8 @@ from detcheck._recorder.place import Owner, owner_of_code, user_frames
 
 _PYTHON = Pin("seed", "python", "call `random.seed(0)` before the first draw")
 _NUMPY = Pin("seed", "numpy", "call `numpy.random.seed(0)` before the first draw")
-_INSIDE_LIBRARIES = Pin(
-    "seed", "libraries", "give a seed to each library that makes a NumPy generator of its own"
-)
+_INSIDE_LIBRARIES = Pin("seed", "libraries", "give a seed to each library that makes a generator of its own")
+_SEEDED_AT_ONCE = re.compile(r"RandomState\((?!\s*(seed\s*=\s*)?(None)?\s*\))")
 _DRAWS = re.compile(
     "(rand|choice|shuffle|permutation|sample|uniform|normal|gauss|beta|standard_|poisson|binom).*"
 )
@@ -44,9 +44,12 @@ class GlobalGenerator:
         self._seed(self._seeds.fresh(self._pin))
         self._unmoved = self.state()
 
-    def look(self) -> None:
-        if self._unmoved is not None and self.state() != self._unmoved:
+    def look(self) -> bool:
+        """Returns whether it has moved without a seed."""
+        has_moved = self._unmoved is not None and self.state() != self._unmoved
+        if has_moved:
             self._seeds.note_unseeded(self._pin)
+        return has_moved
 
     def draw_unnoticed(self, draw: Function, *args: Any) -> Any:
         self.look()
@@ -57,17 +60,20 @@ class GlobalGenerator:
 
     def reseed(self, original: Function, *args: Any, **kwargs: Any) -> Any:
         """In place of the library's seeding function, which asks the system if it is given no seed."""
-        self.look()
+        has_moved = self.look()
         if all(value is None for value in (*args, *kwargs.values())):
             self._seeds.note_line(self._pin, "the generator is given a new seed from the system")
             return self.restart()
+        if has_moved:
+            self._seeds.note_line(self._pin, "the generator gets its seed only after its first draw")
         self._unmoved = None
         return self._seeds.give(original, *args, **kwargs)
 
 
 class Seeds:
     def __init__(self, settings: RunSettings, hooks: Hooks, inputs: Inputs, *, at_startup: bool) -> None:
-        self.perhaps_unseeded: set[Pin] = set()
+        # The user's lines at which libraries have made generators. It is empty where none is known.
+        self._made_by_libraries: set[str] = set()
         self._hooks = hooks
         self._inputs = inputs
         self._at_startup = at_startup
@@ -132,6 +138,12 @@ class Seeds:
             Pin("seed", library, ", and ".join(sorted(advice))) for library, advice in self._advice.items()
         ]
 
+    @property
+    def perhaps_unseeded(self) -> list[Pin]:
+        sources = ", ".join(sorted(filter(None, self._made_by_libraries)))
+        advice = _INSIDE_LIBRARIES.advice + (f", as at {sources}" if sources else "")
+        return [_INSIDE_LIBRARIES._replace(advice=advice)] if self._made_by_libraries else []
+
     def after_fork(self) -> None:
         self._entropy = None
         if self._at_startup:
@@ -164,12 +176,18 @@ class Seeds:
 
     def _make_python_generator(self, original: Function, generator: random.Random, x: Any = None) -> None:
         # The standard library's own generators name temporary files.
-        if (
-            type(generator) is random.Random
-            and owner_of_code(sys._getframe(2).f_code.co_filename) is Owner.USER
-        ):
+        caller = sys._getframe(2)
+        owner = owner_of_code(caller.f_code.co_filename) if type(generator) is random.Random else None
+        if owner is Owner.USER:
             x = self.for_own_generator(_PYTHON) if x is None else self._inputs.take_seed(x)
+        elif owner is Owner.LIBRARY and x is None and _is_called_for_user(caller):
+            x = self._for_librarys_generator(has_line=True)
         original(generator, x)
+
+    def _for_librarys_generator(self, *, has_line: bool) -> int:
+        what = "a library makes a generator without a seed"
+        self._made_by_libraries.add(self.note_line(_INSIDE_LIBRARIES, what) if has_line else "")
+        return self.fresh(_INSIDE_LIBRARIES)
 
     def _draw_bits(self, original: Function, count: int) -> Any:
         """A library that draws an id as it is imported, as `rich` does, has made no draw of the program's."""
@@ -189,17 +207,28 @@ class Seeds:
         caller: Any = sys._getframe(1)
         while caller.f_code.co_filename in (__file__, Hooks.wrap.__code__.co_filename):
             caller = caller.f_back
+        is_seeded = _SEEDED_AT_ONCE.search(linecache.getline(caller.f_code.co_filename, caller.f_lineno))
         if owner_of_code(caller.f_code.co_filename) is Owner.USER:
-            line = linecache.getline(caller.f_code.co_filename, caller.f_lineno)
-            if not re.search(r"RandomState\((?!\s*(seed\s*=\s*)?(None)?\s*\))", line):
+            if not is_seeded:
                 return self.for_own_generator(_NUMPY)
             seed = self._inputs.describe_seed(user_frames(caller))
             if (
                 seed.pin.kind and len(seed.lines) > 1
             ):  # Its value cannot be seen, but it is from the clock or the system.
                 self._inputs.note(OutsideInput(seed.lines, hash_bytes(os.urandom(8))))
-        self.perhaps_unseeded.add(_INSIDE_LIBRARIES)
-        return self.fresh(_INSIDE_LIBRARIES)
+        is_copy = caller.f_globals.get("__name__") == "numpy.random._pickle"
+        return self._for_librarys_generator(
+            has_line=not (is_seeded or is_copy) and _is_called_for_user(caller)
+        )
+
+
+def _is_called_for_user(frame: FrameType | None) -> bool:
+    """And not as a library is imported."""
+    while frame is not None and owner_of_code(frame.f_code.co_filename) is not Owner.USER:
+        if frame.f_code.co_name == "<module>" or frame.f_code.co_filename.startswith("<frozen importlib"):
+            return False
+        frame = frame.f_back
+    return frame is not None
 
 
 def _numpy_state(module: Any) -> object:

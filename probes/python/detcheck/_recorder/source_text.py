@@ -35,6 +35,7 @@ _CALLS = {
         r"rand(int|range|om_?)?|getrandbits|integers|choice|(initial_)?seed|get_worker_info"
     ),
 }
+_MAKES_TEXT = re.compile(r"str|strftime|isoformat|ctime|format|join|joinpath|open|Path")
 _DEEPEST = 5
 
 
@@ -69,28 +70,45 @@ class _Text:
             for name, value in _bindings_in(node):
                 self._values[name].append(value)
 
-    def follow(self, values: Sequence[ast.AST]) -> tuple[list[Supplier], bool]:
+    def given_to(self, names: Sequence[str]) -> list[ast.AST]:
+        return [value for name in names for value in self._values.get(name, ())]
+
+    def follow(self, values: Sequence[ast.AST], *, through_text: bool) -> tuple[list[Supplier], bool]:
         """Also returns whether the values may come from a function's caller."""
         suppliers, seen = [], set[str]()
         for _ in range(_DEEPEST):
-            for call in (node for value in values for node in ast.walk(value) if isinstance(node, ast.Call)):
+            nodes = (node for value in values for node in _nodes_in(value, through_text))
+            for call in (node for node in nodes if isinstance(node, ast.Call)):
                 supplies = (
                     supply for supply, names in _CALLS.items() if names.fullmatch(_name_of(call.func))
                 )
                 suppliers += [Supplier(self.file, call.lineno, supply) for supply in supplies]
-            names = sorted({name for value in values for name in self._names_in(value)} - seen)
+            names = sorted({name for value in values for name in self._names_in(value, through_text)} - seen)
             seen.update(names)
-            values = [value for name in names for value in self._values.get(name, ())]
+            values = self.given_to(names)
         return suppliers, bool(seen & self.parameters)
 
-    def _names_in(self, node: ast.AST) -> Iterator[str]:
+    def _names_in(self, node: ast.AST, through_text: bool) -> Iterator[str]:
         """For `args.seed` that is `seed`, and not all of `args`."""
         name = _name_of(node)
         if name in self._values or isinstance(node, ast.Name):
             yield name
-        else:
+        elif through_text or not _is_text(node):
             for child in ast.iter_child_nodes(node):
-                yield from self._names_in(child)
+                yield from self._names_in(child, through_text)
+
+
+def _is_text(node: ast.AST) -> bool:
+    is_call = isinstance(node, ast.Call) and _MAKES_TEXT.fullmatch(_name_of(node.func))
+    return bool(is_call) or isinstance(node, ast.JoinedStr)
+
+
+def _nodes_in(node: ast.AST, through_text: bool) -> Iterator[ast.AST]:
+    waiting = [node]
+    for one in waiting:
+        if through_text or not _is_text(one):
+            waiting += ast.iter_child_nodes(one)
+            yield one
 
 
 def _lines_of(node: ast.stmt | ast.expr) -> range:
@@ -133,17 +151,29 @@ _text_of = lru_cache(maxsize=64)(_Text)
 
 
 @lru_cache(maxsize=1024)
-def suppliers_behind(frames: tuple[Frame, ...]) -> list[Supplier]:
+def suppliers_behind(frames: tuple[Frame, ...], *, through_text: bool = True) -> list[Supplier]:
     """Of the arguments of the call that the innermost of these frames is making."""
     found: list[Supplier] = []
     for file, line, _ in frames:
         text = _text_of(file)
         calls = [call for call in text.calls if line in _lines_of(call)]
-        suppliers, is_passed_in = text.follow([one for call in calls for one in (*call.args, *call.keywords)])
+        arguments = [one for call in calls for one in (*call.args, *call.keywords)]
+        suppliers, is_passed_in = text.follow(arguments, through_text=through_text)
         found += suppliers
         if not is_passed_in:
             break
     return list(dict.fromkeys(found))
+
+
+@lru_cache(maxsize=1024)
+def may_hold_times(frames: tuple[Frame, ...], key: str) -> bool:
+    """Of what the innermost frame's call saves under this key. A time in a file's name does not count."""
+    if not any(one.supply is Supply.CLOCK for one in suppliers_behind(frames, through_text=False)):
+        return False
+    text = _text_of(frames[0][0])
+    values = text.given_to(key.split("."))
+    suppliers, is_passed_in = text.follow(values, through_text=False)
+    return not values or is_passed_in or any(one.supply is Supply.CLOCK for one in suppliers)
 
 
 def calls_of(name: str, file: str) -> list[Frame]:

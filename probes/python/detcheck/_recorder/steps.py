@@ -50,6 +50,7 @@ class Steps:
         self._ops = ops
         self._state = state
         self._streams: dict[int, _Stream] = defaultdict(_Stream)
+        self._dry_run: weakref.WeakSet[object] = weakref.WeakSet()
         self.results = Results(recorder)
         self.program_ends_steps = False
         self.has_gate = False  # A loss scaler, or a gate of the program's own that has been seen to shut.
@@ -93,6 +94,14 @@ class Steps:
         for loss in self._take_bad_losses():
             self.has_gate = True
             self._probes.abandon(loss)
+
+    def is_dry_run(self, optimizer: object, is_empty: Callable[[], bool]) -> bool:
+        """A first update with no gradient, or with zeros, is no step. It makes a checkpoint's slots."""
+        is_first = optimizer not in self._stream.started and optimizer not in self._dry_run
+        if self.current.passes or not is_first or not is_empty():
+            return False
+        self._dry_run.add(optimizer)
+        return True
 
     def before_update(self, optimizer: object, update: Any) -> None:
         stream = self._stream

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from detcheck._adapters.tensorflow.internals import Tensor
+from detcheck._adapters.tensorflow.internals import EagerTensor, Tensor
 from detcheck._adapters.tensorflow.marks import Backward, Gradient, Gradients, Mark, Update
 from detcheck._adapters.tensorflow.sites import OpLocation, site_of
 from detcheck._adapters.tensorflow.state import TensorFlowState
@@ -72,6 +72,11 @@ class Boundary:
         return self._recorder.is_on and not (
             self.has_optimizer or self._has_threads or self._steps.program_ends_steps
         )
+
+    def is_dry_run(self, update: Update, gradients: Sequence[object]) -> bool:
+        with self._recorder.lock:
+            are_zero = (isinstance(one, EagerTensor) and not array_of(one).any() for one in gradients)
+            return self._steps.is_dry_run(update.optimizer, lambda: all(are_zero))
 
     def before_update(self, update: Update) -> None:
         with self._recorder.lock:

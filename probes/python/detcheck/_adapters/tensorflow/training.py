@@ -153,6 +153,8 @@ class Training:
         )
         update.accumulates = bool(getattr(optimizer, "gradient_accumulation_steps", None))
         if tf.executing_eagerly():
+            if self._boundary.is_dry_run(update, [gradient for gradient, _ in pairs]):
+                return apply()
             self._boundary.before_update(update)
         replica = tf.distribute.get_replica_context()
         number = int(tf.get_static_value(replica._replica_id) or 0) if replica else 0

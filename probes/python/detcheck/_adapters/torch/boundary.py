@@ -22,7 +22,7 @@ from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.sites import Sites
 from detcheck._adapters.torch.state import TorchState, leaves_of
 from detcheck._adapters.torch.tensors import all_parts_of
-from detcheck._adapters.torch.updates import Update, bad_setting_of
+from detcheck._adapters.torch.updates import Update, bad_setting_of, gradient_of, parameters_of
 from detcheck._protocol.records import Level
 from detcheck._recorder.hooks import Function, Hooks
 from detcheck._recorder.recorder import Recorder
@@ -51,6 +51,7 @@ class Boundary:
         self._wants_gradients = recorder.settings.probes is not Level.NONE
         self._unscaled: dict[Tensor, Tensor] = WeakIdKeyDictionary()  # type: ignore[assignment]
         self._updates = 0
+        self._in_dry_run: int | None = None  # The optimizer's address.
 
     def install(self, hooks: Hooks, on_step: Callable[[], None]) -> None:
         self._on_step = on_step
@@ -169,10 +170,13 @@ class Boundary:
     def _before_update(self, optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> Any:
         if not self._recorder.is_on or _is_nested_update():
             return None
+        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        if not callable(closure) and self._is_dry_run(optimizer):
+            self._in_dry_run, self._updates = id(optimizer), self._updates + 1
+            return None
         self._begin_update(optimizer)
         thread = self._sites.thread
         thread.is_updating, self._sites.bad_setting = True, bad_setting_of(optimizer)
-        closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if not callable(closure):
             self._probe_gradients(optimizer)
             return None
@@ -188,8 +192,16 @@ class Boundary:
             return (args[0], probed_closure, *args[2:]), kwargs
         return args, {**kwargs, "closure": probed_closure}
 
+    def _is_dry_run(self, optimizer: Optimizer) -> bool:
+        with self._probing():
+            return self._steps.is_dry_run(optimizer, lambda: _has_nothing_to_apply(optimizer))
+
     def _after_update(self, optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
-        if self._recorder.is_on and not _is_nested_update():
+        if not self._recorder.is_on or _is_nested_update():
+            return
+        if self._in_dry_run == id(optimizer):
+            self._in_dry_run = None
+        else:
             self._sites.thread.is_updating = False
             # A fused optimizer is told of the overflow, and skips the update itself.
             with self._probing():
@@ -244,6 +256,14 @@ def _tensors_in(given: Any) -> list[Tensor]:
     return [
         item for item in (given if isinstance(given, (list, tuple)) else [given]) if isinstance(item, Tensor)
     ]
+
+
+def _has_nothing_to_apply(optimizer: Optimizer) -> bool:
+    """An optimizer of the program's own may need no gradients."""
+    gradients = (gradient_of([], one) for one in parameters_of([optimizer]).values())
+    parts = all_parts_of([one for one in gradients if one is not None])
+    needs_gradients = bool(parts) or type(optimizer).__module__.startswith("torch.optim.")
+    return needs_gradients and not any(part.any() for part in parts)
 
 
 def _is_nested_update() -> bool:

@@ -6,8 +6,10 @@ import itertools
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from inspect import CO_OPTIMIZED
-from types import FrameType, FunctionType, ModuleType
+from types import FrameType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
 import torch
@@ -25,7 +27,7 @@ _MOST_ELEMENTS = 1 << 22
 _SEARCHED_STEPS = 4  # After these, the steps that are powers of two.
 _REGISTERED = {"_parameters", "_buffers", "param_groups"}
 _SEQUENCES = (list, tuple, deque)
-_ATOMS = {int, float, bool, str, bytes, type(None), type, FunctionType, ModuleType}
+_ATOMS = {int, float, bool, str, bytes, type(None), type, ModuleType}
 _identities = itertools.count()
 
 
@@ -41,6 +43,16 @@ class _Sighting(NamedTuple):
     path: tuple[Any, ...]  # The variable, and the keys from there.
     siblings: int  # The size of its container; 0 if a variable holds it.
     holder: Any
+
+
+@dataclass(frozen=True)
+class _Position:
+    """Stands for a key that is no name, such as a parameter."""
+
+    at: int
+
+    def __str__(self) -> str:
+        return str(self.at)
 
 
 class _Before(NamedTuple):
@@ -63,16 +75,20 @@ class LooseState:
     def search(self, step: int, registered: Iterable[Tensor], parameters: list[Tensor]) -> None:
         if not self._wants_all and step >= _SEARCHED_STEPS and step & (step - 1):
             return
-        shapes = {one.shape for one in parameters}
         most = max([_MOST_ELEMENTS, *(one.numel() for one in parameters)])
         gradients = (one.grad for one in parameters if one.is_leaf and one.grad is not None)
         taken = {_address(one) for one in (*registered, *gradients)}
         before, self._before, self._unwritten = self._before, {}, {}
-        for name, sighting in _tensors_in(_variables()):
-            tensor = sighting.tensor
-            is_copy = tensor.shape in shapes
+        found = {
+            name: one
+            for name, one in _tensors_in(_variables())
+            if _is_plain(one.tensor) and _address(one.tensor) not in taken
+        }
+        copies = _copies_among(found, {one.shape for one in parameters})
+        for name, sighting in found.items():
+            tensor, is_copy = sighting.tensor, name in copies
             is_sized = 1 < tensor.numel() <= most or (is_copy and sighting.siblings > 1)
-            if not is_sized or not _is_plain(tensor) or _address(tensor) in taken:
+            if not is_sized or _address(tensor) in taken:
                 continue
             taken.add(_address(tensor))
             now = self._before[name] = _Before(
@@ -106,9 +122,26 @@ class LooseState:
         """`parameters` is their number if it has the shape of one. A batch is replaced in each step too."""
         if before.digest == now.digest:
             return False
+        if isinstance(sighting.holder, deque):  # Its items move along, perhaps at another thread's pace.
+            return now.identity == before.identity
         is_whole_model = sighting.siblings >= parameters > 1
         is_replaced = now.holder == before.holder and sighting.siblings > 0 and parameters > 0
         return now.identity == before.identity or is_replaced or is_whole_model
+
+
+def _copies_among(found: dict[str, _Sighting], shapes: set[torch.Size]) -> set[str]:
+    """Those of a parameter's shape. Scores by class have a bias's, so a vector needs a matrix beside it."""
+
+    def patterns_of(path: tuple[Any, ...]) -> set[tuple[Any, ...]]:
+        return {(*path[:at], None, *path[at + 1 :]) for at in range(len(path) > 1, len(path))}
+
+    alike = {name: one for name, one in found.items() if one.tensor.shape in shapes}
+    if all(len(shape) < 2 for shape in shapes):
+        return set(alike)
+    of_matrices = {
+        pattern for one in alike.values() if one.tensor.dim() > 1 for pattern in patterns_of(one.path)
+    }
+    return {name for name, one in alike.items() if not of_matrices.isdisjoint(patterns_of(one.path))}
 
 
 def _variables() -> Iterator[tuple[str, Any]]:
@@ -129,7 +162,9 @@ def _variables() -> Iterator[tuple[str, Any]]:
             scopes[id(frame)] = dict(snapshot)
             # Before Python 3.13 the frame keeps this copy, which would keep deleted tensors alive.
             if type(snapshot) is dict and sys.getrefcount(snapshot) <= 3 and frame.f_trace is None:
-                snapshot.clear()
+                code = frame.f_code
+                for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+                    snapshot.pop(name, None)  # What `exec` has defined is kept nowhere else.
     seen: set[str] = set()
     for scope in scopes.values():
         for name, value in scope.items():
@@ -165,7 +200,10 @@ def _items_of(held: Any) -> list[tuple[Any, Any]]:
     kind = type(held)
     if issubclass(kind, dict):
         items = list(dict.items(held)) if dict.__len__(held) <= _LONGEST_LIST else []
-        return [(key, value) for key, value in items if type(key) in (str, int)]
+        return [
+            (key if type(key) in (str, int) else _Position(at), value)
+            for at, (key, value) in enumerate(items)
+        ]
     if kind in _SEQUENCES:
         return list(enumerate(held.copy() if kind is deque else held)) if len(held) <= _LONGEST_LIST else []
     return [item for item in list(_attributes_of(held).items()) if item[0] not in _REGISTERED]
@@ -173,6 +211,8 @@ def _items_of(held: Any) -> list[tuple[Any, Any]]:
 
 def _item_of(held: Any, key: Any) -> Any:
     if issubclass(type(held), dict):
+        if isinstance(key, _Position):
+            return next(itertools.islice(dict.values(held), key.at, None), None)
         return dict.get(held, key)
     if type(held) in _SEQUENCES:
         return held[key] if isinstance(key, int) and key < len(held) else None
@@ -188,10 +228,28 @@ def _attributes_of(held: Any) -> dict[str, Any]:
     )
     if is_machinery or kind in _ATOMS or issubclass(kind, (type, ModuleType)):
         return {}
-    try:
-        return dict(object.__getattribute__(held, "__dict__"))
-    except (AttributeError, TypeError):
-        return {}
+    if kind is FunctionType:
+        return _closure_of(held)
+    attributes: dict[str, Any] = {}
+    if issubclass(kind, tuple):
+        attributes.update(zip(getattr(kind, "_fields", ()), tuple.__iter__(held)))
+    for base in kind.__mro__:
+        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
+            if type(slot) is MemberDescriptorType:
+                with suppress(AttributeError):  # It is not set.
+                    attributes[name] = slot.__get__(held)
+    with suppress(AttributeError, TypeError):
+        attributes.update(object.__getattribute__(held, "__dict__"))
+    return attributes
+
+
+def _closure_of(function: FunctionType) -> dict[str, Any]:
+    variables = {}
+    if owner_of_code(function.__code__.co_filename) is Owner.USER:
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+            with suppress(ValueError):  # It is not set.
+                variables[name] = cell.cell_contents
+    return variables
 
 
 def _is_plain(tensor: Tensor) -> bool:

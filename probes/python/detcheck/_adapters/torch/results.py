@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -56,7 +57,8 @@ class WaysOut:
         for name in _WAYS_OUT:
             skip_compilation(hooks.wrap(Tensor, name, self._leave), callees=False)
         hooks.wrap(torch, "save", self._save_with)
-        hooks.when_imported("safetensors.torch", lambda own: hooks.wrap(own, "save_file", self._save_with))
+        for name in ("save", "save_file"):
+            hooks.when_imported("safetensors.torch", partial(hooks.wrap, name=name, around=self._save_with))
         hooks.when_imported(
             "torch.distributed.checkpoint.state_dict_saver",
             lambda own: hooks.wrap(own, "_save_state_dict", self._save_with),
