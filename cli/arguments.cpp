@@ -85,8 +85,9 @@ void add_run(CLI::App& app, Arguments& arguments) {
       run.add_option("--runs", arguments.runs, "Runs to compare (default: 2)")->check(at_least(2, 1000));
   run.add_flag("--no-verify", arguments.no_verify, "Do not run again to prove the fix");
   run.add_flag("--no-provoke", arguments.no_provoke, "Count only differences that happen by themselves");
-  CLI::Option* against = add_list(run, "--against", arguments.against,
-                                  "Also compare with another device, threads, isa, kernels or model keys");
+  CLI::Option* against =
+      add_list(run, "--against", arguments.against,
+               "Also compare with another device, threads, isa, kernels, model keys, or compile=off");
   run.add_flag("--bitwise", arguments.bitwise, "With --against, make any differing bit an error");
   CLI::Option* baseline =
       run.add_option("--baseline", arguments.baseline, "A trace that the run must match bit for bit")

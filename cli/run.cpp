@@ -72,7 +72,11 @@ Report check_one(Check& check, const Arguments& arguments) {
   std::vector<Assignment> changes;
   for (const Assignment& assignment : assignments_of("--against", arguments.against)) {
     Side side = comparison.side.value_or(Side());
-    if (set_on_side(side, assignment)) {
+    if (assignment.key == "compile" && !document) {
+      if (lower_case(assignment.value) != "off")
+        throw Error(fmt::format("`compile` must be off, but is `{}`", assignment.value));
+      comparison.eager_forms = true;
+    } else if (set_on_side(side, assignment)) {
       comparison.side = side;
     } else {
       changes.push_back(assignment);

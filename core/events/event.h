@@ -57,7 +57,8 @@ struct Range {
 
 // An op ran. One that only makes a view is no event.
 struct Op {
-  // Its result on RunSettings::other_side.
+  // Its result on RunSettings::other_side. A compiled scope differs if it alone makes a NaN or Inf, and not
+  // its ops one by one.
   enum class OtherSide : uint8_t { Same, Differs, DiffersOnReferenceKernels };
 
   const Site* site = nullptr;

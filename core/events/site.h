@@ -63,6 +63,7 @@ struct Site {
   // no other names. By default they are the framework's own; `intern` drops their case and underscores.
   std::string common_op;
   std::string common_kernel;
+  bool is_generated = false;  // A compiler has made its kernel, from `op` and perhaps from others.
 
   auto operator<=>(const Site&) const = default;  // NOLINT(modernize-use-nullptr): it misreads `<=>`.
 };

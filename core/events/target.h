@@ -60,6 +60,10 @@ struct RunSettings {
   // each update too: in the phase Init if it has just been made or loaded, and otherwise in Reduce.
   bool probes_all_state = false;
 
+  // In an inspected run of a program, each call of a compiled region is an op whose parts can be compared
+  // with their eager form.
+  bool offers_eager_forms = false;
+
   // Each of these takes an ability.
   bool reorder = false;  // Let the run itself take another order that its kernels are allowed to.
   Perturbation perturbation;
@@ -76,6 +80,15 @@ struct RunSettings {
   std::function<void(const Event&, const Outcome&)> preview;
 };
 
+// One result, or gradient, in which compiled code differs from its eager form. All are Frobenius norms.
+struct Gap {
+  bool is_gradient = false;
+  double size = 0;   // Of the result in float64, from which the others are measured.
+  double error = 0;  // Of the compiled form.
+  double eager_error = 0;
+  double noise = 0;  // Of the eager form, when its inputs are moved by some units of rounding.
+};
+
 // Experiments on the op or scope that a run reported last. Tensors are dense and in host memory; one of a
 // type that detcheck lacks has no storage.
 class Inspector {
@@ -89,6 +102,10 @@ class Inspector {
   // The op's results if each substitute with storage stood for the read at its position; the list may be
   // short. It leaves the run as it was. Empty if the op refuses them, or cannot be run again.
   virtual std::vector<Tensor> replay(const std::vector<Tensor>& substitutes, Mode mode) = 0;
+  // The ops of a compiled region, in order.
+  virtual std::vector<Site> parts() { return {}; }
+  // Compiles those from `begin` up to `end` alone. Nothing if they cannot be compared.
+  virtual std::optional<std::vector<Gap>> compare_parts(int /*begin*/, int /*end*/) { return std::nullopt; }
   // Writes a program that runs this op alone on these operands, and returns its path.
   virtual std::optional<std::filesystem::path> write_reproducer(const std::filesystem::path& /*folder*/) {
     return std::nullopt;

@@ -12,6 +12,7 @@ struct Comparison {
   std::optional<Side> side;
   Target* variant = nullptr;  // The model with other values for some keys.
   std::filesystem::path baseline;
+  bool eager_forms = false;  // Of a program's compiled regions.
 };
 
 // Does the target repeat, does it stay finite, and does it match what it is compared with?

@@ -2,6 +2,7 @@
 
 #include "probes/checks/checks.h"
 #include "probes/checks/compare/diff.h"
+#include "probes/checks/compare/eager_form.h"
 #include "probes/checks/compare/mismatch.h"
 #include "probes/checks/determinism/inputs.h"
 #include "probes/checks/determinism/recomputation.h"
@@ -37,6 +38,7 @@ Report check_run(Target& target, const CheckOptions& options, const Comparison& 
     if (first.flaw.empty()) {
       if (const auto pins = search.working_pins(); pins && options.provoke)
         check_order_of_inputs(launcher, first, *pins, report);
+      if (comparison.eager_forms) compare_with_eager_forms(launcher, report);
       if (comparison.side) compare_sides(launcher, *comparison.side, search.working_pins(), report);
       if (comparison.variant != nullptr)
         compare_variant(launcher, *comparison.variant, search.working_pins(), report);

@@ -45,6 +45,10 @@ class Process : public Inspector {
   Tensor operand(size_t read) override;
   Tensor result(size_t write) override;
   std::vector<Tensor> replay(const std::vector<Tensor>& substitutes, Mode mode) override;
+  std::vector<Site> parts() override { return ask(protocol::ListParts{}).sites; }
+  std::optional<std::vector<Gap>> compare_parts(int begin, int end) override {
+    return ask(protocol::CompareParts{begin, end}).gaps;
+  }
   std::optional<std::filesystem::path> write_reproducer(const std::filesystem::path& folder) override;
 
  private:

@@ -7,7 +7,7 @@
 namespace detcheck::protocol {
 
 // A checksum of the definitions.
-constexpr int64_t kVersion = 368474111;
+constexpr int64_t kVersion = 2220100537;
 
 // Dense and row-major.
 struct Values {
@@ -63,6 +63,8 @@ struct Reply {
   Tensors tensors;
   std::string file;
   std::string error;
+  std::vector<Site> sites;
+  std::optional<std::vector<Gap>> gaps;
 };
 
 // A site is sent once, and is then known by its position among those of its process.
@@ -82,7 +84,14 @@ struct Reproduce {
   std::string folder;
 };
 
-using Request = std::variant<Resume, Exit, Show, Replay, Reproduce>;
+struct ListParts {};
+
+struct CompareParts {
+  int begin = 0;
+  int end = 0;
+};
+
+using Request = std::variant<Resume, Exit, Show, Replay, Reproduce, ListParts, CompareParts>;
 
 // The fields of a record that are sent, in their order.
 template <class Record>
@@ -97,7 +106,7 @@ struct Layout;
 
 DETCHECK_RECORD(Pin, r.kind, r.subject, r.advice);
 DETCHECK_RECORD(Site, r.node, r.op, r.kernel, r.phase, r.origin, r.source, r.unit, r.identity, r.module,
-                r.stack, r.pin, r.note, r.common_op, r.common_kernel);
+                r.stack, r.pin, r.note, r.common_op, r.common_kernel, r.is_generated);
 DETCHECK_RECORD(Digest, r.fingerprint, r.nans, r.infs);
 DETCHECK_RECORD(TensorUse, r.storage, r.dtype, r.other_type, r.shape, r.offset, r.strides, r.whole, r.digest);
 DETCHECK_RECORD(Range, r.largest, r.is_sampled, r.nonzero, r.lost, r.size, r.lost_size);
@@ -116,7 +125,7 @@ DETCHECK_RECORD(Invalid, r.site, r.cause);
 DETCHECK_RECORD(Unseen, r.what);
 DETCHECK_RECORD(Side, r.threads, r.kernels);
 DETCHECK_RECORD(RunSettings, r.side, r.probes, r.steps, r.ops_from_step, r.pins, r.replay, r.provoke,
-                r.inspect, r.other_side, r.entropy, r.probes_all_state);
+                r.inspect, r.other_side, r.entropy, r.probes_all_state, r.offers_eager_forms);
 DETCHECK_RECORD(Line, r.name, r.source, r.what);
 DETCHECK_RECORD(OutsideInput, r.lines, r.value, r.pin, r.reordering, r.is_racy);
 DETCHECK_RECORD(GeneratorState, r.step, r.pin);
@@ -128,7 +137,9 @@ DETCHECK_RECORD(Start, r.version, r.settings, r.working_folder);
 DETCHECK_RECORD(Hello, r.version, r.rank, r.ranks, r.name);
 DETCHECK_RECORD(Differing, r.evidence, r.distinct, r.first, r.second);
 DETCHECK_RECORD(Observed, r.thread_stream, r.thread, r.step, r.is_paused, r.differing, r.what);
-DETCHECK_RECORD(Reply, r.tensors, r.file, r.error);
+DETCHECK_RECORD(Gap, r.is_gradient, r.size, r.error, r.eager_error, r.noise);
+DETCHECK_RECORD(Reply, r.tensors, r.file, r.error, r.sites, r.gaps);
+DETCHECK_RECORD(CompareParts, r.begin, r.end);
 DETCHECK_RECORD(Show, r.is_result, r.position);
 DETCHECK_RECORD(Replay, r.mode, r.substitutes);
 DETCHECK_RECORD(Reproduce, r.folder);

@@ -24,9 +24,10 @@ optimizer = torch.optim.SGD([w], lr=0.5)
 resumes = "--resume" in sys.argv or "--from" in sys.argv
 if resumes:
     w.data.fill_(0.5)
+loss_of = torch.compile(lambda w: w.sum(), backend="eager") if "--compile" in sys.argv else torch.sum
 for _ in range(resumes, 3):
     optimizer.zero_grad()
-    w.sum().backward()
+    loss_of(w).backward()
     optimizer.step()
 """
 NET = """<ir_version: 10, opset_import: ["" : 21]>

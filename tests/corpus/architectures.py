@@ -13,13 +13,16 @@ import transformers_models
 MODELS = transformers_models.MODELS | timm_models.MODELS
 
 
-def train(name: str) -> journal.Outcome:
+def train(name: str, *, is_compiled: bool = False) -> journal.Outcome:
     random.seed(0)
     np.random.seed(0)
     torch.manual_seed(0)
     outcome = journal.Outcome()
     model, next_loss = MODELS[name]()
     model.train()
+    if is_compiled:
+        torch.compiler.reset()
+        model.compile()
     optimizer = torch.optim.AdamW(model.parameters())
     for step in range(2):
         optimizer.zero_grad()

@@ -23,9 +23,14 @@ from judge import WHOLE_BATCH, Evidence, Remark, judge_architectures, judge_ops
 class Part(NamedTuple):
     judge: Callable[[Evidence], Iterator[Remark]]
     batch_size: int
+    options: tuple[str, ...] = ()
 
 
-PARTS = {"ops": Part(judge_ops, 240), "architectures": Part(judge_architectures, 40)}
+PARTS = {
+    "ops": Part(judge_ops, 240),
+    "architectures": Part(judge_architectures, 40),
+    "compiled": Part(judge_architectures, 5, ("--against", "compile=off")),
+}
 # Some samples of op_db come in the order of a set. Waiting threads must not spin, since batches share cores.
 ENVIRONMENT = {"PYTHONHASHSEED": "0", "HF_HUB_OFFLINE": "1", "OMP_WAIT_POLICY": "passive"}
 
@@ -59,7 +64,15 @@ class Batch:
             if crashed := alone[0].crashed_in:
                 remarks.append(Remark(crashed, "crashes even without detcheck"))
             else:
-                check = [str(detcheck), "run", "--json", "report.json", "--", *command]
+                check = [
+                    str(detcheck),
+                    "run",
+                    "--json",
+                    "report.json",
+                    *PARTS[self.part].options,
+                    "--",
+                    *command,
+                ]
                 checked = run(check, folder / "checked", threads)
                 crashed = next((one.crashed_in for one in checked if one.crashed_in), None)
                 if not crashed:

@@ -106,13 +106,24 @@ class Checks:
         expect("mismatch" not in [kind for kind, _, _ in blamed(native)], f"native: {blamed(native)}")
         return "reference kernels equal the CPU's; native ones differ by rounding at most"
 
-    def pytorch(self) -> str:
+    def pytorch(self, *words: str) -> str:
         self.need_real_card()
-        report = self.detcheck("run", "--", sys.executable, HERE / "racy_index_add.py", "cuda")
+        report = self.detcheck("run", "--", sys.executable, HERE / "racy_index_add.py", "cuda", *words)
         errors = [finding for finding in report["findings"] if finding["severity"] == "error"]
         expect(len(errors) == 1 and "index_add" in errors[0]["op"], f"{blamed(report)}")
         expect(errors[0]["fix"]["verified"], "the fix was not verified")
         return f"{errors[0]['op']} at {errors[0]['source']}, fix verified"
+
+    def triton_nan(self) -> str:
+        self.need_real_card()
+        report = self.detcheck(
+            "run", "--against", "compile=off", "--", sys.executable, HERE / "compiled_nan.py", "cuda"
+        )
+        errors = [finding for finding in report["findings"] if finding["severity"] == "error"]
+        expect(
+            [(error["op"], error["approximate"]) for error in errors] == [("log", False)], f"{blamed(report)}"
+        )
+        return f"log at {errors[0]['source']}, behind Triton's own dropout"
 
     def sanitizer(self, tool: str) -> str:
         self.need_real_card()
@@ -154,6 +165,8 @@ def correctness(checks: Checks, models: list[Path]) -> Iterator[Row]:
     for model in models:
         yield f"bits of {model.stem}", partial(checks.same_bits, model)
     yield "PyTorch index_add", checks.pytorch
+    yield "Triton atomics", partial(checks.pytorch, "compiled")
+    yield "Triton NaN", checks.triton_nan
     for tool in ("memcheck", "racecheck", "initcheck", "synccheck"):
         yield tool, partial(checks.sanitizer, tool)
 

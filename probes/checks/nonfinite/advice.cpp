@@ -23,6 +23,8 @@ constexpr std::string_view kAllIgnored =
     "skip batches in which every label is ignored, since their mean is 0 / 0";
 constexpr std::string_view kDivisor = "keep the divisor away from 0";
 
+constexpr std::string_view kArc = "clamp its argument to strictly between -1 and 1";
+
 constexpr auto kForInfToNan = std::to_array<Remedy>({
     {"softmax", kAllMasked},
     {"logsoftmax", kAllMasked},
@@ -43,6 +45,9 @@ constexpr auto kForBirth = std::to_array<Remedy>({
     {"exp", "clamp its argument first, or subtract the largest from all"},
     {"pow", "keep the base above 0, and the result within the type's range"},
     {"cast", "scale the value down first, or keep a wider type"},
+    {"acos", kArc},
+    {"asin", kArc},
+    {"atanh", kArc},
     {"nllloss", kAllIgnored},
     {"ctcloss", "drop samples with fewer frames than their labels need, or pass zero_infinity=True"},
 });
@@ -69,6 +74,17 @@ std::string advice_by_operand(const Link& link) {
   if (*link.operand < 0)
     return "clamp its argument to a small positive number, since rounding takes it below 0";
   return is_root ? "add a small number under the root" : "";
+}
+
+// For an op that fails in one way forward, and in another backward.
+std::string_view advice_by_phase(const Link& link) {
+  const std::string& op = link.site->common_op;
+  const bool is_backward = link.site->phase == Phase::Backward;
+  if ((op == "std" || op == "var") && !is_backward)
+    return "skip a batch of one element, which has no spread, or pass correction=0";
+  if ((op == "linalgsvd" || op == "linalgeigh" || op == "linalgeig") && is_backward)
+    return "keep its values apart, or use only the values: the vectors have no gradient where two are equal";
+  return "";
 }
 
 bool is_zeroed_in_backward(const Link& last) {
@@ -123,6 +139,7 @@ std::string advice_for(const Link& link, const Link& last) {
       if (link.site->phase == Phase::Update) {
         return "check that the optimizer's eps and learning rate fit the parameter's type";
       }
+      if (const std::string_view advice = advice_by_phase(link); !advice.empty()) return std::string(advice);
       if (std::string advice = advice_by_operand(link); !advice.empty()) return advice;
       return look_up(kForBirth, link,
                      "keep its operands within its domain and its result within the type's range");

@@ -124,6 +124,17 @@ bool is_allowed(const Arrival& arrival) {
          (allows(&blamed) || std::ranges::any_of(chain_of(*arrival.link), allows));
 }
 
+void blame_kernel(Finding& finding, bool fails_only_compiled) {
+  finding.approximate = !fails_only_compiled;
+  finding.cause = fmt::format("in the generated kernel `{}`, {}", finding.site.kernel, finding.cause);
+  if (fails_only_compiled)
+    finding.cause = "only the compiled form fails, and the region is finite op by op: " + finding.cause;
+  finding.fix.advice =
+      fails_only_compiled
+          ? "leave these lines uncompiled; `--against compile=off` narrows the compiler's fault to its ops"
+          : "check it without compiling, to find the op inside the kernel";
+}
+
 Finding finding_of(const Arrival& arrival) {
   const Link& blamed = blamed_link(arrival);
   const bool by_writer = &blamed == &arrival.writer;

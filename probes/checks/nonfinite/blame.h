@@ -31,5 +31,7 @@ bool is_harmless_to_log(const Arrival& arrival);
 bool is_allowed(const Arrival& arrival);
 
 Finding finding_of(const Arrival& arrival);
+// Rewords a finding whose site is a generated kernel, and so only one of the ops that may be at fault.
+void blame_kernel(Finding& finding, bool fails_only_compiled);
 
 }  // namespace detcheck

@@ -18,7 +18,7 @@ const TensorUse* nan_cast_to_integer(const Op& op) {
 }
 
 // Tells the Infs among these origins what an op does with them.
-void note_use(const Op& op, const ElementOrigins& origins, bool passes_them_on) {
+void note_use(const Op& op, const ElementOrigins& origins, bool is_first_operand, bool passes_them_on) {
   constexpr std::array kSoftmaxes = {"softmax", "logsoftmax", "attention", "logsumexp",
                                      "softmaxcrossentropyloss"};
   constexpr std::array kMoves = {
@@ -29,6 +29,8 @@ void note_use(const Op& op, const ElementOrigins& origins, bool passes_them_on) 
   constexpr std::array kApplications = {"add", "baddbmm", "biasadd", "selectv2", "where"};
   constexpr std::array kSums = {"conv", "conv2d", "matmul", "mean", "mv", "std", "sum", "var"};
   const std::string& name = op.site->common_kernel;
+  const bool is_moved =
+      std::ranges::count(kMoves, name) > 0 && (is_first_operand || (name != "sub" && name != "div"));
   for (const LinkPtr& link : origins.links()) {
     InfUse* use = chain_of(*link).front()->use.get();
     if (use == nullptr || link->nan || use->masks) continue;
@@ -37,8 +39,7 @@ void note_use(const Op& op, const ElementOrigins& origins, bool passes_them_on) 
         std::ranges::count(kSoftmaxes, name) + std::ranges::count(kSoftmaxes, op.site->common_op) > 0;
     use->is_applied = use->is_applied || std::ranges::count(kApplications, name) > 0;
     use->is_presumed = use->is_presumed && (use->is_applied || std::ranges::count(kSums, name) == 0);
-    use->is_computed_with =
-        use->is_computed_with || (passes_them_on && std::ranges::count(kMoves, name) == 0);
+    use->is_computed_with = use->is_computed_with || (passes_them_on && !is_moved);
   }
 }
 
@@ -54,7 +55,7 @@ void Tracer::on_op(const Op& op, const Event& event, Inspector* inspector) {
   for (const TensorUse& read : op.reads) {
     touched = Taint::joined(touched, touched_.of(read.storage));
     if (const auto held = held_.find(read.storage); held != held_.end() && read.digest.infs > 0)
-      note_use(op, held->second.origins, wrote_bad);
+      note_use(op, held->second.origins, &read == op.reads.data(), wrote_bad);
   }
   if (cast_nan != nullptr)
     touched = Taint::joined(touched, Taint::only(note_cast(*cast_nan, link_at(event))));
@@ -63,6 +64,7 @@ void Tracer::on_op(const Op& op, const Event& event, Inspector* inspector) {
   if (wrote_bad) {
     here = link_at(event);
     here.upstream = touched;
+    if (op.site->is_generated) kernels_in_scope_[event.stream.number()].insert(op.site);
     std::vector<ElementOrigins> reads;
     reads.reserve(op.reads.size());
     for (const TensorUse& read : op.reads)
@@ -94,6 +96,11 @@ void Tracer::on_op(const Op& op, const Event& event, Inspector* inspector) {
       held_.erase(write.storage);
     }
   }
+}
+
+void Tracer::end_scope(const ScopeEnd& scope, int stream) {
+  const auto kernels = kernels_in_scope_.extract(stream);
+  if (kernels && scope.call.other_side != Op::OtherSide::Same) failing_kernels_.merge(kernels.mapped());
 }
 
 void Tracer::release(uint64_t storage) {

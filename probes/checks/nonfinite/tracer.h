@@ -13,6 +13,9 @@ namespace detcheck {
 class Tracer {
  public:
   void on_op(const Op& op, const Event& event, Inspector* inspector);
+  void end_scope(const ScopeEnd& scope, int stream);
+  // Whether it is a generated kernel of a region that is finite when it is run op by op.
+  bool fails_only_compiled(const Site* site) const { return failing_kernels_.contains(site); }
   void release(uint64_t storage);
   void end_step(int stream, StepFate fate);
 
@@ -49,6 +52,8 @@ class Tracer {
   std::map<int, LinkPtr> casts_;  // By the number under which `touched_` follows their integers.
   std::unordered_map<uint64_t, GoneOut> gone_out_;  // By fingerprint.
   LinkPtr last_nan_out_;
+  std::map<int, std::set<const Site*>> kernels_in_scope_;  // Those that have written a NaN or Inf, by stream.
+  std::set<const Site*> failing_kernels_;
   Taint touched_;
   int64_t events_ = 0;
 };

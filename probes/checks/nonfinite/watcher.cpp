@@ -60,6 +60,8 @@ void NonfiniteWatcher::on(const Event& event, Inspector* inspector) {
   if (stream.settled) return;
   if (const Op* op = event.op()) {
     tracer_.on_op(*op, event, inspector);
+  } else if (const auto* scope = event.as<ScopeEnd>()) {
+    tracer_.end_scope(*scope, event.stream.number());
   } else if (const auto* release = event.as<Release>()) {
     tracer_.release(release->storage);
   } else if (const auto* probe = event.as<Probe>()) {
@@ -216,7 +218,7 @@ std::vector<Finding> NonfiniteWatcher::finish(const Run& run) {
       return probed.contains(old.tensor);
     });
     if (!stream.settled) judge_step(stream, false);
-    for (const Arrival& arrival : unprobed) keep(arrival);
+    if (!stream.settled) stream.state.insert(stream.state.end(), unprobed.begin(), unprobed.end());
     if (!stream.logged.empty()) steps_needed_.reset();
     judge_logged(stream);
     for (const Arrival& arrival : stream.state) keep(arrival);
@@ -260,6 +262,8 @@ std::vector<Finding> NonfiniteWatcher::finish(const Run& run) {
     if (site != nullptr && !reported.insert(tracer_.unit_of(*site)).second) continue;
     findings.push_back(finding_of(cause->arrival));
     if (blamed.overflowed && !first_overflow && is_error(findings.back())) first_overflow = blamed.step;
+    if (blamed.site != nullptr && blamed.site->is_generated)
+      blame_kernel(findings.back(), tracer_.fails_only_compiled(blamed.site));
     if (!growth.empty() && is_error(findings.back())) {
       has_diverged = true;
       findings.back().cause =

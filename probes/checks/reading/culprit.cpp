@@ -77,6 +77,8 @@ Finding finding_of(const Culprit& culprit) {
   } else if (culprit.kind == Kind::Result) {
     finding.cause = "its result depends on something besides its inputs, such as the order of threads";
   }
+  if (culprit.kind == Kind::Result && culprit.site->is_generated)
+    finding.cause = fmt::format("in the generated kernel `{}`, {}", culprit.site->kernel, finding.cause);
   if (culprit.kind == Kind::Elsewhere) {
     finding.severity = Severity::Warning;
     finding.evidence.reset();

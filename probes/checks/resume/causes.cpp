@@ -236,7 +236,7 @@ Judgement judge(const Alignment& pair, const ResumedRuns& runs, bool is_probed_a
 
   const Values differing = pair.differing(*step);
   const Lineage resumed(runs.resumed != nullptr ? runs.resumed->reread() : nullptr, pair.stream,
-                        lost.changes.empty() ? *step : lost.step);
+                        pair.warm_up + (lost.changes.empty() ? *step : lost.step));
   Judgement judgement{.is_direct = !lost.changes.empty() && lost.has_weights};
   std::optional<Root> root;
   if (lost.changes.empty() && is_probed_at_update) {

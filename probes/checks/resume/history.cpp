@@ -1,6 +1,7 @@
 #include "probes/checks/resume/history.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "core/base/hash.h"
 
@@ -48,6 +49,31 @@ size_t count_shared(Values a, Values b) {
   const size_t all = a.size();
   remove_pairs(a, b, &Value::content);
   return all - a.size();
+}
+
+Values parameters_of(Values values) {
+  std::erase_if(values, [](const Value& value) { return value.part != Part::Parameter; });
+  return values;
+}
+
+// By the values that it starts from; then, as skipped steps leave the same ones, by its first step; then by
+// its end.
+Alignment best_alignment(const Histories& whole, int stream, const History& resumed, size_t warm_up) {
+  Alignment best;
+  std::optional<std::tuple<size_t, size_t, bool, int64_t>> best_score;
+  for (const auto& [number, history] : whole) {
+    for (size_t offset = 0; offset < history.steps.size(); ++offset) {
+      const Alignment one{stream, &history, &resumed, offset, warm_up};
+      const auto end = static_cast<int64_t>(offset + resumed.steps.size() - warm_up);
+      const std::tuple score{count_shared(parameters_of(one.theirs(0).before), one.ours(0).before),
+                             count_shared(one.theirs(0).after, one.ours(0).after), number == stream,
+                             -std::abs(std::ssize(history.steps) - end)};
+      if (best_score && score <= *best_score) continue;
+      best_score = score;
+      best = one;
+    }
+  }
+  return best;
 }
 
 }  // namespace
@@ -120,38 +146,36 @@ const Value* named(const Values& values, const std::string& name) {
 }
 
 Values Alignment::differing(size_t step) const {
-  const Values values = unmatched(theirs(step).after, ours(step).after);
-  return values.empty() ? unmatched(ours(step).after, theirs(step).after) : values;
+  Values values = unmatched(theirs(step).after, ours(step).after);
+  if (values.empty()) values = unmatched(ours(step).after, theirs(step).after);
+  // A copy that the next step overwrites, such as that of the best weights, has carried nothing on.
+  if (step + 1 < length() && std::ranges::count(values, Found::ByVariable, &Value::found) > 0) {
+    const Values next = unmatched(theirs(step + 1).after, ours(step + 1).after);
+    std::erase_if(values, [&](const Value& value) {
+      return value.found == Found::ByVariable && named(next, *value.name) == nullptr;
+    });
+  }
+  return values;
 }
 
 std::optional<size_t> Alignment::first_difference() const {
-  const bool end_together = offset + resumed->steps.size() == whole->steps.size();
+  const bool end_together = offset + resumed->steps.size() - warm_up == whole->steps.size();
   for (size_t step = 0; step < length() + (end_together ? 1 : 0); ++step) {
     if (!differing(step).empty()) return step;
   }
   return std::nullopt;
 }
 
-// By the values that it starts from; then, as skipped steps leave the same ones, by its first step; then by
-// its end.
 Alignment align(const Histories& whole, int stream, const History& resumed) {
-  Alignment best;
-  std::optional<std::tuple<size_t, size_t, bool, int64_t>> best_score;
-  const auto parameters_of = [](Values values) {
-    std::erase_if(values, [](const Value& value) { return value.part != Part::Parameter; });
-    return values;
-  };
-  for (const auto& [number, history] : whole) {
-    for (size_t offset = 0; offset < history.steps.size(); ++offset) {
-      const Alignment one{stream, &history, &resumed, offset};
-      const auto end = static_cast<int64_t>(offset + resumed.steps.size());
-      const std::tuple score{count_shared(parameters_of(one.theirs(0).before), one.ours(0).before),
-                             count_shared(one.theirs(0).after, one.ours(0).after), number == stream,
-                             -std::abs(std::ssize(history.steps) - end)};
-      if (best_score && score <= *best_score) continue;
-      best_score = score;
-      best = one;
-    }
+  Alignment best = best_alignment(whole, stream, resumed, 0);
+  // Some programs take a step so that their slots exist, and then load the weights of a later one.
+  const auto load =
+      std::find_if(resumed.steps.begin() + 1, resumed.steps.end(), std::mem_fn(&History::Step::begins_anew));
+  if (best.offset == 0 && load != resumed.steps.end() && best.first_difference()) {
+    const Alignment loaded = best_alignment(whole, stream, resumed, load - resumed.steps.begin());
+    if (loaded.offset > loaded.warm_up &&
+        unmatched(parameters_of(loaded.theirs(0).before), loaded.ours(0).before).empty())
+      return loaded;
   }
   // One that is shorter, and starts from the initial weights with other data, has lost its weights.
   if (best.offset == 0 && resumed.steps.size() < best.whole->steps.size() && best.first_difference() == 0) {

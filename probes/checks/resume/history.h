@@ -65,10 +65,11 @@ struct Alignment {
   const History* whole = nullptr;
   const History* resumed = nullptr;
   size_t offset = 0;
+  size_t warm_up = 0;  // The resumed stream's steps before it loaded its checkpoint, which count for nothing.
 
-  size_t length() const { return std::min(resumed->steps.size(), whole->steps.size() - offset); }
+  size_t length() const { return std::min(resumed->steps.size() - warm_up, whole->steps.size() - offset); }
   const History::Step& theirs(size_t step) const { return whole->at(offset + step); }
-  const History::Step& ours(size_t step) const { return resumed->at(step); }
+  const History::Step& ours(size_t step) const { return resumed->at(warm_up + step); }
   bool restarts_at(size_t step) const { return ours(step).begins_anew && !theirs(step).begins_anew; }
   // What the step ends with in one run and not in the other.
   History::Values differing(size_t step) const;

@@ -80,7 +80,7 @@ class ResumeCheck {
                           static_cast<size_t>(history.first_step - whole.at(stream).first_step)};
       has_restarted = has_restarted || has_restart(pair);
       if (!can_.has_stable_names && stream == 0)
-        report_.runs[1].first_step = static_cast<int64_t>(pair.offset);
+        report_.runs[1].first_step = static_cast<int64_t>(pair.offset - pair.warm_up);
       reaches_end = reaches_end || pair.offset + pair.length() == pair.whole->steps.size();
       const auto twin =
           std::ranges::find_if(whole, [&](const auto& entry) { return &entry.second == pair.whole; });

@@ -89,7 +89,7 @@ std::vector<Finding> DriftWatcher::finish() {
   // Ranks that begin with other parameters hold parts of one model, and their zeros and ones are shards too.
   const bool is_split = std::ranges::any_of(tensors_, [](const auto& entry) {
     return entry.second.is_parameter && entry.second.sharing != Sharing::Own &&
-           entry.second.began_alike == false;
+           !entry.second.began_alike.value_or(true);
   });
   std::map<std::pair<bool, std::string>, Finding> by_line;
   for (const auto& [name, tensor] : tensors_) {

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
+from detcheck._recorder.hooks import Hooks
+
 __all__ = ["export", "pin"]
 
 
@@ -38,8 +40,21 @@ def export(
 def pin() -> AbstractContextManager[object]:
     """Makes the ops in a `with` block use PyTorch's deterministic algorithms, in backward too.
 
-    Other ops keep their fast ones. An op that has no deterministic algorithm warns.
+    Other ops keep their fast ones. An op that has no deterministic algorithm warns. It works in and round
+    compiled code.
     """
-    from detcheck._adapters.torch.pins import PinnedBlock
+    import torch
 
-    return PinnedBlock()
+    from detcheck._adapters.torch.pins import PinnedBlock, marking_as_pinned
+
+    return marking_as_pinned() if torch.compiler.is_compiling() else PinnedBlock()
+
+
+def _teach_inductor(_module: object) -> None:
+    from detcheck._adapters.torch.compiled import pins
+
+    pins.install()
+
+
+# It cannot wait for the first `pin()`, which torch.compile only traces.
+Hooks().when_imported("torch._inductor.compile_fx", _teach_inductor)

@@ -182,7 +182,8 @@ def test_float16_near_its_limit_gets_a_warning_in_tensorflow(detcheck, tf_progra
 def test_a_parameter_whose_updates_round_away_is_named(detcheck, small_program, rate, stalled):
     train = small_program(f"""
         model.gain = nn.Parameter(torch.ones(2, dtype=torch.bfloat16))
-        optimizer = torch.optim.Adam([{{"params": model[0].parameters()}}, {{"params": [model.gain], "lr": {rate}}}])
+        groups = [{{"params": model[0].parameters()}}, {{"params": [model.gain], "lr": {rate}}}]
+        optimizer = torch.optim.Adam(groups)
         for step in range(10):
             update(optimizer, (model(x) * model.gain).square().mean())
     """)

@@ -1,22 +1,19 @@
 """What the probe cannot see, or changes, is said."""
 
 
-def test_compiled_regions_are_seen_into_or_reported_as_unseen(detcheck, program):
+def test_another_backend_is_seen_into_and_flex_attention_is_one_op(detcheck, program):
     train = program("""
+    from torch.nn.attention.flex_attention import flex_attention
     weight = nn.Parameter(torch.ones(4))
     optimizer = torch.optim.SGD([weight], lr=0.1)
-    traced = torch.compile(lambda x: (x * weight).tanh(), backend="aot_eager")
-    fused = torch.compile(lambda x: x.log() + 1)  # fused
-    torch.cond(weight.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (torch.ones(2),))
+    traced = torch.compile(lambda x: (x * weight).log(), backend="aot_eager")  # traced
+    flex_attention(*torch.ones(3, 1, 1, 4, 16))
     for step in range(3):
-        data = fused(torch.full((4,), 1.5 - step))
-        update(optimizer, traced(data).sum())
+        update(optimizer, traced(torch.full((4,), 1.5 - step)).sum())
     """)
-    result = detcheck("run", "--only", "nonfinite", *train.command)
-    assert result.blamed("source", "op", "step") == [(train.at("fused"), "compiled region", 2)]
-    unseen = " ".join(result.report["coverage"]["not_seen"])
-    assert "torch.compile" in unseen
-    assert "inside `cond`" in unseen
+    result = detcheck("run", "--only", "replay", *train.command)
+    assert result.blamed("source", "op", "step") == [(train.at("traced"), "log", 2)]
+    assert "inside `flex_attention`" in " ".join(result.report["coverage"]["not_seen"])
 
 
 def test_a_kernel_that_bypasses_the_dispatcher_does_not_get_the_next_op_blamed(detcheck, program):

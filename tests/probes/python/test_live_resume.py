@@ -158,9 +158,11 @@ CAUSES = """
         if fault != "torch": torch.set_rng_state(saved["torch"])
     for step in range(first, 8):
         if step == 4 and not is_resumed:
-            weights = {name: one.half() if fault == "cast" else one for name, one in model.state_dict().items()}
+            kind = torch.half if fault == "cast" else torch.float
+            weights = {name: one.to(kind) for name, one in model.state_dict().items()}
             generators = {"numpy": numpy.random.get_state(), "torch": torch.get_rng_state()}
-            torch.save({"model": weights, "optimizer": optimizer.state_dict(), "memory": memory, "ema": slow} | generators, "saved.pt")
+            parts = {"model": weights, "optimizer": optimizer.state_dict(), "memory": memory, "ema": slow}
+            torch.save(parts | generators, "saved.pt")
         random.random()
         noise = torch.tensor(numpy.random.randn(4), dtype=torch.float32)  # noise
         x = data[step - first * (fault == "batch")] + noise  # batch
@@ -244,3 +246,19 @@ def test_an_update_before_the_checkpoint_is_loaded_is_no_restart(detcheck, small
     """)
     result = detcheck("resume", "--resumed", f"{TRAIN} resume", *train.command)
     assert (result.status, result.report["findings"]) == (0, [])
+
+
+def test_a_copy_that_is_overwritten_before_it_is_read_need_not_be_restored(detcheck, small_program):
+    train = small_program("""
+        import copy
+        latest, first = copy.deepcopy(model.state_dict()), 0
+        if "resume" in sys.argv:
+            model.load_state_dict(torch.load("saved.pt"))
+            first = 4
+        for step in range(first, 8):
+            if step == 4 and not first:
+                torch.save(model.state_dict(), "saved.pt")
+            train()
+            latest = copy.deepcopy(model.state_dict())
+    """)
+    assert detcheck("resume", "--resumed", f"{TRAIN} resume", *train.command).status == 0

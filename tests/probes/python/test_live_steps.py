@@ -79,7 +79,8 @@ def test_keras_on_pytorch_takes_steps_and_has_its_names(detcheck, program):
         os.environ["KERAS_BACKEND"] = "torch"
         import keras
         keras.utils.set_random_seed(0)
-        model = keras.Sequential([keras.Input((3,)), keras.layers.BatchNormalization(), keras.layers.Dense(2, name="top")], name="net")
+        layers = [keras.Input((3,)), keras.layers.BatchNormalization(), keras.layers.Dense(2, name="top")]
+        model = keras.Sequential(layers, name="net")
         model.compile("adam", "mse")
         y = torch.ones(12, 2)
         y[9] = torch.nan  # label

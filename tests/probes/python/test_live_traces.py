@@ -101,10 +101,11 @@ def test_a_fingerprint_depends_on_neither_layout_nor_threads(detcheck, program):
     values = torch.arange(3 * 333 * 101.0).view(3, 333, 101)
     layouts = [(0, 1, 2), (0, 2, 1), (2, 1, 0), (1, 0, 2)]
     for order in layouts if "--strided" in sys.argv else layouts[:1] * 4:
-        weight = nn.Parameter(values.permute(order).contiguous().permute(order))
+        weight = nn.Parameter(values.clone().permute(order).contiguous().permute(order))
+        weight.grad = torch.ones_like(weight)
         torch.optim.SGD([weight], lr=1).step()
     """)
     detcheck("record", "--threads", 1, "--trace", "dense", *train.command)
     detcheck("record", "--threads", 2, "--trace", "strided", *train.command, "--strided")
     result = detcheck("diff", "dense", "strided")
-    assert (result.status, result.report["coverage"]["tensors"]) == (0, 8)
+    assert (result.status, result.report["coverage"]["tensors"]) == (0, 12)

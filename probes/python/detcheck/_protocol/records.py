@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from enum import IntEnum
 from typing import Annotated, NamedTuple, Optional, Union
 
-VERSION = 368474111  # A checksum of the definitions.
+VERSION = 2220100537  # A checksum of the definitions.
 
 Phase = IntEnum("Phase", "INIT INPUT FORWARD BACKWARD REDUCE UPDATE", start=0)
 Origin = IntEnum("Origin", "COMPUTED CONSTANT DATA DRAW ALLOCATION RECEIVED", start=0)
@@ -49,6 +49,7 @@ class Site(NamedTuple):
     note: str
     common_op: str
     common_kernel: str
+    is_generated: bool
 
 
 class Digest(NamedTuple):
@@ -183,6 +184,7 @@ class RunSettings(NamedTuple):
     other_side: Optional[Side]
     entropy: Optional[Unsigned]
     probes_all_state: bool
+    offers_eager_forms: bool
 
 
 class Start(NamedTuple):
@@ -266,10 +268,20 @@ class Stopped(NamedTuple): ...
 class Finished(NamedTuple): ...
 
 
+class Gap(NamedTuple):
+    is_gradient: bool
+    size: float
+    error: float
+    eager_error: float
+    noise: float
+
+
 class Reply(NamedTuple):
     tensors: Sequence[Optional[Values]] = ()
     file: str = ""
     error: str = ""
+    sites: Sequence[Site] = ()
+    gaps: Optional[Sequence[Gap]] = None
 
 
 Message = Union[Hello, Site, Observed, Outcome, Stepless, Stopped, Finished, Reply]
@@ -295,4 +307,12 @@ class Reproduce(NamedTuple):
     folder: str
 
 
-Request = Union[Resume, Exit, Show, Replay, Reproduce]
+class ListParts(NamedTuple): ...
+
+
+class CompareParts(NamedTuple):
+    begin: int
+    end: int
+
+
+Request = Union[Resume, Exit, Show, Replay, Reproduce, ListParts, CompareParts]

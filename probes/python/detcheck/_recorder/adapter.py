@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
-from detcheck._protocol.records import Outcome, Phase, ReplayMode, Site, Use, Values
+from detcheck._protocol.records import Gap, Outcome, Phase, ReplayMode, Site, Use, Values
 
 Tensor = Any
 
@@ -59,6 +59,14 @@ class Execution(Protocol):
         """Whether its order is free on a GPU, and these operands make that matter."""
         return False
 
+    def parts(self) -> Sequence[Site]:
+        """The ops of a compiled region."""
+        return ()
+
+    def compare_parts(self, begin: int, end: int) -> list[Gap] | None:
+        """Compiles these alone, and compares them with their eager form."""
+        return None
+
     def write_reproducer(self, folder: str, site: Site) -> str:
         """Returns the script's name, or "" if there can be none."""
         return ""
@@ -77,6 +85,7 @@ class TrainingState(Protocol):
 
     def probe_late_changes(self) -> None:
         """After the last step: state that the program has put back, or that it updates after each step."""
+        return
 
     def probe_all(self) -> None:
         """At the end of the run."""

@@ -43,6 +43,7 @@ class OpCall(NamedTuple):
     may_vary: bool = True  # False where no order of threads could change its result.
     has_nan_argument: bool = False
     recomputes: bool = False
+    differs: bool = False  # Of a compiled region: it may differ from its eager form.
 
 
 class Ops:
@@ -122,7 +123,7 @@ class Ops:
 
     def _send(self, call: OpCall, as_event: Callable[[records.Op], records.Event]) -> None:
         recorder, site, execution = self._recorder, call.site, call.execution
-        replays, differing, varies_elsewhere, differs = 0, None, False, False
+        replays, differing, varies_elsewhere, differs = 0, None, False, call.differs
         if execution and call.results:
             if call.may_vary and self._seeks_variation(site):
                 replays, differing = self._replay(execution, call.results)

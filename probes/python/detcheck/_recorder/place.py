@@ -32,6 +32,7 @@ class Place:
         self, frames: Sequence[Frame], first_user: int | None, module: str, working_folder: str
     ) -> None:
         """The innermost frame comes first."""
+        self.user_frames = [] if first_user is None else list(frames[first_user:])
         frames = [(shortened(file, working_folder), line, function) for file, line, function in frames]
         self.is_users = first_user is not None
         self.file, self.line, self.function = frames[first_user or 0] if frames else ("", 0, "")
@@ -55,7 +56,9 @@ class Place:
         identity = f"{self.file} {self.function} {self.module} {op}"
         node = node if self.module else f"{op}@{self.line}"
         places = (self.source, self.source, identity, self.module)
-        return Site(node, op, kernel, phase, origin, *places, self.stack, pin, note, common[0], common[1])
+        return Site(
+            node, op, kernel, phase, origin, *places, self.stack, pin, note, common[0], common[1], False
+        )
 
 
 def shortened(file: str, working_folder: str) -> str:

@@ -7,6 +7,8 @@ from typing import Any
 
 from detcheck._protocol.records import (
     AbandonedLoss,
+    CompareParts,
+    ListParts,
     Part,
     Phase,
     Probe,
@@ -87,6 +89,10 @@ def make_inspector(
                 return Reply(file=execution.write_reproducer(request.folder, site))
             except OSError as error:
                 return Reply(error=f"cannot write in {request.folder}: {error.strerror}")
+        if isinstance(request, ListParts) and execution:
+            return Reply(sites=execution.parts())
+        if isinstance(request, CompareParts) and execution:
+            return Reply(gaps=execution.compare_parts(*request))
         return Reply()
 
     return answer

@@ -138,6 +138,10 @@ class Seeds:
             Pin("seed", library, ", and ".join(sorted(advice))) for library, advice in self._advice.items()
         ]
 
+    def states(self) -> list[object]:
+        """Of Python's and NumPy's default generators."""
+        return [generator.state() for _, generator in self._drawn_from]
+
     @property
     def perhaps_unseeded(self) -> list[Pin]:
         sources = ", ".join(sorted(filter(None, self._made_by_libraries)))

@@ -36,8 +36,8 @@ class Pipelines:
             return original(*args, **kwargs)
         source = self._sites.place_here().source
         advice = (
-            f"drop `num_parallel_calls` at {source}; or keep its order, and draw with `tf.random.stateless_*` "
-            "from a seed for each element"
+            f"drop `num_parallel_calls` at {source}; or keep its order, and draw with "
+            "`tf.random.stateless_*` from a seed for each element"
         )
         pin = Pin("serial stage", source, advice)
         if pin in self._recorder.settings.pins:

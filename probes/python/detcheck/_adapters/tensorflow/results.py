@@ -88,7 +88,11 @@ class WaysOut:
     def _write_out(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         for given in (*args, *kwargs.values()):
             for one in given if isinstance(given, (list, tuple)) else [given]:
-                if isinstance(one, EagerTensor) and self._recorder.is_programs_call() and not is_foreign_thread():
+                if (
+                    isinstance(one, EagerTensor)
+                    and self._recorder.is_programs_call()
+                    and not is_foreign_thread()
+                ):
                     self.note(one)
         return original(*args, **kwargs)
 
@@ -97,6 +101,11 @@ class WaysOut:
         while frame is not None and frame.f_code.co_filename in _WAYS_OUT:
             frame = frame.f_back
         is_own = frame is not None and frame.f_code.co_filename.startswith(FOLDER)
-        if not is_own and self._recorder.is_programs_call() and activity.update is None and not is_foreign_thread():
+        if (
+            not is_own
+            and self._recorder.is_programs_call()
+            and activity.update is None
+            and not is_foreign_thread()
+        ):
             self.note(tensor)
         return original(tensor)

@@ -10,6 +10,8 @@ import torch.utils.data
 
 from detcheck._adapters.torch.boundary import Boundary
 from detcheck._adapters.torch.by_hand import UpdatesByHand
+from detcheck._adapters.torch.compiled.eager_form import EagerForms
+from detcheck._adapters.torch.compiled.regions import CompiledRegions
 from detcheck._adapters.torch.internals import C, unobserved
 from detcheck._adapters.torch.keras import KerasOnTorch
 from detcheck._adapters.torch.memory import Memory
@@ -17,6 +19,7 @@ from detcheck._adapters.torch.mode import ProbeMode
 from detcheck._adapters.torch.modules import Modules
 from detcheck._adapters.torch.observer import Observer
 from detcheck._adapters.torch.places import Places
+from detcheck._adapters.torch.regions import OpaqueRegions
 from detcheck._adapters.torch.replicas import Replicas
 from detcheck._adapters.torch.results import WaysOut
 from detcheck._adapters.torch.sites import SEED, Sites
@@ -43,7 +46,8 @@ class TorchAdapter(Adapter):
         )
         self._steps = Steps(recorder, probes, memory.ops, state)
         self._by_hand = by_hand = UpdatesByHand(recorder, sites, memory, state, self._steps)
-        self._mode = ProbeMode(recorder, sites, memory, self._observer, by_hand)
+        regions = OpaqueRegions(recorder, sites, memory)
+        self._mode = ProbeMode(recorder, sites, memory, self._observer, regions, by_hand)
         ways_out = WaysOut(recorder, sites, memory, self._observer, state, self._steps.results, by_hand)
         boundary = Boundary(recorder, sites, memory, state, self._steps, by_hand)
 
@@ -51,6 +55,9 @@ class TorchAdapter(Adapter):
         self._watch_generator(hooks)
         boundary.install(hooks, self._mode.enter_thread_if_due)
         ways_out.install(hooks)
+        CompiledRegions(recorder, sites, memory, self._observer, regions).install(hooks)
+        if recorder.settings.offers_eager_forms:
+            EagerForms(recorder, sites, memory).install(hooks)
         KerasOnTorch(recorder, boundary, by_hand, ways_out).install(hooks)
         hooks.wrap(torch.utils.data._utils.worker, "_worker_loop", self._run_loader_worker)
         hooks.wrap(torch.utils.data.dataloader._MultiProcessingDataLoaderIter, "__init__", self._start_loader)

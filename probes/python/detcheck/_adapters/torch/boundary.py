@@ -93,13 +93,14 @@ class Boundary:
         return result
 
     def _grad(self, original: Function, outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        if self._recorder.step == 0 and not self._steps.current.passes and not torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or not self._recorder.is_programs_call():
+            return original(outputs, inputs, *args, **kwargs)
+        if self._recorder.step == 0 and not self._steps.current.passes:
             wrapped = C._functorch.is_functorch_wrapped_tensor
             leaves = [tensor for tensor in _tensors_in(inputs) if tensor.is_leaf and not wrapped(tensor)]
             self._state.learn(leaves.copy, has_gradients=False)
         gradients = original(outputs, inputs, *args, **kwargs)
-        if not torch.compiler.is_compiling():
-            self._after_grad(outputs, inputs, gradients)
+        self._after_grad(outputs, inputs, gradients)
         return gradients
 
     def _after_grad(self, outputs: Any, inputs: Any, gradients: Any) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from detcheck._adapters.torch.call import Call
 from detcheck._adapters.torch.documented import entry_of, varies_on_cuda
+from detcheck._adapters.torch.internals import unobserved
 from detcheck._adapters.torch.operators import Role
 from detcheck._adapters.torch.pins import deterministic
 from detcheck._adapters.torch.scatters import Scatter, first_elements_of_threads, scatter_of
@@ -69,6 +70,30 @@ def draw_of(call: Call) -> Draw:
     return Draw(generator, generator.get_state())
 
 
+def generator_states(tensors: Sequence[Tensor]) -> list[Draw]:
+    """Of the default generators of the CPU and of these tensors' devices."""
+    devices = sorted({tensor.device.index for tensor in tensors if tensor.is_cuda})
+    generators = [torch.default_generator, *(torch.cuda.default_generators[index] for index in devices)]
+    with unobserved():
+        return [Draw(generator, generator.get_state()) for generator in generators]
+
+
+@contextmanager
+def keeping_generators(tensors: Sequence[Tensor], starting_from: Sequence[Draw] = ()) -> Iterator[None]:
+    """What is drawn in the block leaves them as they were."""
+    with unobserved():
+        kept = generator_states(tensors) + [
+            Draw(one.generator, one.generator.get_state()) for one in starting_from
+        ]
+    try:
+        for generator, state in starting_from:
+            generator.set_state(state)
+        yield
+    finally:
+        for generator, state in kept:
+            generator.set_state(state)
+
+
 @dataclass
 class TorchExecution(Execution):
     call: Call  # On its operands as they were before it ran.
@@ -84,7 +109,8 @@ class TorchExecution(Execution):
         self, substitutes: Sequence[Tensor | None] = (), mode: ReplayMode = ReplayMode.SAME
     ) -> list[Tensor] | None:
         call = _substituted(self.call, substitutes) if substitutes else self.call
-        if call is None:
+        # A custom kernel may not check its operands' types.
+        if call is None or (mode is ReplayMode.FLOAT64 and call.operator.is_custom):
             return None
         side = self.other_side if mode is ReplayMode.OTHER_SIDE else None
         with ExitStack() as stack:
@@ -116,6 +142,8 @@ class TorchExecution(Execution):
         return varies_on_cuda(self.call, self.is_pinned)
 
     def write_reproducer(self, folder: str, site: Site) -> str:
+        if self.call.operator.is_custom:  # The script would not know it.
+            return ""
         operator, call = self.call.operator, self.call.mapped(_compact)
         kwargs = {name: value for name, value in call.kwargs.items() if name != "generator"}
         args = [None if isinstance(value, torch.Generator) else value for value in call.args]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch._ops import HigherOrderOperator
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -18,7 +19,7 @@ from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.observer import Observer
 from detcheck._adapters.torch.operators import Category, Operator, operator_of
 from detcheck._adapters.torch.pins import deterministic
-from detcheck._adapters.torch.regions import Regions
+from detcheck._adapters.torch.regions import OpaqueRegions
 from detcheck._adapters.torch.sites import Sites
 from detcheck._adapters.torch.tensors import parts_of
 from detcheck._protocol.records import Level, Origin
@@ -34,7 +35,13 @@ class ProbeMode(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(
-        self, recorder: Recorder, sites: Sites, memory: Memory, observer: Observer, by_hand: UpdatesByHand
+        self,
+        recorder: Recorder,
+        sites: Sites,
+        memory: Memory,
+        observer: Observer,
+        regions: OpaqueRegions,
+        by_hand: UpdatesByHand,
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._by_hand = by_hand
@@ -42,7 +49,7 @@ class ProbeMode(TorchDispatchMode):
         self._sites = sites
         self._memory = memory
         self._observer = observer
-        self._regions = Regions(recorder, sites, memory)
+        self._regions = regions
         self._has_pins = any(pin.kind == "op" for pin in recorder.settings.pins)
         self._installed = threading.local()
 
@@ -56,7 +63,6 @@ class ProbeMode(TorchDispatchMode):
 
     def install(self, hooks: Hooks) -> None:
         """In this thread, once it is needed, and in every thread that starts from now on."""
-        self._regions.install(hooks)
         if self._has_pins or self._recorder.settings.probes is Level.OPS:
             hooks.wrap(threading.Thread, "_bootstrap_inner", self._run_thread)
             hooks.callback(self.leave_thread)
@@ -86,9 +92,7 @@ class ProbeMode(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if isinstance(func, HigherOrderOperator):
-            return (
-                func(*args, **kwargs) if _is_tracing() else self._regions.run_higher_order(func, args, kwargs)
-            )
+            return func(*args, **kwargs) if _is_tracing() else self._run_higher_order(func, args, kwargs)
         for kind in types:
             # A subclass turns the op into ops on plain tensors, which come back here.
             if kind.__torch_dispatch__ is not _PLAIN_DISPATCH:
@@ -103,6 +107,21 @@ class ProbeMode(TorchDispatchMode):
         except Exception as error:
             self._recorder.caught.note(error)
             raise
+
+    def _run_higher_order(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if func.name() != "cond":
+            return self._regions.run_higher_order(func, args, kwargs)
+        condition, if_true, if_false, operands = args
+        with self._seeing_inside():
+            return (if_true if condition else if_false)(*operands)
+
+    @contextmanager
+    def _seeing_inside(self) -> Iterator[None]:
+        C._push_on_torch_dispatch_stack(self)
+        try:
+            yield
+        finally:
+            C._pop_torch_dispatch_stack(None)
 
     def _run(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         func, sort = operator.function, operator.sort
@@ -123,11 +142,8 @@ class ProbeMode(TorchDispatchMode):
 
     def _decompose(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         """Autograd would have, but inference mode skips it."""
-        C._push_on_torch_dispatch_stack(self)
-        try:
+        with self._seeing_inside():
             return operator.function._op_dk(operator.composite_key, *args, **kwargs)
-        finally:
-            C._pop_torch_dispatch_stack(None)
 
     def _view(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         self._sites.note_view(operator, args)

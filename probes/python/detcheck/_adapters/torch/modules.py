@@ -74,11 +74,14 @@ class Modules:
         return [module for module in self._alive() if isinstance(module, kind)]
 
     def _on_child(self, module: Module, _name: str, _child: Any) -> None:
-        self.add(module)
-        self._paths = None
+        # Slicing a ModuleList makes a module. Traced, this would break the program's graph there.
+        if not torch.compiler.is_dynamo_compiling():
+            self.add(module)
+            self._paths = None
 
     def _on_tensor(self, module: Module, _name: str, _tensor: Any) -> None:
-        self.add(module)
+        if not torch.compiler.is_dynamo_compiling():
+            self.add(module)
 
     def _on_copy(self, original: Function, module: Module, state: Any) -> None:
         original(module, state)

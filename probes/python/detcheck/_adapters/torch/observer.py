@@ -17,6 +17,7 @@ from detcheck._adapters.torch.sites import SEED, Sites
 from detcheck._adapters.torch.tensors import all_parts_of, layout_of, parts_of
 from detcheck._protocol.records import Origin, OutsideInput, Phase, Site
 from detcheck._recorder.digest import hash_bytes
+from detcheck._recorder.hooks import Function
 from detcheck._recorder.ops import OpCall
 from detcheck._recorder.place import user_frames
 from detcheck._recorder.recorder import Recorder
@@ -34,17 +35,17 @@ class Observer:
         self._sites_with_generators: set[Site] = set()
         self.other_side = recorder.settings.other_side
 
-    def observe(self, call: Call, site: Site) -> Any:
+    def observe(self, call: Call, site: Site, execution_of: Function = TorchExecution) -> Any:
         self._has_threads = self._has_threads or self._recorder.threads.current.number > 0
         if not self._has_threads or call.operator.is_custom:
-            return self._observe(call, site, assigns=False)
+            return self._observe(call, site, execution_of, assigns=False)
         targets = all_parts_of(call.targets)
         with self._recorder.lock:
             self._share(targets, site)
             is_shared = [self._ops.is_shared(self._memory.hold(one).name) for one in targets + call.reads]
         assigns = any(is_shared[: len(targets)]) and site.phase is not Phase.UPDATE
         with self._recorder.lock if any(is_shared) else nullcontext():
-            result = self._observe(call, site, assigns=assigns)
+            result = self._observe(call, site, execution_of, assigns=assigns)
         if assigns:
             self._ops.let_others_in(site)
         return result
@@ -57,7 +58,7 @@ class Observer:
             if is_foreign and not self._ops.is_shared(block.name) and layout_of(target, storage).whole:
                 self._ops.share(block.name, self._modules.name_of(storage) or f"the tensor at {site.source}")
 
-    def _observe(self, call: Call, site: Site, *, assigns: bool) -> Any:
+    def _observe(self, call: Call, site: Site, execution_of: Function, *, assigns: bool) -> Any:
         operator, memory, recorder = call.operator, self._memory, self._recorder
         is_pinned, recomputes = site.pin in recorder.settings.pins, self._sites.thread.is_recomputing
         calls = call.per_tensor() if operator.is_per_tensor else [call]
@@ -69,12 +70,15 @@ class Observer:
             recorder.last_op.begin(site.op, site.source)
         # An elementwise op can race only with itself, through a target that overlaps an operand.
         may_vary = not operator.is_elementwise or (recorder.settings.replay and _reads_own_target(call))
-        may_replay = not operator.is_custom and self._ops.may_replay(site, may_vary)
+        may_replay = not operator.has_effects and self._ops.may_replay(site, may_vary)
         before = [one.preserved() for one in calls] if may_replay else calls
         draw = draw_of(call) if operator.may_draw else None
 
+        others = recorder.seeds.states() if operator.is_custom and may_replay else None
         with deterministic if is_pinned else nullcontext():
             result = call.run()
+        # Its schema does not show a draw from Python's or NumPy's generator.
+        may_replay = may_replay and (others is None or others == recorder.seeds.states())
 
         generator = 0
         # Attention and recurrent layers draw only if they have dropout.
@@ -89,8 +93,11 @@ class Observer:
             return is_number and torch.is_grad_enabled() and any(read.requires_grad for read in call.reads)
 
         with recorder.lock:
-            if operator.is_custom:  # It may have effects that its schema does not show.
-                recorder.unseen(f"the inside of the custom op {operator.kernel}, which was not replayed")
+            if operator.is_custom:
+                recorder.unseen(
+                    f"the inside of the custom op {operator.kernel}"
+                    + (", which has effects and was not replayed" if operator.has_effects else "")
+                )
             for at in operator.scratch_results:
                 if isinstance(result[at], Tensor):
                     memory.mark_scratch(result[at])
@@ -100,7 +107,7 @@ class Observer:
                 )
                 if reads[at] or written:
                     writes = [memory.wrote(tensor, blank=operator.is_blank) for tensor in written]
-                    execution = TorchExecution(one, is_pinned, draw, self.other_side) if may_replay else None
+                    execution = execution_of(one, is_pinned, draw, self.other_side) if may_replay else None
                     is_inf, is_nan = one.has_infinite_argument(), one.has_nan_argument()
                     facts = (one.hash_arguments(), generator, is_inf, assigns, may_vary, is_nan, recomputes)
                     blamed = self._site_of_bad_number(site) if is_inf or is_nan else site

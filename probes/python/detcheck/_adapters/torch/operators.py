@@ -71,6 +71,10 @@ class Operator:
         self.kernel = str(function)
         self.name: str = base.removeprefix("_foreach").strip("_").removesuffix("_impl")
         self.is_custom = self.namespace not in ("aten", "prims")
+        # An object, or an effect that its maker has declared, is state that a replay would change.
+        self.has_effects = self.is_custom and (
+            "__torch__" in str(schema) or "PyObject" in str(schema) or _has_declared_effect(function)
+        )
         self.composite_key = torch.DispatchKey.CompositeImplicitAutograd
         self.sort = self._sort()
 
@@ -126,6 +130,12 @@ class Operator:
             return Role.UPDATE
         is_template = is_self and (self.base.endswith("_like") or self.base.startswith("new_"))
         return Role.TEMPLATE if is_template else Role.READ
+
+
+def _has_declared_effect(function: Any) -> bool:
+    from torch._higher_order_ops.effects import _get_effect
+
+    return _get_effect(function) is not None or function in torch.fx.node._side_effectful_functions
 
 
 _known: dict[int, Operator] = {}

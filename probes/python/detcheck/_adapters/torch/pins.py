@@ -1,12 +1,14 @@
 """Deterministic algorithms for some ops only."""
 
 import threading
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from detcheck._adapters.torch.compiled.origins import PIN_MARK
 from detcheck._adapters.torch.internals import C
 
 
@@ -36,8 +38,16 @@ class _Deterministic:
 deterministic = _Deterministic()
 
 
+def marking_as_pinned() -> AbstractContextManager[object]:
+    """While torch.compile traces. Inductor is then told of the marked nodes, and of their gradients."""
+    return torch.fx.traceback.annotate({PIN_MARK: True})
+
+
 class PinnedBlock(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_compiling():
+            with marking_as_pinned():
+                return func(*args, **(kwargs or {}))
         first = C._autograd._get_sequence_nr()
         with deterministic:
             result = func(*args, **(kwargs or {}))

@@ -98,13 +98,9 @@ class Replicas:
 
     def _on_buffer(self, module: Module, name: str, buffer: Tensor | None) -> None:
         """By the first probe, a forward pass has already changed it."""
-        is_new = name not in self._made_as.get(module, {})
-        if (
-            is_new
-            and _is_plain(buffer)
-            and distributed.is_initialized()
-            and not torch.compiler.is_compiling()
-        ):
+        if torch.compiler.is_compiling() or not distributed.is_initialized():
+            return
+        if buffer is not None and _is_plain(buffer) and name not in self._made_as.get(module, {}):
             with unobserved():
                 self._made_as.setdefault(module, {})[name] = hash_bytes(self._digest_of(buffer))
 

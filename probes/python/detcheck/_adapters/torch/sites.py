@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
 
 from torch import Tensor
 
@@ -27,6 +30,7 @@ SEED = Pin(
 _COMMON_NAMES = {
     "to_copy": "cast",
     "copy": "cast",
+    "convert_element_type": "cast",
     "quantize_per_tensor": "cast",
     "quantize_per_channel": "cast",
     "nll_loss_forward": "nllloss",
@@ -41,6 +45,25 @@ _COMMON_NAMES |= dict.fromkeys(("convolution", "convolution_backward"), "conv")
 Forward = tuple[Place, str]
 
 
+@dataclass(frozen=True)
+class Region:
+    """What a site needs of an operator."""
+
+    name: str
+    kernel: str
+    origin = Origin.COMPUTED
+    mutates = False
+
+
+class Placement(NamedTuple):
+    """Of an op of a compiled region, of which the stack says nothing."""
+
+    place: Place
+    op: str
+    phase: Phase
+    pin: tuple[str, str]  # Its kind and its subject.
+
+
 class _Thread(threading.local):
     """Autograd numbers its nodes in each thread from 0."""
 
@@ -48,6 +71,8 @@ class _Thread(threading.local):
         self.forwards: dict[int, Forward] = {}
         self.next_number = _next_node_number()
         self.is_updating = False
+        self.placement: Callable[[], Placement] | None = None
+        self.place: Place | None = None  # Of its latest op.
         self.is_recomputing = False  # In its latest op.
         all_forwards.append(self.forwards)
 
@@ -64,6 +89,9 @@ class Sites:
     def of_op(self, operator: Operator, args: Any, origin: Origin | None = None) -> Site:
         origin = origin or operator.origin
         thread = self.thread
+        if thread.placement:
+            thread.is_recomputing = False
+            return self._of_placed(operator.kernel, origin, thread.placement())
         node = _current_node()
         place = self._places.here(within_backward=node is not None)
         name = operator.name
@@ -82,11 +110,46 @@ class Sites:
         if _next_node_number() > thread.next_number:
             self._remember((place, name), operator, args)
             phase = phase or Phase.FORWARD
+        thread.place = place
         key = (operator, name, phase in STATED_PHASES and phase, origin)
         if (site := place.sites.get(key)) is None:
             site = place.sites[key] = self._make(place, name, operator.kernel, origin, phase)
             if node is None:
                 self._forward_places[operator.kernel, place.module].append(place)
+        return site
+
+    def of_region(self, region: Region) -> tuple[Site, Place]:
+        site = self.of_op(cast(Operator, region), ())
+        return site, cast(Place, self.thread.place)
+
+    @contextmanager
+    def placing(self, placement: Callable[[], Placement]) -> Iterator[None]:
+        outer, self.thread.placement = self.thread.placement, placement
+        try:
+            yield
+        finally:
+            self.thread.placement = outer
+
+    def of_kernel(self, name: str, placement: Placement) -> Site:
+        self.thread.is_recomputing = False
+        return self._of_placed(name, Origin.COMPUTED, placement, is_generated=True)
+
+    def of_traced(self, placement: Placement) -> Site:
+        return self._of_placed(placement.op, Origin.COMPUTED, placement)
+
+    def of_passing(self) -> Site:
+        """For a copy that the probe makes."""
+        return self.of_outside("clone", Origin.COMPUTED)._replace(common_kernel="clone")
+
+    def _of_placed(
+        self, kernel: str, origin: Origin, placement: Placement, *, is_generated: bool = False
+    ) -> Site:
+        place, name, phase, pin = placement
+        if (site := place.sites.get((kernel, name, phase, origin))) is None:
+            site = self._make(place, name, kernel, origin, phase)
+            if origin is Origin.COMPUTED:
+                site = site._replace(pin=Pin(*pin, site.pin.advice), is_generated=is_generated)
+            place.sites[kernel, name, phase, origin] = site
         return site
 
     def has_new_node(self) -> bool:
@@ -114,7 +177,7 @@ class Sites:
 
     def of_outside(self, name: str, origin: Origin) -> Site:
         """For values that no op made."""
-        place = self._places.here()
+        place = self.thread.placement().place if self.thread.placement else self._places.here()
         return place.sites.get((name, origin)) or place.sites.setdefault(
             (name, origin), self._make(place, name, "outside", origin, None)
         )
@@ -147,7 +210,7 @@ class Sites:
         )
         pins = {Origin.COMPUTED: Pin("op", f"{name}@{place.source}", advice), Origin.DRAW: SEED}
         phase = self._guess_phase(place, origin) if phase is None else phase
-        own_name = kernel.split(".")[1].strip("_") if kernel.startswith("aten.") else kernel
+        own_name = kernel.split(".")[1].strip("_") if kernel.startswith(("aten.", "prims.")) else kernel
         common = [_COMMON_NAMES.get(one, one) for one in (name, own_name)]
         pin = pins.get(origin, Pin())
         return place.make_site(place.module, name, kernel, phase, origin, pin, note_for(kernel), common)

@@ -110,7 +110,7 @@ class TorchState(TrainingState):
         self._probe_loose(Phase.UPDATE)
 
     def known(self) -> tuple[dict[int, str], set[bytes]]:
-        """The storages of all parameters and state, with a name for the loose ones; and their probed values."""
+        """The storages of parameters and state, with names for the loose ones; and their probed values."""
         names = {
             id(part.untyped_storage()): ""
             for held, _ in self._latest_now()

@@ -1,0 +1,1 @@
+"""The inside of what torch.compile makes."""
