@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(detcheck ${sources})
-target_link_libraries(detcheck PRIVATE detcheck_bisect detcheck_cpu detcheck_cluster detcheck_live detcheck_reports CLI11::CLI11)
+target_link_libraries(detcheck PRIVATE detcheck_bisect detcheck_cpu detcheck_cluster detcheck_live detcheck_reports detcheck_trace CLI11::CLI11)
 set_target_properties(detcheck PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 install(TARGETS detcheck DESTINATION bin COMPONENT tool)
 # CLI11 is long to optimise and runs once.

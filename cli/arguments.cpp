@@ -85,9 +85,9 @@ void add_run(CLI::App& app, Arguments& arguments) {
       run.add_option("--runs", arguments.runs, "Runs to compare (default: 2)")->check(at_least(2, 1000));
   run.add_flag("--no-verify", arguments.no_verify, "Do not run again to prove the fix");
   run.add_flag("--no-provoke", arguments.no_provoke, "Count only differences that happen by themselves");
-  CLI::Option* against =
-      add_list(run, "--against", arguments.against,
-               "Also compare with another device, threads, isa, kernels, model keys, or compile=off");
+  CLI::Option* against = add_list(
+      run, "--against", arguments.against,
+      "Also compare with another device, threads, isa, kernels, precision, model keys, or compile=off");
   run.add_flag("--bitwise", arguments.bitwise, "With --against, make any differing bit an error");
   CLI::Option* baseline =
       run.add_option("--baseline", arguments.baseline, "A trace that the run must match bit for bit")
@@ -99,13 +99,15 @@ void add_run(CLI::App& app, Arguments& arguments) {
 }
 
 void add_record(CLI::App& app, Arguments& arguments) {
-  CLI::App& record = add_command(app, "record", "Run once, and keep its losses, a trace or its final tensors",
-                                 {"model.json --probe ops --trace main.trace"});
+  CLI::App& record = add_command(
+      app, "record", "Run once, and keep its losses, a trace or its final tensors",
+      {"model.json --probe ops --trace main.trace", "--probe replay --trace shared/ -- python train.py"});
   add_target_options(record, arguments);
   record.add_option("--probe", arguments.probe, "How closely to watch (default: gradients)")
-      ->transform(one_of({"none", "gradients", "ops"}));
-  record.add_option("--trace", arguments.trace, "Write the run's events, for `diff` and --baseline")
-      ->type_name("FILE");
+      ->transform(one_of({"none", "gradients", "ops", "replay"}));
+  record
+      .add_option("--trace", arguments.trace, "Write the run's events, for `diff`, `report` and --baseline")
+      ->type_name("FILE|FOLDER/");
   record.add_option("--save", arguments.save, "Write a model's final tensors")->type_name("FILE.safetensors");
   add_report_options(record, arguments);
 }
@@ -143,7 +145,7 @@ void add_resume(CLI::App& app, Arguments& arguments) {
 void add_diff(CLI::App& app, Arguments& arguments) {
   CLI::App& diff =
       add_command(app, "diff", "Compare two traces, or two checkpoints", {"main.trace branch.trace"});
-  diff.add_option("files", arguments.files, "Two files from `record --trace`, or two checkpoints")
+  diff.add_option("files", arguments.files, "Two files or folders from `record --trace`, or two checkpoints")
       ->required()
       ->expected(2)
       ->type_name("FILE");
@@ -154,10 +156,15 @@ void add_diff(CLI::App& app, Arguments& arguments) {
 }
 
 void add_report(CLI::App& app, Arguments& arguments) {
-  CLI::App& report = add_command(app, "report", "Show saved reports again, or write them in other formats",
-                                 {"report.json --html report.html"});
-  report.add_option("reports", arguments.files, "Files from --json")->required()->type_name("FILE");
+  CLI::App& report = add_command(app, "report", "Show saved reports again, or judge the traces of a job",
+                                 {"report.json --html report.html", "main.trace --json main.json"});
+  report
+      .add_option("reports", arguments.files, "Files from --json, or a file or folder from `record --trace`")
+      ->required()
+      ->type_name("FILE");
   add_format_options(report, arguments);
+  report.add_option("--allow", arguments.allow, "A file of finding ids to accept in traces")
+      ->type_name("FILE");
 }
 
 void add_import(CLI::App& app, Arguments& arguments) {

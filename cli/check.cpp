@@ -46,6 +46,7 @@ CheckOptions Check::options_of(const Arguments& arguments) {
                        .verify = !arguments.no_verify,
                        .provoke = !arguments.no_provoke,
                        .bitwise = arguments.bitwise,
+                       .needs_all_ranks = arguments.command != "record",
                        .max_runs = arguments.max_runs,
                        .out = arguments.out,
                        .progress = [this](const Progress& now) { progress_.show(now); },

@@ -1,7 +1,9 @@
 #include "cli/devices.h"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstdlib>
 #include <optional>
@@ -10,6 +12,7 @@
 #include "cli/terminal.h"
 #include "core/base/error.h"
 #include "core/base/folders.h"
+#include "core/base/text.h"
 #include "kernels/common/module.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "reports/printable.h"
@@ -23,6 +26,16 @@ std::optional<int> cuda_ordinal(std::string_view device) {
   int ordinal = -1;
   const auto [end, error] = std::from_chars(device.begin() + device.find(':') + 1, device.end(), ordinal);
   return end == device.end() && ordinal >= 0 ? std::optional(ordinal) : std::nullopt;
+}
+
+// A program brings its own CUDA libraries, so only the driver is asked.
+int count_gpus() {
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+  if (driver == nullptr) return 0;
+  const auto start = reinterpret_cast<int (*)(unsigned)>(dlsym(driver, "cuInit"));
+  const auto get_count = reinterpret_cast<int (*)(int*)>(dlsym(driver, "cuDeviceGetCount"));
+  int count = 0;
+  return start != nullptr && get_count != nullptr && start(0) == 0 && get_count(&count) == 0 ? count : 0;
 }
 
 std::optional<Cluster>& cluster() {
@@ -64,6 +77,20 @@ void check_device_name(const std::string& device) {
   if (device == "cpu" || cuda_ordinal(device) || (device == "emulated-cuda" && exists(module_of(device))))
     return;
   throw Error(fmt::format("`device` must be cpu, cuda or cuda:N, but is `{}`", device));
+}
+
+void require_side_for_program(const Side& side) {
+  if (!is_on_cpu(side)) {
+    const int count = count_gpus();
+    if (cuda_ordinal(side.device).value_or(count) >= count) {
+      throw Error(fmt::format("the device `{}` cannot be used: {}", side.device,
+                              count == 0 ? "this machine has no NVIDIA driver, or no GPU that it can see"
+                                         : "the driver has only " + counted(count, "GPU")));
+    }
+  }
+  if (const auto isas = available_isas(); !side.isa.empty() && std::ranges::count(isas, side.isa) == 0) {
+    throw Error(fmt::format("this processor cannot run `{}`; it has {}", side.isa, fmt::join(isas, ", ")));
+  }
 }
 
 std::shared_ptr<Backend> open_gpu(const std::string& device) {

@@ -15,6 +15,9 @@ namespace detcheck {
 // Throws Error if the name has none of those forms.
 void check_device_name(const std::string& device);
 
+// Throws Error, with the reason, if a program's ops could not run there.
+void require_side_for_program(const Side& side);
+
 // For any device but the CPU. Throws Error, with the reason, if it cannot be used.
 std::shared_ptr<Backend> open_gpu(const std::string& device);
 

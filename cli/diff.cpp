@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <list>
 
 #include "cli/commands.h"
@@ -10,14 +11,25 @@
 #include "probes/checks/resume/checkpoints.h"
 #include "probes/live/foreign_checkpoint.h"
 #include "probes/trace/trace_file.h"
+#include "probes/trace/trace_folder.h"
 
 namespace detcheck {
 namespace {
 
 namespace fs = std::filesystem;
 
+// A checkpoint's folder that merely has a trace in it is compared whole.
+bool is_folder_of_traces(const fs::path& path) {
+  const auto is_weights = [](const fs::directory_entry& entry) {
+    return entry.path().extension() != ".json" && !is_trace(entry) && is_checkpoint(entry);
+  };
+  return !traces_in(path).empty() && std::ranges::none_of(fs::directory_iterator(path), is_weights);
+}
+
 // A file of no known form counts as a trace, whose reader says what is wrong with it.
-bool counts_as_trace(const fs::path& path) { return is_trace(path) || !is_checkpoint(path); }
+bool counts_as_trace(const fs::path& path) {
+  return is_trace(path) || is_folder_of_traces(path) || !is_checkpoint(path);
+}
 
 Report diff_saved_checkpoints(const Arguments& arguments) {
   std::list<ScratchFolder> scratch;

@@ -51,7 +51,8 @@ std::optional<Listing> listing_of(const fs::path& path, int marked) {
 // A node's `source` may name any file, and a report gets published, so a model quotes only itself.
 fs::path file_named(const std::string& name, const Arguments& check) {
   if (!check.program.empty()) return name;
-  const bool is_model = check.command != "diff" && fs::path(check.files.front()).filename() == name;
+  const bool is_model = check.command != "diff" && check.command != "report" &&
+                        fs::path(check.files.front()).filename() == name;
   return is_model ? check.files.front() : "";
 }
 

@@ -11,6 +11,7 @@
 #include "core/model/document.h"
 #include "core/tensor/checkpoint.h"
 #include "probes/trace/trace_file.h"
+#include "probes/trace/trace_folder.h"
 
 namespace detcheck {
 namespace {
@@ -57,7 +58,7 @@ std::vector<OutputFile> outputs_of(const Arguments& arguments) {
       {arguments.junit, "--junit", "JUnit report", begins_as(R"(^<\?xml.*\s*<testsuites name="detcheck")")},
       {arguments.markdown, "--markdown", "Markdown report",
        begins_as(R"(^##? \S+ detcheck (pass|fail|inconclusive): )")},
-      {arguments.trace, "--trace", "trace", is_trace},
+      {names_folder(arguments.trace) ? "" : arguments.trace, "--trace", "trace", is_trace},
       {arguments.save, "--save", "checkpoint", is_own_checkpoint}};
   std::erase_if(outputs, [](const OutputFile& output) { return output.path.empty(); });
   return outputs;
@@ -106,8 +107,14 @@ void require_safe_outputs(const Arguments& arguments) {
                             [&](const std::string& other) { return is_same_file(other, output.path); }))
       refuse_as_taken(output.path);
     require_writable(output.path);
-    require_replaceable(output, arguments.files);
+    require_replaceable(output, arguments.command == "diff" ? arguments.files : std::vector<std::string>());
     taken.push_back(output.path);
+  }
+  if (names_folder(arguments.trace)) {
+    require_writable_folder(arguments.trace);
+    for (const fs::path& trace : traces_in(arguments.trace)) {
+      require_replaceable({trace, "--trace", "trace", is_trace}, {});
+    }
   }
   std::error_code ignored;
   if (fs::is_regular_file(arguments.out, ignored)) {

@@ -15,9 +15,10 @@ int record_command(const Arguments& arguments) {
     if (format_of(arguments.save) != FileFormat::Safetensors)
       throw Error("--save needs a name that ends in .safetensors");
   }
-  Recording recording{.trace = arguments.trace, .save = arguments.save};
+  Recording recording{
+      .replay = arguments.probe == "replay", .trace = arguments.trace, .save = arguments.save};
   if (arguments.probe != "gradients")
-    recording.probes = arguments.probe == "ops" ? ProbeLevel::Ops : ProbeLevel::None;
+    recording.probes = arguments.probe == "none" ? ProbeLevel::None : ProbeLevel::Ops;
 
   return check.conclude([&] { return record_run(*target, check.options_of(arguments), recording); });
 }

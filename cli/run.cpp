@@ -5,6 +5,7 @@
 
 #include "cli/check.h"
 #include "cli/commands.h"
+#include "cli/devices.h"
 #include "cli/setup.h"
 #include "cli/terminal.h"
 #include "core/base/error.h"
@@ -76,12 +77,18 @@ Report check_one(Check& check, const Arguments& arguments) {
       if (lower_case(assignment.value) != "off")
         throw Error(fmt::format("`compile` must be off, but is `{}`", assignment.value));
       comparison.eager_forms = true;
+    } else if (assignment.key == "precision" && !document) {
+      if (lower_case(assignment.value) != "float64")
+        throw Error(fmt::format("for a program, `precision` must be float64, but is `{}`", assignment.value));
+      side.in_float64 = true;
+      comparison.side = side;
     } else if (set_on_side(side, assignment)) {
       comparison.side = side;
     } else {
       changes.push_back(assignment);
     }
   }
+  if (comparison.side && !document) require_side_for_program(*comparison.side);
   const std::unique_ptr<Target> variant = changes.empty() ? nullptr : check.open_target(arguments, changes);
   comparison.variant = variant.get();
   if (variant && document &&

@@ -200,6 +200,7 @@ void describe(auto& io, Finding& finding) {
   io("phase", finding.site.phase);
   io("step", finding.step);
   io("rank", finding.stream);
+  io.or_null("host", finding.host);
   io("source", finding.site.source);
   io("module", finding.site.module);
   io("stack", finding.site.stack);

@@ -87,9 +87,9 @@ std::string launch_in_words(const KernelLaunch& launch) {
   for (int depth = 0; end > 0 && (depth > 0 || (end == name.size() && name.back() == ')')); --end) {
     depth += (name[end - 1] == ')' ? 1 : 0) - (name[end - 1] == '(' ? 1 : 0);
   }
-  return fmt::format("{}, grid {}, block {}, stream {}, {:.1f} us", name.substr(0, end),
-                     fmt::join(launch.grid, "x"), fmt::join(launch.block, "x"), launch.stream,
-                     launch.microseconds);
+  const std::string time = launch.microseconds > 0 ? fmt::format(", {:.1f} us", launch.microseconds) : "";
+  return fmt::format("{}, grid {}, block {}, stream {}{}", name.substr(0, end), fmt::join(launch.grid, "x"),
+                     fmt::join(launch.block, "x"), launch.stream, time);
 }
 
 std::string row_in_words(const InputRow& row) {

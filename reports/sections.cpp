@@ -39,8 +39,11 @@ std::string where_in_words(const Finding& finding, const Report& report) {
   std::vector<std::string> where;
   if (!finding.site.source.empty()) where.push_back(finding.site.source);
   if (!finding.site.module.empty()) where.push_back("in " + finding.site.module);
-  if (report.coverage.streams > 1)
+  if (!finding.host.empty()) {
+    where.push_back(fmt::format("rank {} on {}", finding.stream, finding.host));
+  } else if (report.coverage.streams > 1) {
     where.push_back(fmt::format("{} {}", report.coverage.stream_noun(), finding.stream));
+  }
   if (finding.kind != FindingKind::IdleOp) where.push_back(fmt::format("first at step {}", finding.step));
   return fmt::format("{}", fmt::join(where, ", "));
 }

@@ -41,7 +41,7 @@ MAY_USE = {
     CHECKS + "compare": [CHECKS + "determinism", "probes/trace"],
     "probes/checks": [CHECKS + "compare", CHECKS + "resume"],
     "probes/bisect": ["probes/checks", "core/engine"],
-    "probes/python/native": ["kernels/digest", "kernels/cuda"],
+    "probes/python/native": ["kernels/digest"],
     "reports": ["core/report", "core/model"],
     "cli": [
         *("kernels/library", "kernels/cuda", "kernels/cluster"),

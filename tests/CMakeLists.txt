@@ -34,10 +34,14 @@ add_dependencies(cpp_tests print_protocol)
 
 add_subdirectory(emulator)
 detcheck_test_folder(kernels/cuda detcheck_emulator detcheck_cpu detcheck_digest)
-target_sources(test_kernels_cuda PRIVATE ${PROJECT_SOURCE_DIR}/probes/python/native/cuda_digest.cpp)
 foreach(user test_kernels test_core_ops)
   add_dependencies(${user} detcheck-emulated-cuda)
 endforeach()
+
+# CUDA's driver and CUPTI, for programs that run on the stand-in accelerator.
+add_library(stand_in_driver MODULE accelerator/driver.cpp)
+target_link_libraries(stand_in_driver PRIVATE detcheck_emulator)
+set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY accelerator)
 
 if(DETCHECK_HAS_CUDA)
   detcheck_test_folder(probes/cupti detcheck_cupti)

@@ -109,24 +109,30 @@ def keras_settings(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def shared_interpreters():
+def real_python(request):
+    """The interpreter that runs the programs under test."""
+    return request.config.getoption("--python")
+
+
+@pytest.fixture(scope="session")
+def shared_interpreters(real_python):
     """Each starts when a test first needs it, and serves the later tests of this pytest process."""
     started = {}
     with contextlib.ExitStack() as stack:
 
         def get(*modules):
             if modules not in started:
-                started[modules] = stack.enter_context(shared_interpreter(*modules))
+                started[modules] = stack.enter_context(shared_interpreter(real_python, *modules))
             return started[modules]
 
         yield get
 
 
 @pytest.fixture
-def python_with(request, shared_interpreters):
+def python_with(request, shared_interpreters, real_python):
     """Gives the path of an interpreter that has imported these modules, unless the test needs a real one."""
     if request.config.getoption("--real-processes") or request.node.get_closest_marker("real_processes"):
-        return lambda *_modules: sys.executable
+        return lambda *_modules: real_python
     return shared_interpreters
 
 
@@ -136,12 +142,28 @@ def torch_python(python_with):
     return python_with("torch", "torch._dynamo")
 
 
+def release_of(package, python):
+    asking = f"from importlib.metadata import version; print(version({package!r}))"
+    return tuple(map(int, subprocess.check_output([python, "-c", asking], text=True).split(".")[:2]))
+
+
+@pytest.fixture(scope="session")
+def torch_release(real_python):
+    return release_of("torch", real_python)
+
+
+@pytest.fixture(scope="session")
+def tensorflow_release(real_python):
+    return release_of("tensorflow-cpu", real_python)
+
+
 @pytest.fixture
 def tensorflow_python(python_with):
     return python_with("tensorflow", "keras", "tf_keras")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--python", default=sys.executable, help="run the programs in another environment")
     parser.addoption("--real-processes", action="store_true", help="share no interpreter among programs")
 
 

@@ -24,6 +24,7 @@ class ModelTarget : public Target, public ModelFile {
                    .reorders = true,
                    .rewinds = true,
                    .lists_launches = true,
+                   .takes_any_side = true,
                    .has_workers = true,
                    .probes_show_every_nan = !casts_floats_to_integers()} {}
 

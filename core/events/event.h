@@ -58,8 +58,8 @@ struct Range {
 // An op ran. One that only makes a view is no event.
 struct Op {
   // Its result on RunSettings::other_side. A compiled scope differs if it alone makes a NaN or Inf, and not
-  // its ops one by one.
-  enum class OtherSide : uint8_t { Same, Differs, DiffersOnReferenceKernels };
+  // its ops one by one. It is untried if it cannot run there.
+  enum class OtherSide : uint8_t { Same, Differs, DiffersOnReferenceKernels, Untried };
 
   const Site* site = nullptr;
   std::vector<TensorUse> reads;  // Only those whose values matter: not the target of a plain overwrite.
@@ -75,6 +75,10 @@ struct Op {
   bool has_nan_argument = false;
   bool recomputes = false;     // Activation checkpointing runs it again during backward.
   std::optional<Range> range;  // Of its first write, from a run that cannot show the values.
+
+  bool differs_on_other_side() const {
+    return other_side != OtherSide::Same && other_side != OtherSide::Untried;
+  }
 };
 
 // A scope holds the events of its thread up to its end, and scopes nest. A compiled region is one.

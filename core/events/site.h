@@ -13,7 +13,7 @@ namespace detcheck {
 // One fix that a run can be started with, such as a reference kernel or a seed. The target makes it and
 // applies it; checks only compare pins and pass them on.
 struct Pin {
-  std::string kind;  // Empty for no pin.
+  std::string kind;  // Empty for no pin, which may still have advice that cannot be tried.
   std::string subject;
   std::string advice;  // The change that gives the user the same, as one sentence.
 
@@ -76,8 +76,8 @@ struct KernelLaunch {
   std::array<int64_t, 3> grid{};
   std::array<int64_t, 3> block{};
   int64_t stream = 0;
-  double microseconds = 0;
-  int64_t step = 0;  // The first in which its op launched it.
+  double microseconds = 0;  // 0 if it was not timed.
+  int64_t step = 0;         // The first in which its op launched it.
 
   bool is_like(const KernelLaunch& other) const {
     return name == other.name && grid == other.grid && block == other.block;

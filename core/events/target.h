@@ -28,6 +28,7 @@ struct Side {
   std::optional<KernelFamily> kernels;
   std::optional<int> threads;
   std::string isa;
+  bool in_float64 = false;  // Only for RunSettings::other_side. Results are rounded to their own types.
 };
 
 struct Outcome;
@@ -142,6 +143,16 @@ struct GeneratorState {
   Pin pin;
 };
 
+// The ranks of a distributed job, of which a run may hold only those of one machine.
+struct Ranks {
+  int count = 1;
+  std::set<int> seen;
+  std::map<int, std::string> hosts;  // By rank, if the job spans several commands.
+  std::string job;                   // Tells one start of the job from another, if anything does.
+
+  bool are_all_seen() const { return seen.empty() || std::ssize(seen) >= count; }
+};
+
 // What is known of a run once its events have ended.
 struct Outcome {
   std::string device = "cpu";
@@ -163,6 +174,8 @@ struct Outcome {
   std::vector<OutsideInput> inputs;
   std::vector<GeneratorState> generator_states;  // See RunSettings::probes_all_state.
   std::map<std::string, std::string> saved_as;   // The keys of state, by the names of its variables.
+  Ranks ranks;
+  bool is_refused = false;  // It cannot be probed, however often it is run. `failure` says why.
   Launches launches;
   int64_t perturbed = 0;  // The results that RunSettings::perturbation has moved.
 };
@@ -191,7 +204,8 @@ struct Abilities {
   bool reorders = false;          // RunSettings::reorder and perturbation.
   bool rewinds = false;           // RunSettings::snapshots and resume.
   bool lists_launches = false;
-  bool has_workers = false;            // Its streams are workers, and not processes with threads.
+  bool takes_any_side = false;  // Otherwise it chooses its own device and types, and only replays move.
+  bool has_workers = false;     // Its streams are workers, and not processes with threads.
   bool writes_op_reproducers = false;  // Inspector::write_reproducer.
   bool probes_show_every_nan = false;  // None can vanish into an integer, which only per-op probes would see.
 };

@@ -112,6 +112,7 @@ struct Finding {
   Site site;  // For a finding about a tensor alone, only its node and phase.
   int64_t step = 0;
   int stream = 0;
+  std::string host;  // Of that rank, in a job on several machines.
   std::optional<Evidence> evidence;
   std::vector<std::string> tensors;  // What it reached.
   std::string seen;

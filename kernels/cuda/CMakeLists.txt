@@ -10,17 +10,11 @@ if(DETCHECK_WERROR)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
 
-# The live probe loads this one kernel alone.
-add_library(detcheck_cuda_digest STATIC digest.cu)
-target_link_libraries(detcheck_cuda_digest PUBLIC CUDA::cudart_static)
-
 file(GLOB sources CONFIGURE_DEPENDS *.cu *.cpp)
-list(FILTER sources EXCLUDE REGEX "/digest[.]cu$")
 add_library(detcheck_cuda STATIC ${sources})
-target_link_libraries(detcheck_cuda PUBLIC detcheck_kernel_support PRIVATE detcheck_cuda_digest CUDA::cublas)
+target_link_libraries(detcheck_cuda PUBLIC detcheck_kernel_support CUDA::cudart_static PRIVATE CUDA::cublas)
 
-find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR})
+include(${PROJECT_SOURCE_DIR}/cmake/cudnn.cmake)
 if(CUDNN_INCLUDE_DIR AND CUDNN_LIBRARY)
   set_source_files_properties(dnn.cpp PROPERTIES COMPILE_DEFINITIONS DETCHECK_HAS_CUDNN
                               INCLUDE_DIRECTORIES ${CUDNN_INCLUDE_DIR})
@@ -30,4 +24,4 @@ else()
 endif()
 
 # clang-tidy reads these sources through the emulator's build of them.
-set_target_properties(detcheck_cuda detcheck_cuda_digest PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+set_target_properties(detcheck_cuda PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -23,10 +23,14 @@ Report check_once(Target& target, const CheckOptions& options, bool replay);
 
 struct Recording {
   ProbeLevel probes = ProbeLevel::Gradients;
-  std::filesystem::path trace;
-  std::filesystem::path save;  // For the final parameters, state and results.
+  bool replay = false;
+  std::filesystem::path trace;  // A file, or a folder that several machines share.
+  std::filesystem::path save;   // For the final parameters, state and results.
 };
 
 Report record_run(Target& target, const CheckOptions& options, const Recording& recording);
+
+// Judges a trace, or a folder's traces together, as `record` does its run.
+Report report_on_traces(const std::filesystem::path& path);
 
 }  // namespace detcheck

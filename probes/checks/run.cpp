@@ -87,10 +87,7 @@ Report check_once(Target& target, const CheckOptions& options, bool replay) {
   std::ranges::copy(recomputation.findings(), std::back_inserter(report.findings));
   std::ranges::copy(races.findings(), std::inserter(report.findings, report.findings.begin()));
   report.findings.insert(report.findings.end(), run.invalid().begin(), run.invalid().end());
-  for (const Culprit& culprit : variations.culprits()) {
-    report.findings.push_back(finding_of(culprit));
-    if (culprit.site->pin) report.findings.back().fix.advice = culprit.site->pin.advice;
-  }
+  std::ranges::transform(variations.culprits(), std::back_inserter(report.findings), advised_finding_of);
   if (!watcher.is_settled()) report.inconclusive = flaw_of(run, settings);
   if (!report.inconclusive.empty()) report.last_output = run.outcome().last_output;
   if (target.model_file() != nullptr && target.model_file()->interleaving())

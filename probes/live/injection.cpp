@@ -38,11 +38,11 @@ Variables variables_for_isa(const std::string& isa) {
 }
 
 void require_possible(const RunSettings& settings) {
-  for (const Side& side : {settings.side, settings.other_side.value_or(Side{})}) {
-    if (!side.device.empty() && side.device != "cpu") {
-      throw Error(
-          fmt::format("a program chooses its own device, so detcheck cannot move it to `{}`", side.device));
-    }
+  if (const std::string& device = settings.side.device; !device.empty() && device != "cpu") {
+    throw Error(fmt::format(
+        "a program chooses its own device, so detcheck cannot move it to `{0}`; `run --against device={0}` "
+        "replays its ops there",
+        device));
   }
 }
 

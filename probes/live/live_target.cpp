@@ -61,7 +61,7 @@ class LiveTarget : public Target {
     return spool(std::move(program), *numbers_, settings);
   }
 
-  Abilities abilities() const override { return {.writes_op_reproducers = true}; }
+  Abilities abilities() const override { return {.lists_launches = true, .writes_op_reproducers = true}; }
   bool can_hide(const std::string& file) const override {
     return options_.guard != nullptr && options_.guard->can_hide(file);
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/base/demangle.h"
 #include "probes/live/codec.h"
 
 namespace detcheck {
@@ -19,6 +20,15 @@ bool send_all(int socket, std::string_view bytes) {
     bytes.remove_prefix(sent);
   }
   return true;
+}
+
+KernelLaunch launch_of(const Launched& launched) {
+  const std::vector<int64_t>& sizes = launched.sizes;
+  return {.name = demangled(launched.name.c_str()),
+          .grid = {sizes.at(0), sizes.at(1), sizes.at(2)},
+          .block = {sizes.at(3), sizes.at(4), sizes.at(5)},
+          .stream = launched.stream,
+          .step = launched.step};
 }
 
 }  // namespace
@@ -85,6 +95,10 @@ void Process::take_note(Message& message) {
     state_.hello = std::move(*hello);
   } else if (auto* outcome = std::get_if<Outcome>(&message)) {
     state_.outcome = std::move(*outcome);
+  } else if (const auto* launched = std::get_if<Launched>(&message)) {
+    state_.launches.by_site[launched->site].push_back(launch_of(*launched));
+  } else if (auto* refusal = std::get_if<Refusal>(&message)) {
+    state_.refusal = std::move(refusal->reason);
   } else if (std::holds_alternative<Stepless>(message)) {
     state_.stepless = true;
   } else {

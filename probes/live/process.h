@@ -13,11 +13,15 @@ class Process : public Inspector {
   struct State {
     protocol::Hello hello;
     Outcome outcome;
+    Launches launches;
+    std::string refusal;
     bool has_probes = false;
     bool has_steps = false;  // Its own, not the one long step of a process that takes none.
     bool stepless = false;
     bool stopped = false;
     bool finished = false;
+
+    bool is_rank() const { return has_probes || hello.joins; }
   };
 
   // `folder` is the run's own.

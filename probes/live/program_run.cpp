@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/utsname.h>
 
 #include <algorithm>
 #include <fstream>
@@ -25,6 +26,12 @@ constexpr auto kGraceOfRealJob = 60s;
 uint64_t fresh_entropy() {
   std::random_device device;
   return std::uniform_int_distribution<uint64_t>()(device);
+}
+
+std::string host_name() {
+  utsname system{};
+  uname(&system);
+  return system.nodename;
 }
 
 // Whose word counts for the device and environment: the first rank that trains.
@@ -157,8 +164,11 @@ void ProgramRun::end_if_due() {
   } else if (child_->failure()) {
     // The command has exited, and may have left processes behind.
     shutdown_.emplace(child_->keeper(), std::set<pid_t>(), std::set<pid_t>(), kGrace);
-  } else if (any_stopped && have_all_stopped()) {
+  } else if (any_stopped && have_known_ranks_finished() &&
+             (std::ssize(ranks().seen) >= own_ranks() || silence_ > kSilenceAfterStop)) {
     end_early("");
+  } else if (options_.guard != nullptr && !refusal().empty()) {
+    end_early(refusal());
   } else if (interrupts() > 0) {
     end_early(kInterrupted);
   } else if (options_.timeout && silence_.count() > *options_.timeout) {
@@ -199,17 +209,36 @@ void ProgramRun::settle_files() {
   if (options_.puts_files_back) options_.guard->put_back();
 }
 
-bool ProgramRun::have_all_stopped() const {
-  int stopped = 0;
-  int ranks = 1;
+bool ProgramRun::have_known_ranks_finished() const {
+  return std::ranges::all_of(
+      processes_, [](const Process& one) { return !one.state().is_rank() || one.state().finished; });
+}
+
+Ranks ProgramRun::ranks() const {
+  Ranks ranks;
   for (const Process& process : processes_) {
-    const Process::State& state = process.state();
-    if (!state.has_probes) continue;
-    if (!state.finished) return false;
-    ++stopped;
-    ranks = std::max(ranks, state.hello.ranks);
+    const protocol::Hello& hello = process.state().hello;
+    if (!process.state().is_rank()) continue;
+    ranks.count = std::max(ranks.count, hello.ranks);
+    ranks.seen.insert(hello.rank);
+    if (!hello.job.empty()) ranks.job = hello.job;
   }
-  return stopped >= ranks;
+  for (const int rank : ranks.are_all_seen() ? std::set<int>() : ranks.seen) ranks.hosts[rank] = host_name();
+  return ranks;
+}
+
+// Ranks that join a job wait for one another there, so none takes a step before all are known.
+int ProgramRun::own_ranks() const {
+  const auto joined =
+      std::ranges::any_of(processes_, [](const Process& one) { return one.state().hello.joins; });
+  return joined ? static_cast<int>(ranks().seen.size()) : ranks().count;
+}
+
+std::string ProgramRun::refusal() const {
+  for (const Process& process : processes_) {
+    if (!process.state().refusal.empty()) return process.state().refusal;
+  }
+  return "";
 }
 
 bool ProgramRun::has_steps() const {
@@ -226,10 +255,14 @@ Outcome ProgramRun::outcome() const {
       std::ranges::any_of(processes_, [](const Process& one) { return one.state().has_probes; });
   outcome.last_output = early_end_ ? output_before_end_ : child_->last_output();
   if (is_over_) outcome.failure = early_end_.value_or(*child_->failure());
+  outcome.ranks = ranks();
   for (const Process& process : processes_) {
     const Process::State& state = process.state();
     const Outcome& own = state.outcome;
     add_to(outcome, own);
+    // Ranks launch the same kernels, and the first's stand for them all.
+    if (state.hello.rank == (outcome.ranks.seen.empty() ? 0 : *outcome.ranks.seen.begin()))
+      outcome.launches.by_site.insert(state.launches.by_site.begin(), state.launches.by_site.end());
     // A launcher or a helper may import what it does not use.
     if (outcome.unfinished.empty() && (state.has_probes || !has_probes)) outcome.unfinished = own.unfinished;
     // A launcher may exit with 0 whatever became of its workers.
@@ -242,6 +275,8 @@ Outcome ProgramRun::outcome() const {
   outcome.files_written.insert(made_files_.written.begin(), made_files_.written.end());
   for (const std::string& path : undone_writes_) outcome.files_written.erase(path);
   if (!outcome.failure.empty()) outcome.failure += last_ops_;
+  outcome.is_refused = !refusal().empty();
+  if (outcome.is_refused) outcome.failure = refusal();
   return outcome;
 }
 

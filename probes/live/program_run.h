@@ -35,6 +35,8 @@ class ProgramRun {
   const std::filesystem::path& folder() const { return child_->folder(); }
   const std::deque<Process>& processes() const { return processes_; }
   bool has_steps() const;
+  // How many ranks are under this command, as far as is known yet.
+  int own_ranks() const;
   Outcome outcome() const;
 
  private:
@@ -48,7 +50,10 @@ class ProgramRun {
   // `failure` is "" if the run has done all that was wanted of it.
   void end_early(std::string failure);
   void settle_files();
-  bool have_all_stopped() const;
+  // Those ranks that have made themselves known.
+  bool have_known_ranks_finished() const;
+  Ranks ranks() const;
+  std::string refusal() const;
 
   ProgramOptions options_;
   uint64_t entropy_;

@@ -7,7 +7,7 @@
 namespace detcheck::protocol {
 
 // A checksum of the definitions.
-constexpr int64_t kVersion = 2220100537;
+constexpr int64_t kVersion = 1126099185;
 
 // Dense and row-major.
 struct Values {
@@ -33,7 +33,23 @@ struct Hello {
   int64_t version = 0;
   int rank = 0;
   int ranks = 1;
-  std::string name;  // The same in each run.
+  std::string name;    // The same in each run.
+  bool joins = false;  // It is a rank of a job, and says so before the ranks meet.
+  std::string job;     // See Ranks::job.
+};
+
+// A GPU kernel that an op has launched for the first time.
+struct Launched {
+  const Site* site = nullptr;
+  std::string name;            // As the linker knows it.
+  std::vector<int64_t> sizes;  // Three of the grid, and three of the block.
+  int64_t stream = 0;
+  int64_t step = 0;
+};
+
+// The program trains with a framework that cannot be probed.
+struct Refusal {
+  std::string reason;
 };
 
 // Two results that an op gave on the same operands.
@@ -68,7 +84,8 @@ struct Reply {
 };
 
 // A site is sent once, and is then known by its position among those of its process.
-using Message = std::variant<Hello, Site, Observed, Outcome, Stepless, Stopped, Finished, Reply>;
+using Message =
+    std::variant<Hello, Site, Observed, Outcome, Stepless, Stopped, Finished, Reply, Launched, Refusal>;
 
 struct Resume {};
 struct Exit {};
@@ -123,9 +140,10 @@ DETCHECK_RECORD(Release, r.storage);
 DETCHECK_RECORD(SharedVariable, r.storage, r.name);
 DETCHECK_RECORD(Invalid, r.site, r.cause);
 DETCHECK_RECORD(Unseen, r.what);
-DETCHECK_RECORD(Side, r.threads, r.kernels);
+DETCHECK_RECORD(Side, r.threads, r.kernels, r.device, r.in_float64);
 DETCHECK_RECORD(RunSettings, r.side, r.probes, r.steps, r.ops_from_step, r.pins, r.replay, r.provoke,
-                r.inspect, r.other_side, r.entropy, r.probes_all_state, r.offers_eager_forms);
+                r.inspect, r.other_side, r.entropy, r.probes_all_state, r.offers_eager_forms,
+                r.list_launches);
 DETCHECK_RECORD(Line, r.name, r.source, r.what);
 DETCHECK_RECORD(OutsideInput, r.lines, r.value, r.pin, r.reordering, r.is_racy);
 DETCHECK_RECORD(GeneratorState, r.step, r.pin);
@@ -134,7 +152,9 @@ DETCHECK_RECORD(Outcome, r.device, r.kernels, r.isa, r.threads, r.environment, r
                 r.inputs, r.generator_states, r.saved_as);
 DETCHECK_RECORD(Values, r.dtype, r.shape, r.content);
 DETCHECK_RECORD(Start, r.version, r.settings, r.working_folder);
-DETCHECK_RECORD(Hello, r.version, r.rank, r.ranks, r.name);
+DETCHECK_RECORD(Hello, r.version, r.rank, r.ranks, r.name, r.joins, r.job);
+DETCHECK_RECORD(Launched, r.site, r.name, r.sizes, r.stream, r.step);
+DETCHECK_RECORD(Refusal, r.reason);
 DETCHECK_RECORD(Differing, r.evidence, r.distinct, r.first, r.second);
 DETCHECK_RECORD(Observed, r.thread_stream, r.thread, r.step, r.is_paused, r.differing, r.what);
 DETCHECK_RECORD(Gap, r.is_gradient, r.size, r.error, r.eager_error, r.noise);

@@ -102,7 +102,7 @@ class Preview {
     if (rank.process != &process) return;
     rank.steps = step + 1;
     const auto is_ahead = [&](const auto& entry) { return entry.second.steps > shown_; };
-    while (std::ssize(ranks_) >= process.state().hello.ranks && std::ranges::all_of(ranks_, is_ahead)) {
+    while (std::ssize(ranks_) >= program_.own_ranks() && std::ranges::all_of(ranks_, is_ahead)) {
       if (settings_.preview) show_step();
       ++shown_;
       if (settings_.on_step) settings_.on_step(shown_);

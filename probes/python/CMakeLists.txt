@@ -12,17 +12,14 @@ function(detcheck_python_library name)
 endfunction()
 
 detcheck_python_library(digest detcheck_digest)
-if(DETCHECK_HAS_CUDA)
-  detcheck_python_library(cuda_digest detcheck_cuda_digest)
-  add_dependencies(detcheck_python_digest detcheck_python_cuda_digest)
-endif()
+detcheck_python_library(launches)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} detcheck/*.py)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} detcheck/*.py detcheck/*.cu)
 foreach(source sitecustomize.py ${sources})
   add_custom_command(OUTPUT ${folder}/${source} DEPENDS ${source}
                      COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${folder}/${source})
   list(APPEND copies ${folder}/${source})
 endforeach()
-add_custom_target(detcheck_python ALL DEPENDS ${copies} detcheck_python_digest)
+add_custom_target(detcheck_python ALL DEPENDS ${copies} detcheck_python_digest detcheck_python_launches)
 
 install(DIRECTORY ${folder} DESTINATION lib/detcheck COMPONENT tool PATTERN __pycache__ EXCLUDE)

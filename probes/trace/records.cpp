@@ -85,10 +85,7 @@ Variation take_variation(ByteReader& in) {
   return variation;
 }
 
-// The `replays` of a probe say how it was found, plus this if it is not compared.
-constexpr int kNotCompared = 16;
-
-// Format 1 has one layout for every kind of event.
+// Version 1 has one layout for every kind of event.
 struct Record {
   enum class Kind : uint8_t { Op, Probe, StepEnd, Release, Invalid, Unseen };
 
@@ -110,9 +107,7 @@ std::optional<Record> record_of(const Event& event) {
   if (const Op* op = event.op())
     return Record{.op = *op, .phase = op->site->phase, .thread = event.stream.thread};
   if (const auto* probe = event.as<Probe>()) {
-    const Op op{.reads = {probe->tensor},
-                .arguments = probe->has_stable_name ? hash_text(probe->name) : 0,
-                .replays = static_cast<int>(probe->found) + (probe->is_compared ? 0 : kNotCompared)};
+    const Op op{.reads = {probe->tensor}, .arguments = probe->has_stable_name ? hash_text(probe->name) : 0};
     return Record{Kind::Probe,  op,          probe->name,
                   probe->phase, probe->part, probe->replica || probe->is_averaged,
                   false,        false,       probe->replica.value_or(0),
@@ -155,13 +150,48 @@ Event::What what_of(Record record) {
   if (record.is_skipped) return AbandonedLoss{op.reads[0]};
   const bool is_averaged = record.is_replicated && record.part == Part::Loss;
   const auto replica = record.is_replicated && !is_averaged ? std::optional(record.thread) : std::nullopt;
-  const int found = op.replays & ~kNotCompared;
-  if (found < 0 || found > static_cast<int>(Found::Logged))
-    throw Error("a probe is of a kind that is not known");
-  return Probe{record.text,        op.reads[0],       record.part,
-               record.phase,       record.value,      replica,
-               is_averaged,        op.arguments != 0, static_cast<Found>(found),
-               found == op.replays};
+  return Probe{record.text,  op.reads[0], record.part, record.phase,
+               record.value, replica,     is_averaged, op.arguments != 0};
+}
+
+void put_additions(ByteWriter& out, const Event& event) {
+  if (const Op* op = event.op()) {
+    out.put(bits_of({op->has_nan_argument, op->recomputes}));
+  } else if (const auto* probe = event.as<Probe>()) {
+    out.put(probe->found, probe->sharing, probe->made_as, bits_of({probe->is_compared, probe->is_frozen}));
+  }
+}
+
+void take_additions(ByteReader& in, Event::What& what) {
+  if (auto* op = std::get_if<Op>(&what)) {
+    take_bits(in, op->has_nan_argument, op->recomputes);
+  } else if (auto* probe = std::get_if<Probe>(&what)) {
+    probe->found = in.take_enum(Found::Logged);
+    probe->sharing = in.take_enum(Sharing::ByRankOnPurpose);
+    probe->made_as = in.take<uint64_t>();
+    take_bits(in, probe->is_compared, probe->is_frozen);
+  }
+}
+
+void put_ranks(ByteWriter& out, const Ranks& ranks) {
+  out.put_text(ranks.job);
+  out.put(ranks.count, static_cast<uint32_t>(ranks.seen.size()));
+  for (const int rank : ranks.seen) {
+    out.put(rank);
+    out.put_text(ranks.hosts.contains(rank) ? ranks.hosts.at(rank) : "");
+  }
+}
+
+Ranks take_ranks(ByteReader& in) {
+  Ranks ranks{.job = std::string(in.take_text())};
+  ranks.count = in.take<int>();
+  if (ranks.count < 1) throw Error("a job has no ranks");
+  for (size_t left = in.take_count(); left > 0; --left) {
+    const int rank = in.take<int>();
+    ranks.seen.insert(rank);
+    if (const std::string_view host = in.take_text(); !host.empty()) ranks.hosts[rank] = host;
+  }
+  return ranks;
 }
 
 std::set<std::string> take_set(ByteReader& in) {
@@ -174,23 +204,27 @@ auto texts_of(auto& site) {
                     &site.identity, &site.module, &site.pin.kind, &site.note};
 }
 
+auto added_texts_of(auto& site) { return std::array{&site.pin.advice, &site.common_op, &site.common_kernel}; }
+
 }  // namespace
 
-// A pin is kept by its id alone.
+// A pin is kept by its id and its advice.
 void put_site(ByteWriter& out, Site site) {
   site.pin.kind = site.pin.id();
-  out.put(site.phase, site.origin, bits_of({site.allow_nonfinite}));
+  out.put(site.phase, site.origin, bits_of({site.allow_nonfinite, site.is_generated}));
   for (const std::string* text : texts_of(site)) out.put_text(*text);
   out.put_texts(site.stack);
+  for (const std::string* text : added_texts_of(site)) out.put_text(*text);
 }
 
-const Site* take_site(ByteReader& in) {
+const Site* take_site(ByteReader& in, uint32_t version) {
   Site site;
   site.phase = in.take_enum(Phase::Update);
   site.origin = in.take_enum(Origin::Received);
-  take_bits(in, site.allow_nonfinite);
+  take_bits(in, site.allow_nonfinite, site.is_generated);
   for (std::string* text : texts_of(site)) *text = in.take_text();
   site.stack = in.take_texts();
+  for (std::string* text : added_texts_of(site)) *text = version > 1 ? in.take_text() : "";
   return intern(std::move(site));
 }
 
@@ -200,7 +234,7 @@ void put_event(ByteWriter& out, const Event& event, const std::function<uint32_t
   const Op& op = record->op;
   const uint32_t site = number_of(op.site);
   out.put(trace_format::Tag::Event, record->kind, record->phase, record->part,
-          bits_of({op.has_infinite_argument, op.varies_elsewhere, op.other_side != Op::OtherSide::Same,
+          bits_of({op.has_infinite_argument, op.varies_elsewhere, op.differs_on_other_side(),
                    record->is_replicated, record->is_skipped,
                    op.other_side == Op::OtherSide::DiffersOnReferenceKernels, op.variation.has_value(),
                    record->only_accumulates}),
@@ -211,9 +245,10 @@ void put_event(ByteWriter& out, const Event& event, const std::function<uint32_t
   for (const TensorUse& use : op.reads) put_use(out, use);
   for (const TensorUse& use : op.writes) put_use(out, use);
   if (op.variation) put_variation(out, *op.variation);
+  put_additions(out, event);
 }
 
-Event take_event(ByteReader& in, const std::vector<const Site*>& sites) {
+Event take_event(ByteReader& in, const std::vector<const Site*>& sites, uint32_t version) {
   Record record{.kind = in.take_enum(Record::Kind::Unseen),
                 .phase = in.take_enum(Phase::Update),
                 .part = in.take_enum(Part::State)};
@@ -242,7 +277,10 @@ Event take_event(ByteReader& in, const std::vector<const Site*>& sites) {
   for (TensorUse& use : op.reads) take_use(in, use);
   for (TensorUse& use : op.writes) take_use(in, use);
   if (varied) op.variation = take_variation(in);
-  return {{stream, record.kind == Record::Kind::Op ? record.thread : 0}, step, what_of(std::move(record))};
+  Event event{
+      {stream, record.kind == Record::Kind::Op ? record.thread : 0}, step, what_of(std::move(record))};
+  if (version > 1) take_additions(in, event.what);
+  return event;
 }
 
 void put_outcome(ByteWriter& out, Outcome outcome) {
@@ -260,9 +298,10 @@ void put_outcome(ByteWriter& out, Outcome outcome) {
   for (const Pin& pin : outcome.unseeded) out.put_text(pin.id());
   out.put_texts(outcome.files_read);
   out.put_texts(outcome.files_written);
+  put_ranks(out, outcome.ranks);
 }
 
-Outcome take_outcome(ByteReader& in) {
+Outcome take_outcome(ByteReader& in, uint32_t version) {
   Outcome outcome;
   outcome.device = in.take_text();
   outcome.kernels = in.take_text();
@@ -277,6 +316,7 @@ Outcome take_outcome(ByteReader& in) {
   for (const std::string& id : in.take_texts()) outcome.unseeded.insert({id});
   outcome.files_read = take_set(in);
   outcome.files_written = take_set(in);
+  if (version > 1) outcome.ranks = take_ranks(in);
   return outcome;
 }
 

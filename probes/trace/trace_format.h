@@ -10,7 +10,8 @@
 namespace detcheck::trace_format {
 
 constexpr std::string_view kMagic = "detcheck trace\n";
-constexpr uint32_t kVersion = 1;
+// Version 2 adds fields to the end of sites, ops, probes and outcomes.
+constexpr uint32_t kVersion = 2;
 
 enum class Tag : uint8_t { Site, Event, Outcome };
 

@@ -55,14 +55,13 @@ class TraceRun : public Run {
 
   void read_version() {
     std::string magic(trace_format::kMagic.size(), '\0');
-    uint32_t version = 0;
     if (!read(magic.data(), magic.size()) || magic != trace_format::kMagic ||
-        !read(&version, sizeof version)) {
+        !read(&version_, sizeof version_)) {
       throw Error(fmt::format("{} is not a detcheck trace", name_));
     }
-    if (version != trace_format::kVersion) {
-      throw Error(fmt::format("{} is a trace of version {}, and this detcheck reads version {}", name_,
-                              version, trace_format::kVersion));
+    if (version_ < 1 || version_ > trace_format::kVersion) {
+      throw Error(fmt::format("{} is a trace of version {}, and this detcheck reads versions 1 to {}", name_,
+                              version_, trace_format::kVersion));
     }
   }
 
@@ -106,11 +105,11 @@ class TraceRun : public Run {
   bool take_record() {
     const Tag tag = records_.take_enum(Tag::Outcome);
     if (tag == Tag::Site) {
-      sites_.push_back(take_site(records_));
+      sites_.push_back(take_site(records_, version_));
     } else if (tag == Tag::Outcome) {
-      outcome_ = take_outcome(records_);
+      outcome_ = take_outcome(records_, version_);
     } else {
-      event_ = take_event(records_, sites_);
+      event_ = take_event(records_, sites_, version_);
       if (event_.as<StepEnd>() != nullptr && event_.step != last_ended_) {
         last_ended_ = event_.step;
         ++steps_;
@@ -122,6 +121,7 @@ class TraceRun : public Run {
   std::string name_;
   std::ifstream file_;
   std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context_{ZSTD_createDCtx(), ZSTD_freeDCtx};
+  uint32_t version_ = 0;
   int64_t chunks_left_ = 0;
   bool finished_ = false;
   std::string frame_;

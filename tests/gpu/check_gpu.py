@@ -1,82 +1,28 @@
 """Runs all that needs a GPU, and prints one table. It needs only the standard library."""
 
 import argparse
-import json
 import os
+import re
 import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+
+from harness import Failed, Harness, Row, Skipped, blamed, execute, expect
+from live_checks import LiveChecks
 
 HERE = Path(__file__).resolve().parent
 EXAMPLES = sorted((HERE.parents[1] / "testdata").glob("*.json"))
 MOST_REFERENCE_COST = 1.3
-COMMAND_SECONDS = 180
-
-Report = dict[str, Any]
+NAME_WIDTH = 26
 
 
-class Failed(Exception):
-    pass
-
-
-class Skipped(Exception):
-    pass
-
-
-def expect(holds: bool, otherwise: str) -> None:
-    if not holds:
-        raise Failed(otherwise)
-
-
-def execute(*command: object, statuses: tuple[int, ...] = (0,), **variables: str) -> str:
-    words = [str(word) for word in command]
-    done = subprocess.run(
-        words, env=os.environ | variables, capture_output=True, text=True, timeout=COMMAND_SECONDS
-    )
-    output = (done.stdout + done.stderr).strip()
-    expect(done.returncode in statuses, f"exit {done.returncode} from {' '.join(words)}\n{output[-1500:]}")
-    return output
-
-
-def blamed(report: Report) -> list[tuple[str, str, str]]:
-    errors = [finding for finding in report["findings"] if finding["severity"] == "error"]
-    return sorted((error["kind"], error["node"], error["phase"]) for error in errors)
-
-
-@dataclass
-class Checks:
-    build: Path
-    device: str
-
-    def detcheck(self, command: str, *arguments: object) -> Report:
-        with tempfile.TemporaryDirectory() as folder:
-            saved = Path(folder) / "report.json"
-            execute(
-                self.build / "detcheck",
-                command,
-                "--json",
-                saved,
-                "--out",
-                folder,
-                *arguments,
-                statuses=(0, 1),
-            )
-            report: Report = json.loads(saved.read_text(encoding="utf-8"))
-        return report
-
-    def need_real_card(self) -> None:
-        if self.device != "cuda":
-            raise Skipped("needs a real GPU")
-
+class Checks(Harness):
     def cpp_tests(self, name: str) -> str:
         output = execute(self.build / "tests" / name, DETCHECK_TEST_DEVICE=self.device)
         return next(line for line in output.splitlines() if "assertions:" in line).split("|")[1].strip()
@@ -106,24 +52,11 @@ class Checks:
         expect("mismatch" not in [kind for kind, _, _ in blamed(native)], f"native: {blamed(native)}")
         return "reference kernels equal the CPU's; native ones differ by rounding at most"
 
-    def pytorch(self, *words: str) -> str:
-        self.need_real_card()
-        report = self.detcheck("run", "--", sys.executable, HERE / "racy_index_add.py", "cuda", *words)
-        errors = [finding for finding in report["findings"] if finding["severity"] == "error"]
-        expect(len(errors) == 1 and "index_add" in errors[0]["op"], f"{blamed(report)}")
-        expect(errors[0]["fix"]["verified"], "the fix was not verified")
-        return f"{errors[0]['op']} at {errors[0]['source']}, fix verified"
-
-    def triton_nan(self) -> str:
-        self.need_real_card()
-        report = self.detcheck(
-            "run", "--against", "compile=off", "--", sys.executable, HERE / "compiled_nan.py", "cuda"
-        )
-        errors = [finding for finding in report["findings"] if finding["severity"] == "error"]
-        expect(
-            [(error["op"], error["approximate"]) for error in errors] == [("log", False)], f"{blamed(report)}"
-        )
-        return f"log at {errors[0]['source']}, behind Triton's own dropout"
+    def cudnn(self) -> str:
+        found = re.search(r"(?m)^CUDNN_LIBRARY:\w+=(/.*)", (self.build / "CMakeCache.txt").read_text())
+        if not found:
+            raise Skipped("cuDNN was not found, so native convolutions ran on detcheck's own kernels")
+        return f"native convolutions use {found[1]}"
 
     def sanitizer(self, tool: str) -> str:
         self.need_real_card()
@@ -154,9 +87,6 @@ class Checks:
         return subprocess.run(command, capture_output=True).returncode == 0
 
 
-Row = tuple[str, Callable[[], str]]
-
-
 def correctness(checks: Checks, models: list[Path]) -> Iterator[Row]:
     yield "op table", partial(checks.cpp_tests, "test_core_ops")
     yield "kernel tests", partial(checks.cpp_tests, "test_kernels")
@@ -164,9 +94,8 @@ def correctness(checks: Checks, models: list[Path]) -> Iterator[Row]:
     yield "example findings", checks.findings
     for model in models:
         yield f"bits of {model.stem}", partial(checks.same_bits, model)
-    yield "PyTorch index_add", checks.pytorch
-    yield "Triton atomics", partial(checks.pytorch, "compiled")
-    yield "Triton NaN", checks.triton_nan
+    yield "cuDNN", checks.cudnn
+    yield from LiveChecks(checks.build, checks.device).rows()
     for tool in ("memcheck", "racecheck", "initcheck", "synccheck"):
         yield tool, partial(checks.sanitizer, tool)
 
@@ -182,7 +111,7 @@ def outcome_of(row: Row) -> tuple[str, str]:
     except (Failed, subprocess.TimeoutExpired) as error:
         print(f"{name}: {error}\n", file=sys.stderr, flush=True)
         status, detail = "FAIL", str(error).splitlines()[0][:90]
-    return status, f"{name:<26}{status}  {time.monotonic() - start:4.0f} s  {detail}"
+    return status, f"{name:<{NAME_WIDTH}}{status}  {time.monotonic() - start:4.0f} s  {detail}"
 
 
 def main() -> int:
@@ -206,6 +135,8 @@ def main() -> int:
     print(*(line for _, line in outcomes), sep="\n")
     for model in sorted(set(offered) - set(models)):
         print(f"{model.name} is left out: it does not run on the CPU")
+    if skipped := [line[:NAME_WIDTH].strip() for status, line in outcomes if status == "skip"]:
+        print(f"skipped: {', '.join(skipped)}")
     return 1 if any(status == "FAIL" for status, _ in outcomes) else 0
 
 

@@ -5,6 +5,8 @@ usage: python -u fork_server.py LISTENING_DESCRIPTOR MODULE...
 It ends when its standard input does.
 """
 
+from __future__ import annotations
+
 import atexit
 import builtins
 import contextlib

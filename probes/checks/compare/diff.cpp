@@ -10,7 +10,9 @@
 #include "probes/checks/compare/mismatch.h"
 #include "probes/checks/figures/figure_collector.h"
 #include "probes/checks/nonfinite/watcher.h"
-#include "probes/trace/trace_file.h"
+#include "probes/checks/reading/ranks.h"
+#include "probes/checks/workers/replicas.h"
+#include "probes/trace/trace_folder.h"
 
 namespace detcheck {
 namespace {
@@ -53,7 +55,8 @@ std::vector<EnvironmentDifference> differences_of(Outcome first, Outcome second)
 std::string flaw_of_pair(const WatchedRun& first, const WatchedRun& second) {
   for (const WatchedRun* run : {&first, &second}) {
     const std::string_view which = run == &first ? "first" : "second";
-    for (const std::string& flaw : {run->outcome().failure, run->outcome().unfinished}) {
+    for (const std::string& flaw :
+         {run->outcome().failure, run->outcome().unfinished, flaw_of(run->outcome().ranks)}) {
       if (!flaw.empty()) return fmt::format("the {} run is not whole: {}", which, flaw);
     }
     if (run->coverage().probes == 0)
@@ -69,7 +72,7 @@ void compare_runs(WatchedRun& first, WatchedRun& second, ComparisonWatcher& figu
                   Report& report) {
   figures.watch(first);
   figures.watch(second);
-  const bool sees_all_values = variable(first.outcome(), "target") == "model";
+  const bool sees_all_values = is_of_model(first.outcome());
   const Pairing pairing = pair_ops(first, second,
                                    {.sees_all_values = sees_all_values,
                                     .common_steps_only = true,
@@ -78,8 +81,12 @@ void compare_runs(WatchedRun& first, WatchedRun& second, ComparisonWatcher& figu
   if (only_boundary && !sees_all_values)
     report.coverage.not_seen.insert(
         "saved tensors, and state outside modules: a trace is from before they were probed");
-  report.divergence = pairing.divergence;
-  for (Finding& finding : mismatches_of(pairing)) report.findings.push_back(std::move(finding));
+  // A rank that only one of them holds is no difference.
+  const std::array ranks = {first.outcome().ranks, second.outcome().ranks};
+  if (ranks[0].seen == ranks[1].seen || std::ranges::all_of(ranks, &Ranks::are_all_seen)) {
+    report.divergence = pairing.divergence;
+    std::ranges::copy(mismatches_of(pairing), std::back_inserter(report.findings));
+  }
   if (report.inconclusive.empty()) report.inconclusive = flaw_of_pair(first, second);
 }
 
@@ -93,7 +100,9 @@ Outcome with_settings(Outcome outcome, const RunSettings& settings, const Target
   return outcome;
 }
 
-Baseline::Baseline(const std::filesystem::path& path) : trace_(open_trace(path)) {}
+bool is_of_model(const Outcome& outcome) { return variable(outcome, "target") == "model"; }
+
+Baseline::Baseline(const std::filesystem::path& path) : trace_(open_traces(path)) {}
 
 void Baseline::compare(RunLauncher& launcher, Report& report) {
   const RunSettings settings = launcher.settings(level_of(trace_.outcome()));
@@ -105,13 +114,17 @@ void Baseline::compare(RunLauncher& launcher, Report& report) {
 }
 
 Report diff_traces(const std::filesystem::path& first, const std::filesystem::path& second) {
-  std::array runs = {WatchedRun(open_trace(first)), WatchedRun(open_trace(second))};
+  std::array runs = {WatchedRun(open_traces(first)), WatchedRun(open_traces(second))};
   if ((level_of(runs[0].outcome()) == ProbeLevel::None) !=
       (level_of(runs[1].outcome()) == ProbeLevel::None)) {
     throw Error("a trace recorded with --probe none can be compared only with another such trace");
   }
   std::array<NonfiniteWatcher, 2> nonfinite;
-  for (size_t i = 0; i < runs.size(); ++i) runs[i].add(nonfinite[i]);
+  std::array<ReplicaWatcher, 2> replicas;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    runs[i].add(nonfinite[i]);
+    if (!is_of_model(runs[i].outcome())) runs[i].add(replicas[i]);
+  }
 
   Report report;
   FigureCollector figures;
@@ -120,15 +133,19 @@ Report diff_traces(const std::filesystem::path& first, const std::filesystem::pa
   std::set<std::string> not_seen = std::exchange(report.coverage, runs[0].coverage()).not_seen;
   report.coverage.not_seen.merge(not_seen);
   report.coverage.runs = 2;
+  add_hosts(runs[1].outcome().ranks, report.findings);
   std::set<std::string> ids;
   for (size_t i = 0; i < runs.size(); ++i) {
     report.runs.push_back(runs[i].summary());
     report.coverage.ops = std::min(report.coverage.ops, runs[i].coverage().ops);
     report.coverage.not_seen.insert(runs[i].coverage().not_seen.begin(), runs[i].coverage().not_seen.end());
-    // The question is whether they differ, so a NaN alone does not fail it.
-    for (Finding& finding : nonfinite[i].finish(runs[i])) {
+    std::vector<Finding> own = nonfinite[i].finish(runs[i]);
+    if (const std::optional<Finding> parted = replicas[i].finish()) own.push_back(*parted);
+    add_hosts(runs[i].outcome().ranks, own);
+    // The question is whether they differ, so a fault that one has by itself does not fail it.
+    for (Finding& finding : own) {
       finding.severity = Severity::Warning;
-      finding.approximate = true;
+      finding.approximate = finding.kind == FindingKind::Nonfinite;
       finding.seen += i == 0 ? ", in the first trace" : ", in the second trace";
       if (ids.insert(id_of(finding)).second) report.findings.push_back(std::move(finding));
     }

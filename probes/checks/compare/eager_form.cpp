@@ -24,7 +24,7 @@ class RegionWatcher : public Watcher {
 
   void on(const Event& event, Inspector* inspector) override {
     const Op* op = event.op();
-    if (op == nullptr || inspector == nullptr || op->other_side == Op::OtherSide::Same) return;
+    if (op == nullptr || inspector == nullptr || !op->differs_on_other_side()) return;
     const std::vector<Site> parts = inspector->parts();
     if (parts.empty() || narrowed_.contains(parts)) return;
     const int count = static_cast<int>(parts.size());

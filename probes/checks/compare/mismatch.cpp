@@ -1,5 +1,7 @@
 #include "probes/checks/compare/mismatch.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <map>
 
@@ -14,12 +16,18 @@ using Kind = Culprit::Kind;
 // Judges each op whose replay on the other side gave other bits.
 class SideWatcher : public Watcher {
  public:
-  explicit SideWatcher(bool bitwise) : bitwise_(bitwise) {}
+  SideWatcher(bool bitwise, bool in_float64) : bitwise_(bitwise), in_float64_(in_float64) {}
 
   void on(const Event& event, Inspector* inspector) override {
     const Op* op = event.op();
-    if (op == nullptr || op->other_side == Op::OtherSide::Same || op->site->origin == Origin::Allocation)
-      return;
+    if (op == nullptr || op->site->origin == Origin::Allocation) return;
+    if (op->other_side == Op::OtherSide::Untried) {
+      untried_.insert(op->site->kernel);
+      --tried_less_untried_;
+    } else if (op->site->origin == Origin::Computed) {
+      ++tried_less_untried_;
+    }
+    if (!op->differs_on_other_side()) return;
     const auto [entry, is_new] = by_unit_.try_emplace({op->site->unit, op->site->phase}, findings_.size());
     if (!is_new && findings_[entry->second].severity == Severity::Error) return;
     Finding finding = judge(event, inspector != nullptr ? measure_gap(*op, *inspector) : std::nullopt);
@@ -31,6 +39,14 @@ class SideWatcher : public Watcher {
   }
 
   const std::vector<Finding>& findings() const { return findings_; }
+
+  void add_untried_to(Report& report) const {
+    if (untried_.empty()) return;
+    report.coverage.not_seen.insert(fmt::format(
+        "the other side's results for ops that could not be replayed there: {}", fmt::join(untried_, ", ")));
+    if (tried_less_untried_ < 0 && report.inconclusive.empty())
+      report.inconclusive = "most of the program's ops could not be replayed on the other side";
+  }
 
  private:
   Finding judge(const Event& event, const std::optional<SideGap>& gap) const {
@@ -45,7 +61,9 @@ class SideWatcher : public Watcher {
       finding.fix.advice = "report it, with this model and both sides' settings";
     } else if (gap && !gap->is_rounding) {
       finding.cause = "the results differ by more than rounding explains";
-      finding.fix.advice = "avoid the kernel of the side that is further from float64";
+      finding.fix.advice = in_float64_
+                               ? "run it in a wider type, and without TF32 or another shortcut in precision"
+                               : "avoid the kernel of the side that is further from float64";
     } else {
       finding.cause = gap ? "the two sides round in different orders"
                           : "the size of the difference could not be measured";
@@ -56,15 +74,34 @@ class SideWatcher : public Watcher {
   }
 
   bool bitwise_;
+  bool in_float64_;
   std::map<std::pair<std::string, Phase>, size_t> by_unit_;
   std::vector<Finding> findings_;
+  std::set<std::string> untried_;  // Kernels.
+  int64_t tried_less_untried_ = 0;
 };
+
+// Nearly every op rounds, and float64 does not. Only the one that loses most is worth a note.
+void keep_widest_rounding(std::vector<Finding>& findings) {
+  const auto loss_of = [](const Finding& finding) {
+    return finding.severity == Severity::Note && finding.errors ? finding.errors->first : -1;
+  };
+  const auto widest = std::ranges::max_element(findings, {}, loss_of);
+  if (widest == findings.end()) return;
+  Finding kept = *widest;
+  std::erase_if(findings, [](const Finding& finding) { return finding.severity == Severity::Note; });
+  if (kept.severity != Severity::Note) return;
+  kept.cause = "rounding explains it; of all such ops, this one is furthest from float64";
+  kept.fix.advice = "run it in a wider type, if that much matters";
+  findings.push_back(std::move(kept));
+}
 
 RunSettings on_side(RunSettings settings, const Side& side) {
   if (!side.device.empty()) settings.side.device = side.device;
   if (side.kernels) settings.side.kernels = side.kernels;
   if (side.threads) settings.side.threads = side.threads;
   if (!side.isa.empty()) settings.side.isa = side.isa;
+  settings.side.in_float64 = side.in_float64;
   return settings;
 }
 
@@ -138,23 +175,32 @@ std::vector<Finding> mismatches_of(const Pairing& pairing, bool may_be_rounding)
 
 void compare_sides(RunLauncher& launcher, const Side& side, const std::optional<Pins>& pins, Report& report) {
   const RunSettings plain = launcher.settings(ProbeLevel::Gradients, pins.value_or(Pins()));
-  const bool differ = run_beside(launcher, plain, on_side(plain, side), nullptr, report);
+  const bool only_replays = !launcher.abilities().takes_any_side && (!side.device.empty() || side.in_float64);
+  if (only_replays && !side.isa.empty())
+    report.coverage.not_seen.insert(
+        "the other instruction set, which replays cannot take; compare it by itself");
+  if (only_replays && side.device == report.runs.front().device)
+    report.coverage.not_seen.insert(
+        fmt::format("another device: the program runs on {} already", side.device));
+  const bool differ = !only_replays && run_beside(launcher, plain, on_side(plain, side), nullptr, report);
   const bool bitwise = launcher.options().bitwise;
 
   RunSettings probed = launcher.settings(ProbeLevel::Ops, plain.pins);
   RunSettings shadowed = probed;
   shadowed.other_side = on_side(probed, side).side;
   shadowed.inspect = true;
-  SideWatcher watcher(bitwise);
-  if (differ || launcher.abilities().reruns_freely) {
+  SideWatcher watcher(bitwise, side.in_float64);
+  if (differ || only_replays || launcher.abilities().reruns_freely) {
     WatchedRun shadow = launcher.start(shadowed, "replaying each op on the other side");
     shadow.add(watcher);
     launcher.figures().watch(shadow);
     shadow.read_all();
     launcher.count(shadow);
     if (report.inconclusive.empty()) report.inconclusive = flaw_of(shadow, shadowed);
+    if (only_replays) watcher.add_untried_to(report);
   }
   std::vector<Finding> findings = watcher.findings();
+  if (side.in_float64) keep_widest_rounding(findings);
   // Not every side can be reached from inside a run, and not every difference is made by an op.
   if (differ && findings.empty() && pins) {
     findings = mismatches_of(launcher.pair(probed, on_side(probed, side)), !bitwise);

@@ -8,6 +8,7 @@
 #include "probes/checks/determinism/recomputation.h"
 #include "probes/checks/determinism/variations.h"
 #include "probes/checks/nonfinite/watcher.h"
+#include "probes/checks/reading/ranks.h"
 #include "probes/checks/reading/watched_run.h"
 #include "probes/checks/warnings/early_warnings.h"
 #include "probes/checks/workers/drift.h"
@@ -96,7 +97,7 @@ void clear_masked(RunLauncher& launcher, const Pins& pins, std::vector<Culprit>&
   }
 }
 
-// All that can be said of a program that was interrupted before its second run.
+// All that can be said of a program that gets no second run.
 ComparedRuns only_first_run(RunLauncher& launcher, WatchedRun& run) {
   NonfiniteWatcher nonfinite;
   run.add(nonfinite);
@@ -105,7 +106,9 @@ ComparedRuns only_first_run(RunLauncher& launcher, WatchedRun& run) {
   launcher.count(run);
   return {.runs = {run.summary()},
           .findings = nonfinite.finish(run),
-          .flaw = kInterrupted,
+          .flaw = interrupts() > 0           ? std::string(kInterrupted)
+                  : run.outcome().is_refused ? run.outcome().failure
+                                             : flaw_of(run.outcome().ranks),
           .last_output = run.outcome().last_output};
 }
 
@@ -137,7 +140,7 @@ ComparedRuns make_compared_runs(RunLauncher& launcher, const Pins& pins) {
   }
   std::deque<WatchedRun> runs;
   for (int i = 0; i < launcher.options().runs; ++i) {
-    if (is_first && i > 0 && interrupts() > 0) break;
+    if (is_first && i > 0 && (interrupts() > 0 || launcher.is_futile())) break;
     runs.push_back(launcher.start(i == 1 ? probed_settings : plain_settings, purpose));
     if (is_first) runs.back().keep_if_interrupted();
   }
@@ -241,7 +244,8 @@ ComparedRuns make_compared_runs(RunLauncher& launcher, const Pins& pins) {
   early_warnings.add_to(compared.findings);
   append(compared.findings, recomputation.findings());
   append(compared.findings, drift.finish());
-  if (replicas.finding()) drift.add_line(compared.findings.emplace_back(*replicas.finding()));
+  if (const std::optional<Finding> parted = replicas.finish())
+    drift.add_line(compared.findings.emplace_back(*parted));
   return compared;
 }
 

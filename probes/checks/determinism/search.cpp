@@ -85,7 +85,8 @@ void Search::run(Report& report) {
   report_ = &report;
   try {
     pin_until_runs_agree();
-    if (repeats_ && !pins_.empty() && !verified_) verified_ = control_fails();
+    const bool has_cure = std::ranges::any_of(sources_, [&](const Source& one) { return is_cured(one); });
+    if ((repeats_ || has_cure) && !pins_.empty() && !verified_) verified_ = control_fails() && repeats_;
   } catch (const NoMoreRuns& end) {
     report.coverage.not_seen.insert(
         fmt::format("whatever more runs would have shown: {} ended the search", end.cause));
@@ -105,8 +106,7 @@ void Search::run(Report& report) {
 
 void Search::pin_until_runs_agree() {
   std::optional<ComparedRuns> latest;
-  for (const ComparedRuns* compared = &first_; compared->flaw.empty() || compared == &first_;
-       compared = &*latest) {
+  for (const ComparedRuns* compared = &first_;; compared = &*latest) {
     const size_t known = pins_.size();
     if (!order_differs_) unexplained_ = compared->divergence;
     // Replays would place a source at the first step that they saw.
@@ -131,6 +131,10 @@ void Search::pin_until_runs_agree() {
     }
     if (pins_.size() == known || !launcher_.options().verify || order_differs_) return;
     latest = make_compared_runs(launcher_, pins_);
+    if (!latest->flaw.empty()) return;
+    tried_pins_ = pins_;
+    left_.clear();
+    for (const Culprit& culprit : latest->culprits) left_.insert(culprit.key());
   }
 }
 
@@ -272,9 +276,15 @@ void Search::try_remedies(const ComparedRuns& compared, const Pairing& pairing) 
   }
 }
 
+bool Search::is_cured(const Source& source) const {
+  return source.culprit.variation && !source.pins.empty() &&
+         std::ranges::includes(tried_pins_, source.pins) && !left_.contains(source.culprit.key());
+}
+
+// While the runs still differ, only replays can show what the pins have changed.
 bool Search::control_fails() {
   const RunSettings plain = launcher_.settings(ProbeLevel::Gradients);
-  if (!first_.divergence && launcher_.abilities().reorders && launcher_.options().provoke) {
+  if (repeats_ && !first_.divergence && launcher_.abilities().reorders && launcher_.options().provoke) {
     RunSettings reordered = plain;
     reordered.reorder = true;
     WatchedRun natural = launcher_.start(plain, "control, without the fix");
@@ -287,7 +297,7 @@ bool Search::control_fails() {
     if (launcher_.abilities().writes_op_reproducers && source.culprit.variation)
       suspects.push_back(finding_of(source.culprit));
   }
-  if (suspects.empty() && first_.divergence && !probes_interfere_) {
+  if (repeats_ && suspects.empty() && first_.divergence && !probes_interfere_) {
     const std::vector<uint64_t> history = launcher_.history_of(plain, "control, without the fix");
     if (!history.empty() && history != first_.plain_history) return true;
   }
@@ -303,6 +313,7 @@ bool Search::control_fails() {
   launcher_.count(control);
   reproducers.attach(suspects);
   reproduced_ = suspects;
+  for (const Culprit& culprit : variations.culprits()) varied_in_control_.insert(culprit.key());
   return control.outcome().failure.empty() &&
          (std::ranges::any_of(variations.culprits(), is_fault) || control.history() != first_.probed_history);
 }
@@ -327,11 +338,12 @@ Finding Search::finding_for(const Source& source) const {
   finding.chain = source.chain;
   const bool is_op = source.culprit.kind == Kind::Result || source.culprit.kind == Kind::Elsewhere;
   std::vector<std::string> advice;
-  for (const Pin& pin : source.pins.empty() && is_op ? own_pins(source.culprit) : source.pins) {
-    advice.push_back(pin.advice);
-  }
+  for (const Pin& pin : source.pins) advice.push_back(pin.advice);
+  if (advice.empty() && is_op && !source.culprit.site->pin.advice.empty())
+    advice.push_back(source.culprit.site->pin.advice);
   if (!advice.empty()) finding.fix.advice = fmt::format("{}", fmt::join(advice, "; "));
-  finding.fix.verified = verified_ && !source.pins.empty();
+  finding.fix.verified = (verified_ && !source.pins.empty()) ||
+                         (is_cured(source) && varied_in_control_.contains(source.culprit.key()));
   if (finding.fix.verified && is_op) finding.fix.time_ratio = time_ratio_;
   for (const Finding& reproduced : reproduced_) {
     if (id_of(reproduced) == id_of(finding)) finding.reproducer = reproduced.reproducer;

@@ -38,6 +38,8 @@ class Search {
   void explain_by_elimination(const ComparedRuns& compared);
   void try_remedies(const ComparedRuns& compared, const Pairing& pairing);
   bool control_fails();
+  // Whether it had varied on replay, and no longer did once it was pinned.
+  bool is_cured(const Source& source) const;
   Pairing pair(const ComparedRuns& compared, const Pins& pins);
   bool is_pinned(const Pin& pin) const;
   // Adds the culprits that are no op's own result.
@@ -52,6 +54,9 @@ class Search {
   std::vector<Source> sources_;
   std::vector<Finding> reproduced_;
   Pins pins_;
+  Pins tried_pins_;  // Those of the latest round that ran to its end, with the culprits that were left in it.
+  std::set<std::string> left_;
+  std::set<std::string> varied_in_control_;
   std::optional<Divergence> unexplained_;  // Of the latest round, until a source is seen.
   bool repeats_ = false;
   bool doubts_probes_ = false;  // While it is open whether they changed the result.

@@ -21,8 +21,7 @@ std::vector<Finding> other_sources(RunLauncher& launcher, const ComparedRuns& co
     if (!is_fault(culprit)) continue;
     if (is_unseeded || (is_brought_in && culprit.stream == 0 && culprit.step == 0) ||
         (culprit.kind == Kind::Result && !is_replayed)) {
-      findings.push_back(finding_of(culprit));
-      if (culprit.site->pin) findings.back().fix.advice = culprit.site->pin.advice;
+      findings.push_back(advised_finding_of(culprit));
     }
   }
   return findings;

@@ -49,7 +49,7 @@ class FigureCollector::RunWatcher : public Watcher {
           std::ranges::count(inputs, writer->second) == 0)
         inputs.push_back(writer->second);
     }
-    Marks marks = op.variation || op.other_side != Op::OtherSide::Same ? StepGrid::kVaries : 0;
+    Marks marks = op.variation || op.differs_on_other_side() ? StepGrid::kVaries : 0;
     for (const TensorUse& write : op.writes) {
       // A store that a gate has shut is reported with no elements.
       if (std::ranges::count(write.shape, 0) > 0) continue;

@@ -100,7 +100,7 @@ void Tracer::on_op(const Op& op, const Event& event, Inspector* inspector) {
 
 void Tracer::end_scope(const ScopeEnd& scope, int stream) {
   const auto kernels = kernels_in_scope_.extract(stream);
-  if (kernels && scope.call.other_side != Op::OtherSide::Same) failing_kernels_.merge(kernels.mapped());
+  if (kernels && scope.call.differs_on_other_side()) failing_kernels_.merge(kernels.mapped());
 }
 
 void Tracer::release(uint64_t storage) {

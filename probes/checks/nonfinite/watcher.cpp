@@ -46,11 +46,14 @@ Arrival as_first_seen(Arrival arrival, const std::vector<Arrival>& before) {
   return arrival;
 }
 
-// Causes that were seen come before those that were only received or met, and then the earliest.
+// Causes that were seen come before those that were only received or met, and then the earliest. Where no op
+// was probed, a loss tells the rank: gradients and parameters are shared.
 auto rank_of(const Arrival& arrival) {
   const Link& link = blamed_link(arrival);
   const bool is_secondhand = link.kind == Kind::Received || link.site == nullptr;
-  return std::tuple(arrival.severity, is_secondhand, link.step, link.kind == Kind::Carry, link.order);
+  const bool may_be_shared = link.site == nullptr && arrival.part != Part::Loss;
+  return std::tuple(arrival.severity, is_secondhand, link.step, link.kind == Kind::Carry, may_be_shared,
+                    link.order);
 }
 
 }  // namespace

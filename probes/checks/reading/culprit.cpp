@@ -38,7 +38,7 @@ constexpr std::array<Wording, 9> kWordings = {{
      "combine them in a fixed order, such as the order of submission"},
     {"an op that only one of two runs made", "the runs took different paths here",
      "make the choice repeat: seed its generator, and keep clocks and hash order out of it"},
-    {"repeated indices or overlapping windows, so the order of its additions matters",
+    {"operands for which the order of its additions matters",
      "it repeats on this device, but its order is free on a GPU",
      "use a deterministic kernel for this op on a GPU"},
 }};
@@ -90,6 +90,12 @@ Finding finding_of(const Culprit& culprit) {
     finding.cause += "; it reaches no loss, result, gradient, parameter or state";
   }
   if (culprit.kind != Kind::Result && culprit.kind != Kind::Elsewhere) finding.site.note.clear();
+  return finding;
+}
+
+Finding advised_finding_of(const Culprit& culprit) {
+  Finding finding = finding_of(culprit);
+  if (!culprit.site->pin.advice.empty()) finding.fix.advice = culprit.site->pin.advice;
   return finding;
 }
 

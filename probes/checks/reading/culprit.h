@@ -43,5 +43,7 @@ inline bool is_fault(const Culprit& culprit) {
 
 // The finding of a run that does not repeat, without its fix.
 Finding finding_of(const Culprit& culprit);
+// With the advice of its own pin, which has not been tried.
+Finding advised_finding_of(const Culprit& culprit);
 
 }  // namespace detcheck

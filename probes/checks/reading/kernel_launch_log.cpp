@@ -21,8 +21,8 @@ void KernelLaunchLog::add(const Launches& launches) {
 }
 
 void KernelLaunchLog::compare(const Launches& first, const Launches& second, int64_t steps) {
-  // A lost record is no difference.
-  if (!first.gap.empty() || !second.gap.empty()) return;
+  // A lost record is no difference, nor is a run that listed none.
+  if (!first.gap.empty() || !second.gap.empty() || first.by_site.empty() || second.by_site.empty()) return;
   for (const Launches* run : {&first, &second}) {
     for (const auto& [site, list] : run->by_site) {
       Entry entry{launched_before(first, site, steps), launched_before(second, site, steps)};

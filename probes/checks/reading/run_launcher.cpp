@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "probes/checks/reading/ranks.h"
+
 namespace detcheck {
 
 RunSettings RunLauncher::settings(ProbeLevel probes, const Pins& pins) const {
@@ -18,6 +20,7 @@ WatchedRun RunLauncher::start(const RunSettings& settings, std::string_view purp
   if (((settings.reorder || !settings.perturbation.ops.empty()) && !can.reorders) ||
       ((settings.snapshots || settings.resume) && !can.rewinds))
     throw std::logic_error("a check has asked a target for what it cannot do");
+  if (is_futile_) throw NoMoreRuns{"a first run that could not be seen whole"};
   if (options_->max_runs && coverage_.runs >= *options_->max_runs) throw NoMoreRuns{"--max-runs"};
   const auto tell = [progress = options_->progress, number = ++coverage_.runs,
                      purpose](std::optional<int64_t> step) {
@@ -28,7 +31,11 @@ WatchedRun RunLauncher::start(const RunSettings& settings, std::string_view purp
   RunSettings told = settings;
   told.on_step = tell;
   told.hidden_files = hidden_files_;
-  return WatchedRun((other != nullptr ? other : target_)->start(told), tell);
+  WatchedRun run((other != nullptr ? other : target_)->start(told), tell);
+  // An inspected run is still going.
+  if (const Outcome outcome = run.outcome(); coverage_.runs == 1 && !settings.inspect)
+    is_futile_ = outcome.is_refused || (outcome.failure.empty() && !outcome.ranks.are_all_seen());
+  return run;
 }
 
 std::vector<uint64_t> RunLauncher::history_of(const RunSettings& settings, std::string_view purpose) {
@@ -64,11 +71,17 @@ Pairing RunLauncher::pair(WatchedRun& first_run, const RunSettings& second, Targ
     figures->watch(first_run);
     figures->watch(second_run);
   }
-  return pair_ops(first_run, second_run,
-                  {.sees_all_values = abilities().sees_all_values,
-                   .common_steps_only = cut_short || other != nullptr,
-                   .by_node = abilities().has_stable_names,
-                   .figures = figures});
+  Pairing pairing = pair_ops(first_run, second_run,
+                             {.sees_all_values = abilities().sees_all_values,
+                              .common_steps_only = cut_short || other != nullptr,
+                              .by_node = abilities().has_stable_names,
+                              .figures = figures});
+  // Of a program's first two runs, only one has the per-op probes that list launches.
+  if (!abilities().sees_all_values && second.pins.empty()) {
+    launches_.compare(first_run.outcome().launches, second_run.outcome().launches,
+                      std::min(first_run.summary().steps, second_run.summary().steps));
+  }
+  return pairing;
 }
 
 void RunLauncher::complete(Report& report) const {
@@ -79,17 +92,19 @@ void RunLauncher::complete(Report& report) const {
   if (const int64_t from = options_->settings.ops_from_step; from > 0) {
     report.coverage.not_seen.insert("ops before step " + std::to_string(from));
   }
+  if (!ranks_.are_all_seen() && !options_->needs_all_ranks) {
+    report.coverage.not_seen.insert(unseen_ranks_in_words(ranks_) +
+                                    "; `detcheck report FOLDER` joins the traces of all machines");
+  } else if (!ranks_.are_all_seen() && (is_futile_ || report.inconclusive.empty())) {
+    report.inconclusive = flaw_of(ranks_);
+  }
+  add_hosts(ranks_, report.findings);
   const ModelFile* model = target_->model_file();
   if (std::ranges::none_of(report.findings, is_error)) {
     if (model != nullptr)
       std::ranges::move(model->not_covered(steps_),
                         std::inserter(report.coverage.not_seen, report.coverage.not_seen.end()));
-    if (skipped_every_update_ && report.inconclusive.empty()) {
-      report.inconclusive =
-          "every update was skipped, so nothing was trained; check more steps, so that the loss scale can "
-          "fall far "
-          "enough, or start it lower";
-    }
+    if (skipped_every_update_ && report.inconclusive.empty()) report.inconclusive = kEveryUpdateSkipped;
   }
   for (const Site* site : model != nullptr ? model->idle_ops() : std::vector<const Site*>()) {
     report.findings.push_back(
@@ -109,6 +124,7 @@ void RunLauncher::count(const WatchedRun& run) {
   if (steps_ == 0) {
     steps_ = run.summary().steps;
     skipped_every_update_ = run.skipped_every_update();
+    ranks_ = run.outcome().ranks;
   }
   launches_.add(run.outcome().launches);
   const Coverage& seen = run.coverage();

@@ -23,6 +23,7 @@ struct CheckOptions {
   bool provoke = true;
   bool bitwise = false;
   bool writes_reproducers = true;
+  bool needs_all_ranks = true;  // Otherwise those on other machines are only listed as not seen.
   std::optional<int> max_runs;
   std::filesystem::path out;
   std::function<void(const Progress&)> progress;
@@ -49,6 +50,8 @@ class RunLauncher {
   void announce(const std::vector<Finding>& findings) const;
   // From every run that starts after this.
   void hide(const std::set<std::string>& files);
+  // Whether a run has shown that no number of them could give a verdict.
+  bool is_futile() const { return is_futile_; }
   bool hides_files() const { return !hidden_files_.empty(); }
   KernelLaunchLog& launches() { return launches_; }
   ComparisonWatcher& figures() { return *figures_; }
@@ -67,6 +70,8 @@ class RunLauncher {
   std::set<std::string> hidden_files_;
   int64_t steps_ = 0;  // Of the first run.
   bool skipped_every_update_ = false;
+  bool is_futile_ = false;
+  Ranks ranks_;  // Of the first run.
   Coverage coverage_;
   KernelLaunchLog launches_;
 };

@@ -117,6 +117,10 @@ class WatchedRun : public Run {
   std::vector<Finding> invalid_;
 };
 
+constexpr std::string_view kEveryUpdateSkipped =
+    "every update was skipped, so nothing was trained; check more steps, so that the loss scale can fall far "
+    "enough, or start it lower";
+
 // Why nothing can be concluded from this run, or "".
 std::string flaw_of(const WatchedRun& run, const RunSettings& settings);
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "probes/checks/workers/majority.h"
+
 namespace detcheck {
 namespace {
 
@@ -59,9 +61,9 @@ void DriftWatcher::judge(Tracked& tensor) const {
     tensor.content = initial.begin()->second.content;
   }
   if (tensor.latest.size() < 2) return;
-  const auto& [lowest, own] = *tensor.latest.begin();
+  const auto [usual, other] = usual_and_odd(tensor.latest, [](const Copy& copy) { return copy.content; });
+  const Copy& own = usual->second;
   const bool is_changed = std::exchange(tensor.content, own.content) != own.content;
-  const auto other = first_unlike(tensor.latest, &Copy::content);
   const bool is_written = std::ranges::any_of(tensor.latest, [&](const auto& entry) {
     return tensor.initial.contains(entry.first) &&
            tensor.initial.at(entry.first).content != entry.second.content;
@@ -71,7 +73,7 @@ void DriftWatcher::judge(Tracked& tensor) const {
     tensor.has_rejoined = tensor.has_rejoined || tensor.parting;
     tensor.was_updated_alike = tensor.was_updated_alike || is_changed;
   } else if (!tensor.parting) {
-    tensor.parting = {step_, lowest, other->first, first_to_differ(own, other->second),
+    tensor.parting = {step_, usual->first, other->first, first_to_differ(own, other->second),
                       tensor.was_updated_alike};
   }
 }

@@ -8,7 +8,7 @@
 namespace detcheck {
 
 // Finds the tensors that a program's ranks begin with alike and then hold differently, and the ops that part
-// them. It needs per-op probes, and a run that gives its events step by step.
+// them. It needs a run that gives its events step by step, and for the ops, per-op probes.
 class DriftWatcher : public Watcher {
  public:
   void on(const Event& event, Inspector* inspector) override;
@@ -32,7 +32,7 @@ class DriftWatcher : public Watcher {
   using Copies = std::map<int, Copy>;
   struct Parting {
     int64_t step = 0;
-    int first = 0;  // Two ranks that differ.
+    int first = 0;  // A rank that holds what most do, and one that does not.
     int second = 0;
     const Site* site = nullptr;
     bool was_updated_alike = false;
@@ -43,7 +43,7 @@ class DriftWatcher : public Watcher {
     Copies initial;
     Copies latest;
     std::optional<bool> began_alike;
-    uint64_t content = 0;  // The lowest rank's, at the last look.
+    uint64_t content = 0;  // Most ranks', at the last look.
     bool has_changed = false;
     bool was_updated_alike = false;
     bool has_rejoined = false;

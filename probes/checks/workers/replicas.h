@@ -10,17 +10,17 @@ namespace detcheck {
 class ReplicaWatcher : public Watcher {
  public:
   void on(const Event& event, Inspector* inspector) override;
-  const std::optional<Finding>& finding() const { return finding_; }
+  // Call once, at the end.
+  std::optional<Finding> finish();
 
  private:
-  struct Copy {
-    int stream = 0;
-    int replica = 0;  // Within one process.
-    uint64_t content = 0;
-  };
+  using Copies = std::map<std::pair<int, int>, uint64_t>;  // By stream, and by replica within it.
+
+  void judge_step();
 
   int64_t step_ = 0;
-  std::map<std::string, Copy> first_copies_;
+  std::vector<std::string> names_;  // In the order of their probes.
+  std::map<std::string, Copies> copies_;
   std::optional<Finding> finding_;
 };
 

@@ -6,9 +6,13 @@ import atexit
 import os
 import signal
 import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from detcheck._recorder.hooks import Function, Hooks
 from detcheck._recorder.recorder import Recorder
+from detcheck._recorder.versions import PYTORCH, TENSORFLOW, Framework
 
 _attached: list[Recorder] = []
 
@@ -23,31 +27,64 @@ def attach(folder: str, library: str, hooks: Hooks, *, at_startup: bool) -> Reco
     _attached.append(recorder)
     hooks.callback(_attached.remove, recorder)
 
-    def attach_to_torch(_module: object) -> None:
+    def attach_to_torch(own: Hooks) -> None:
         from detcheck._adapters.torch.adapter import TorchAdapter
 
-        adapter = TorchAdapter(recorder, hooks, library)
-        recorder.add(adapter, is_first=True)
+        adapter = TorchAdapter(recorder, own, library)
         if not at_startup:
             adapter.modules.add_existing()
+        recorder.add(adapter, is_first=True)
 
-    def attach_to_tensorflow(_module: object) -> None:
-        own = hooks.enter_context(Hooks())
-        try:
-            from detcheck._adapters.tensorflow.adapter import TensorFlowAdapter
+    def attach_to_tensorflow(own: Hooks) -> None:
+        from detcheck._adapters.tensorflow.adapter import TensorFlowAdapter
 
-            recorder.add(TensorFlowAdapter(recorder, own, library))
-        except (AttributeError, ImportError) as error:
-            # Many PyTorch programs import some version of it, and never use it.
-            own.close()
-            recorder.unseen(f"TensorFlow, since this version lacks a part that the probe needs: {error}")
+        recorder.add(TensorFlowAdapter(recorder, own, library))
 
-    hooks.when_imported("torch", attach_to_torch)
+    hooks.when_imported(PYTORCH.module, partial(_attach_to, PYTORCH, attach_to_torch, recorder, hooks))
     # A block would miss the variables that were made, and the functions that were traced, before it.
     if at_startup:
-        hooks.when_imported("tensorflow", attach_to_tensorflow)
+        hooks.when_imported(
+            TENSORFLOW.module, partial(_attach_to, TENSORFLOW, attach_to_tensorflow, recorder, hooks)
+        )
     os.register_at_fork(after_in_child=recorder.after_fork)
     return recorder
+
+
+def _attach_to(
+    framework: Framework, add_adapter: Callable[[Hooks], None], recorder: Recorder, hooks: Hooks, module: Any
+) -> None:
+    version = str(getattr(module, "__version__", ""))
+    named = f"{framework.name} {version}"
+
+    def note_lack(part: str, error: Exception) -> None:
+        recorder.unseen_once_probed(f"what `{part}` does, which the probe cannot follow in {named}: {error}")
+
+    if framework.is_too_old(version):
+        _refuse(framework, f"{named} is too old: {framework.support}", recorder, hooks)
+        return
+    own = hooks.enter_context(Hooks(note_lack))
+    try:
+        add_adapter(own)
+    except Exception as error:
+        own.close()
+        _refuse(framework, f"the probe failed on {named} ({error!r}): {framework.support}", recorder, hooks)
+        return
+    if framework.is_untested(version):
+        recorder.unseen_once_probed(f"what is new in {named}, which has not been tested: {framework.support}")
+
+
+def _refuse(framework: Framework, reason: str, recorder: Recorder, hooks: Hooks) -> None:
+    """Many programs import some version of a framework that they never train with."""
+
+    def train(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        recorder.refuse(reason)
+        return original(*args, **kwargs)
+
+    recorder.unsupported = reason
+    recorder.unseen_once_probed(f"{framework.name}, because {reason}")
+    own = hooks.enter_context(Hooks(lambda _module, _error: None))
+    for place in framework.trains_by:
+        own.wrap_at(place, train)
 
 
 def start(folder: str) -> None:

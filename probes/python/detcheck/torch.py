@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from detcheck._recorder.hooks import Hooks
+from detcheck._recorder.versions import PYTORCH
 
 __all__ = ["export", "pin"]
 
@@ -40,8 +41,8 @@ def export(
 def pin() -> AbstractContextManager[object]:
     """Makes the ops in a `with` block use PyTorch's deterministic algorithms, in backward too.
 
-    Other ops keep their fast ones. An op that has no deterministic algorithm warns. It works in and round
-    compiled code.
+    Other ops keep their fast ones. Attention does not use cuDNN there, and convolutions are not benchmarked.
+    An op that has no deterministic algorithm warns. It works in and round compiled code.
     """
     import torch
 
@@ -50,11 +51,12 @@ def pin() -> AbstractContextManager[object]:
     return marking_as_pinned() if torch.compiler.is_compiling() else PinnedBlock()
 
 
-def _teach_inductor(_module: object) -> None:
-    from detcheck._adapters.torch.compiled import pins
+def _teach_inductor(torch: Any) -> None:
+    if not PYTORCH.is_too_old(torch.__version__):
+        from detcheck._adapters.torch.compiled import pins
 
-    pins.install()
+        pins.install()
 
 
 # It cannot wait for the first `pin()`, which torch.compile only traces.
-Hooks().when_imported("torch._inductor.compile_fx", _teach_inductor)
+Hooks().when_imported(PYTORCH.module, _teach_inductor)

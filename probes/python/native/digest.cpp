@@ -1,4 +1,5 @@
-// All that detcheck loads into the user's process, through ctypes, so that one build serves every CPython.
+// The fingerprint, for the user's process. It is loaded through ctypes, so that one build serves every
+// CPython.
 
 #include <algorithm>
 #include <atomic>

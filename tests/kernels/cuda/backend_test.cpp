@@ -6,9 +6,6 @@
 #include "tests/emulator/runtime.h"
 #include "tests/kernels/backends.h"
 
-extern "C" bool detcheck_cuda_digest(const void* origin, const int64_t* layout, detcheck::Digest* digest,
-                                     cudaStream_t stream, int multiprocessors);
-
 namespace detcheck {
 namespace {
 
@@ -86,17 +83,6 @@ TEST_CASE("more digests than one page holds come back in order") {
     digests[i] = gpu->digest_later(gpu->from_host(Tensor::from_integers({}, {&i, 1})));
   gpu->finish();
   for (int64_t i = 0; i < 5000; i += 63) CHECK(*digests[i] == digest_elements(&i, DType::Int64, 1));
-}
-
-TEST_CASE("the live probe gives a strided view on the card the digest that it has on the host") {
-  const Tensor x = random_tensor(DType::Float64, {60, 70}, 1);
-  const Tensor on_card = emulator::make_backend()->from_host(x);
-  const Shape layout = {static_cast<int64_t>(x.dtype()), 3, 70, 3, 30, 1, 0, 140};
-  Digest digest;
-  REQUIRE(detcheck_cuda_digest(on_card.bytes(), layout.data(), &digest, nullptr, 4));
-  CHECK(digest ==
-        digest_view(x.bytes(), x.dtype(), std::span(layout).subspan(2, 3), std::span(layout).last(3)));
-  CHECK_FALSE(detcheck_cuda_digest(x.bytes(), layout.data(), &digest, nullptr, 4));
 }
 
 TEST_CASE("atomics flush denormals, and a seeded order does too, so that only the order differs") {

@@ -42,10 +42,3 @@ def test_each_fault_is_noticed(tmp_path):
     nvcc = re.search(r"CUDAToolkit_NVCC_EXECUTABLE:\w+=(.*)", (ROOT / "build/CMakeCache.txt").read_text())[1]
     subprocess.run([nvcc, "--ptx", "--use_fast_math", source, "-o", tmp_path / "loose.ptx"], check=True)
     assert faults_in((tmp_path / "loose.ptx").read_text()) == set(FAULTS)
-
-
-def test_the_live_probes_library_brings_no_other_into_the_program():
-    library = ROOT / "build/python/detcheck/libcuda_digest.so"
-    needed = re.findall(r"NEEDED\s+(\S+)", subprocess.check_output(["objdump", "-p", library], text=True))
-    assert needed
-    assert all(re.match(r"lib(c|m|dl|rt|pthread)\.so|ld-linux", name) for name in needed), needed

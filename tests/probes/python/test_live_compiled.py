@@ -43,7 +43,8 @@ def test_atomics_are_blamed_on_the_embedding_and_the_advice_mends_them(detcheck,
     result = detcheck("run", *train.command)
     assert result.blamed("source", "phase", "module") == [(train.at("embedding"), "backward", "words")]
     assert result.errors[0]["fix"]["verified"] and result.report["coverage"]["runs"] == 5
-    assert detcheck("run", "--against", "compile=off", *train.command, "pinned").report["findings"] == []
+    pinned = detcheck("run", "--against", "compile=off", *train.command, "pinned")
+    assert (pinned.status, ["attention" in one["note"] for one in pinned.report["findings"]]) == (0, [True])
 
     moved = program("\n\n" + GPT)
     assert detcheck("run", "--only", "replay", *moved.command).blamed("source") == [(moved.at("embedding"),)]

@@ -23,7 +23,7 @@ PROGRAMS = {
         def main():
             exec("rate = 3")
             train()
-            assert eval("rate") == 3
+            assert sys.version_info >= (3, 13) or eval("rate") == 3  # From then on, Python drops it.
         main()
     """,
     "holds a lazy parameter": "later = nn.UninitializedParameter()",

@@ -1,7 +1,5 @@
 """Two gloo ranks under torchrun. They meet through files, so that nothing listens beyond loopback."""
 
-import sys
-
 import pytest
 
 pytestmark = pytest.mark.real_processes
@@ -35,7 +33,7 @@ def torchrun(program, tmp_path, monkeypatch):
             "--before-each",
             "rm -f meeting",
             "--",
-            sys.executable,
+            train.python,
             *launcher,
             *meeting,
             "train.py",
@@ -80,7 +78,9 @@ def test_a_rank_that_drops_the_all_reduce_parts_from_its_replica(detcheck, torch
     assert error["tensors"] == ["0.weight", "0.bias", "parameter 2"]
 
 
-def test_a_nan_is_blamed_on_the_rank_that_made_it(detcheck, torchrun):
+def test_a_nan_is_blamed_on_the_rank_that_made_it(detcheck, torchrun, torch_release):
+    if torch_release < (2, 7):
+        pytest.skip("this PyTorch cannot shard on the CPU")
     train = torchrun("""
     from torch.distributed.fsdp import fully_shard
     sharded = fully_shard(nn.Linear(2, 2), mesh=dist.device_mesh.init_device_mesh("cpu", (2,)))

@@ -31,7 +31,11 @@ def test_a_nan_in_state_that_is_never_saved_is_an_error_named_by_its_variable(
     [
         ("{model[0].weight: copy()}", "slow[model[0].weight]", "slow.0"),
         ("collections.namedtuple('Slow', 'w')(copy())", "slow.w", "slow.w"),
-        ("dataclasses.make_dataclass('Slow', ['w'], slots=True)(copy())", "slow.w", "slow.w"),
+        (
+            "dataclasses.make_dataclass('Slow', ['w'], namespace={'__slots__': ['w']})(copy())",
+            "slow.w",
+            "slow.w",
+        ),
         ("(lambda w: lambda: w)(copy())", "slow()", "slow.w"),
     ],
 )

@@ -65,7 +65,7 @@ def test_an_angular_margin_at_a_cosine_of_one(detcheck, program):
     train = program("""
         centres = nn.Parameter(torch.eye(3))
         optimizer = torch.optim.SGD([centres], lr=0.1)
-        limit = 1 - 1e-6 if "fixed" in sys.argv else 1
+        limit = 1 - 1e-6 if "fixed" in sys.argv else 1 + 1e-6
         for step in range(2):
             cosines = (torch.eye(3) @ F.normalize(centres).T).clamp(-limit, limit)
             angles = cosines.acos()  # fault

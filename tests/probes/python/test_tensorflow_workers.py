@@ -89,7 +89,9 @@ MIRRORED = """
 """
 
 
-def test_mirrored_replicas_make_one_step_together_until_they_part(detcheck, tf_program):
+def test_mirrored_replicas_make_one_step_together_until_they_part(detcheck, tf_program, tensorflow_release):
+    if tensorflow_release < (2, 17):
+        pytest.skip("Keras 3 does not keep its replicas alike on this TensorFlow")
     result = detcheck("run", *tf_program(MIRRORED).command)
     assert result.blamed("kind", "step", "tensors") == [("replica", 3, ["weight"])]
     assert (result.report["runs"][0]["steps"], result.report["coverage"]["not_seen"]) == (4, [])

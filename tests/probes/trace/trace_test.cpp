@@ -190,12 +190,12 @@ TEST_CASE("a count of NaNs that no tensor can hold is damage") {
 TEST_CASE("files that cannot be used are named") {
   const Scratch scratch;
   scratch.write("model.json", R"({"format": 1, "forward": []})");
-  scratch.write("later.trace", std::string("detcheck trace\n\2\0\0\0", 19));
+  scratch.write("later.trace", std::string("detcheck trace\n\3\0\0\0", 19));
   scratch.write("twice.trace", small_trace() + small_trace());
   CHECK(error_of([] { open_trace("model.json"); }) == "model.json is not a detcheck trace");
   CHECK(error_of([] { open_trace("."); }) == ". is not a detcheck trace");
   CHECK(error_of([] { open_trace("later.trace"); }) ==
-        "later.trace is a trace of version 2, and this detcheck reads version 1");
+        "later.trace is a trace of version 3, and this detcheck reads versions 1 to 2");
   CHECK(error_of([] { open_trace("twice.trace"); }) ==
         "twice.trace is damaged: there are bytes after its end");
   CHECK(error_of([] { open_trace("none"); }) == "cannot read none: No such file or directory");

@@ -5,11 +5,14 @@ from __future__ import annotations
 import io
 import os
 import socket
+from collections.abc import Callable
 
+from detcheck._protocol import pending
 from detcheck._protocol.codec import SIZE, packer, unpack
 from detcheck._protocol.records import VERSION, Message, Request, Start
 
 _BATCH = 256
+_BATCH_WHILE_PENDING = 1 << 17  # Sending them would wait for the device.
 
 
 def read_start(folder: str) -> Start:
@@ -29,7 +32,7 @@ class Channel:
     def __init__(self, folder: str) -> None:
         self._path = os.path.join(folder, "socket")
         self._socket: socket.socket | None = None
-        self._waiting: list[bytes] = []
+        self._waiting: list[bytes | Callable[[], Message | None]] = []
         self._pack = packer(Message)
 
     @property
@@ -37,14 +40,20 @@ class Channel:
         return bool(self._socket or self._waiting)
 
     def send(self, message: Message) -> None:
-        packed = self._pack(message)
-        self._waiting.append(SIZE.pack(len(packed)) + packed)
-        if len(self._waiting) >= _BATCH:
+        self._waiting.append(self._framed(message))
+        if len(self._waiting) >= _BATCH and (
+            not pending.has_unread() or len(self._waiting) >= _BATCH_WHILE_PENDING
+        ):
             self.flush()
+
+    def send_later(self, make: Callable[[], Message | None]) -> None:
+        """It keeps its place among the others, and is made when they are sent."""
+        self._waiting.append(make)
 
     def flush(self) -> None:
         messages, self._waiting = self._waiting, []
-        self._connected().sendall(b"".join(messages))
+        framed = (one if isinstance(one, bytes) else self._framed(one()) for one in messages)
+        self._connected().sendall(pending.filled_in(b"".join(framed)))
 
     def receive(self) -> Request:
         self.flush()
@@ -56,6 +65,12 @@ class Channel:
     def close(self) -> None:
         if self._socket:
             self._socket.close()
+
+    def _framed(self, message: Message | None) -> bytes:
+        if message is None:
+            return b""
+        packed = self._pack(message)
+        return SIZE.pack(len(packed)) + packed
 
     def _receive(self, size: int) -> bytes:
         parts = []

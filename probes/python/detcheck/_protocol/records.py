@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from enum import IntEnum
 from typing import Annotated, NamedTuple, Optional, Union
 
-VERSION = 2220100537  # A checksum of the definitions.
+VERSION = 1126099185  # A checksum of the definitions.
 
 Phase = IntEnum("Phase", "INIT INPUT FORWARD BACKWARD REDUCE UPDATE", start=0)
 Origin = IntEnum("Origin", "COMPUTED CONSTANT DATA DRAW ALLOCATION RECEIVED", start=0)
@@ -19,7 +19,7 @@ OtherType = IntEnum(
 )
 Evidence = IntEnum("Evidence", "OBSERVED PROVOKED", start=0)
 DType = IntEnum("DType", "FLOAT32 FLOAT64 FLOAT16 BFLOAT16 INT32 INT64 BOOL", start=0)
-OtherSide = IntEnum("OtherSide", "SAME DIFFERS DIFFERS_ON_REFERENCE_KERNELS", start=0)
+OtherSide = IntEnum("OtherSide", "SAME DIFFERS DIFFERS_ON_REFERENCE_KERNELS UNTRIED", start=0)
 Update = IntEnum("Update", "MADE SKIPPED NOT_DUE", start=0)
 Level = IntEnum("Level", "NONE GRADIENTS OPS", start=0)
 Kernels = IntEnum("Kernels", "NATIVE REFERENCE", start=0)
@@ -170,6 +170,8 @@ Event = Union[
 class Side(NamedTuple):
     threads: Optional[int]
     kernels: Optional[Kernels]
+    device: str = ""
+    in_float64: bool = False
 
 
 class RunSettings(NamedTuple):
@@ -185,6 +187,7 @@ class RunSettings(NamedTuple):
     entropy: Optional[Unsigned]
     probes_all_state: bool
     offers_eager_forms: bool
+    list_launches: bool
 
 
 class Start(NamedTuple):
@@ -198,6 +201,20 @@ class Hello(NamedTuple):
     rank: int
     ranks: int
     name: str
+    joins: bool
+    job: str
+
+
+class Launched(NamedTuple):
+    site: int
+    name: str
+    sizes: Sequence[int]
+    stream: int
+    step: int
+
+
+class Refusal(NamedTuple):
+    reason: str
 
 
 class Line(NamedTuple):
@@ -284,7 +301,7 @@ class Reply(NamedTuple):
     gaps: Optional[Sequence[Gap]] = None
 
 
-Message = Union[Hello, Site, Observed, Outcome, Stepless, Stopped, Finished, Reply]
+Message = Union[Hello, Site, Observed, Outcome, Stepless, Stopped, Finished, Reply, Launched, Refusal]
 
 
 class Resume(NamedTuple): ...

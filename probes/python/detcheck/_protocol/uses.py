@@ -6,6 +6,7 @@ import struct
 from collections.abc import Sequence
 
 from detcheck._protocol.codec import packer
+from detcheck._protocol.pending import resolved
 from detcheck._protocol.records import Digest, DType, OtherType, TensorUse, Use
 
 STORAGE = struct.Struct("<Q")
@@ -43,14 +44,18 @@ def with_counts(digest: bytes, nans: int, infs: int) -> bytes:
 
 
 def has_nans(use: bytes) -> bool:
-    return bool(DIGEST.unpack(use[-DIGEST.size :])[1])
+    return bool(DIGEST.unpack(resolved(use[-DIGEST.size :]))[1])
 
 
 def is_finite(use: bytes) -> bool:
-    """Of anything that ends in a digest."""
+    """Of anything that ends in a digest. Like the other questions, it waits for one that is pending."""
+    return use.endswith(_NO_NANS_OR_INFS) or resolved(use).endswith(_NO_NANS_OR_INFS)
+
+
+def is_known_finite(use: bytes) -> bool:
     return use.endswith(_NO_NANS_OR_INFS)
 
 
 def has_only_infs(use: bytes) -> bool:
-    _, nans, infs = DIGEST.unpack(use[-DIGEST.size :])
+    _, nans, infs = DIGEST.unpack(resolved(use[-DIGEST.size :]))
     return bool(infs and not nans)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 from detcheck._protocol.records import Gap, Outcome, Phase, ReplayMode, Site, Use, Values
@@ -11,6 +11,8 @@ Tensor = Any
 
 
 class Tensors(Protocol):
+    """The digest of a tensor on a device may be pending; see `pending`."""
+
     def pieces_of(self, tensor: Tensor) -> list[Tensor]:
         """The dense tensors that hold it, with the values last. The other methods take such a piece."""
         return [tensor]
@@ -23,6 +25,15 @@ class Tensors(Protocol):
 
     def number_in(self, tensor: Tensor) -> float | None:
         """If it has one element."""
+
+    def number_later(self, tensor: Tensor) -> Callable[[], float | None]:
+        """As it is now, and with no wait for a device until it is asked for."""
+        number = self.number_in(tensor)
+        return lambda: number
+
+    def without_history(self, tensor: Tensor) -> Tensor:
+        """The same values, which keep no other tensor alive."""
+        return tensor
 
     def values_of(self, tensor: Tensor) -> Values | None:
         """Float8 as float32. None for another type that detcheck lacks."""

@@ -6,9 +6,6 @@ import ctypes
 import hashlib
 import struct
 from collections.abc import Sequence
-from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 
 class Digester:
@@ -24,7 +21,6 @@ class Digester:
         self._alone.restype = self._together.restype = None
         self._parallel = getattr(ctypes.CDLL(framework), "GOMP_parallel", None)
         self._digest = ctypes.create_string_buffer(24)
-        self._cuda_library = Path(library).with_name("libcuda_digest.so")
 
     def digest(self, address: int, walk: bytes, threads: int = 1) -> bytes:
         if threads > 1 and self._parallel:
@@ -32,21 +28,6 @@ class Digester:
         else:
             self._alone(address, walk, self._digest)
         return self._digest.raw
-
-    def digest_on_gpu(self, address: int, walk: bytes, stream: int, multiprocessors: int) -> bytes | None:
-        """On a stream of the current device. None if the build, the driver or the card lacks the kernel."""
-        function = self._cuda_function
-        done = function is not None and function(address, walk, self._digest, stream, multiprocessors)
-        return self._digest.raw if done else None
-
-    @cached_property
-    def _cuda_function(self) -> Any:
-        if not self._cuda_library.exists():
-            return None
-        function = ctypes.CDLL(str(self._cuda_library)).detcheck_cuda_digest
-        function.argtypes = (ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int)
-        function.restype = ctypes.c_bool
-        return function
 
 
 def pack_walk(dtype: int, sizes: Sequence[int], strides: Sequence[int]) -> bytes:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import update_wrapper
+from functools import reduce, update_wrapper
 from importlib.machinery import ModuleSpec
 from types import BuiltinFunctionType, MethodType, ModuleType
 from typing import Any, cast
@@ -14,7 +15,16 @@ from typing import Any, cast
 Function = Callable[..., Any]
 
 
+def _warn(module: str, error: Exception) -> None:
+    warnings.warn(f"detcheck cannot attach to this version of {module}: {error}", stacklevel=1)
+
+
 class Hooks(ExitStack):
+    def __init__(self, on_failure: Callable[[str, Exception], None] = _warn) -> None:
+        """`on_failure` is told of a module whose callback has raised. The import itself never fails."""
+        super().__init__()
+        self._on_failure = on_failure
+
     def replace(self, owner: Any, name: str, value: Any) -> None:
         if name in vars(owner):
             self.callback(setattr, owner, name, vars(owner)[name])
@@ -44,11 +54,23 @@ class Hooks(ExitStack):
         self.replace(owner, name, own)
         return cast(Function, own)
 
+    def wrap_at(self, place: str, around: Function, then: Function = lambda _wrapper: None) -> None:
+        """Of `module:function` or `module:Class.method`, once the module has been imported."""
+        module, _, path = place.partition(":")
+        *owners, name = path.split(".")
+        self.when_imported(module, lambda own: then(self.wrap(reduce(getattr, owners, own), name, around)))
+
     def when_imported(self, name: str, callback: Callable[[Any], object]) -> None:
+        def guarded(module: Any) -> None:
+            try:
+                callback(module)
+            except Exception as error:
+                self._on_failure(name, error)
+
         if name in sys.modules:
-            callback(sys.modules[name])
+            guarded(sys.modules[name])
             return
-        finder = _Finder(name, callback)
+        finder = _Finder(name, guarded)
         sys.meta_path.insert(0, finder)
         self.callback(sys.meta_path.remove, finder)
 

@@ -31,6 +31,10 @@ class Inputs:
     def install(self, hooks: Hooks) -> None:
         hooks.wrap(os, "listdir", self._list)
         hooks.wrap(os, "scandir", self._scan)
+        if sys.version_info < (3, 11):
+            hooks.when_imported("pathlib", lambda own: _refresh_accessor(own, hooks))
+        elif sys.version_info[:2] == (3, 13):
+            hooks.when_imported("glob", lambda own: _refresh_globber(own, hooks))
 
     def source_of(self, frame: Sequence[Any]) -> str:
         return f"{shortened(frame[0], self._working_folder)}:{frame[1]}"
@@ -104,6 +108,17 @@ class Inputs:
     def _scan(self, original: Function, path: Any = None) -> _Scan:
         with original(path) as scan:
             return _Scan(self.order("." if path is None else path, list(scan), lambda entry: entry.name))
+
+
+def _refresh_accessor(pathlib: Any, hooks: Hooks) -> None:
+    """It keeps the functions that `os` had when it was imported."""
+    for name in ("listdir", "scandir"):
+        hooks.replace(pathlib._NormalAccessor, name, getattr(os, name))
+
+
+def _refresh_globber(glob: Any, hooks: Hooks) -> None:
+    """Likewise, for `Path.glob`."""
+    hooks.replace(glob._StringGlobber, "scandir", staticmethod(os.scandir))
 
 
 class _Scan:

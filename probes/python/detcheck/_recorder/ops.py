@@ -11,8 +11,19 @@ from functools import partial
 from typing import NamedTuple
 
 from detcheck._protocol import records
-from detcheck._protocol.records import Differing, Evidence, Origin, OtherSide, Phase, ReplayMode, Site, Use
-from detcheck._protocol.uses import STORAGE, is_finite, is_narrow
+from detcheck._protocol.pending import resolved
+from detcheck._protocol.records import (
+    Differing,
+    Evidence,
+    Origin,
+    OtherSide,
+    Phase,
+    ReplayMode,
+    Site,
+    Use,
+    Values,
+)
+from detcheck._protocol.uses import STORAGE, is_finite, is_known_finite, is_narrow
 from detcheck._recorder.adapter import Execution, Tensor, Tensors
 from detcheck._recorder.probes import make_inspector
 from detcheck._recorder.ranges import Ranges
@@ -60,7 +71,7 @@ class Ops:
         self._assignments: Counter[tuple[int, Site]] = Counter()
         self._sent: Counter[int] = Counter()  # By thread.
         # Many programs stop at a NaN loss, before a backward pass could show which tensor the loss is.
-        self.unused_loss: Tensor | None = None
+        self.unused_loss: tuple[Tensor, Use] | None = None  # Unless it is known to be finite.
 
     def may_replay(self, site: Site, may_vary: bool) -> bool:
         """Whether the op's operands must be kept as they are now."""
@@ -70,16 +81,27 @@ class Ops:
 
     def report(self, call: OpCall, could_be_loss: Callable[[Tensor], bool] | None = None) -> None:
         """The loss is taken to be the latest op's first result for which `could_be_loss` holds."""
-        if could_be_loss and (self.unused_loss is not None or not all(map(is_finite, call.writes))):
+        if could_be_loss and (self.unused_loss is not None or not all(map(is_known_finite, call.writes))):
             if call.site.phase is Phase.BACKWARD:
                 self.unused_loss = None
             elif found := [pair for pair in zip(call.results, call.writes) if could_be_loss(pair[0])]:
-                self.unused_loss = None if is_finite(found[0][1]) else found[0][0]
+                loss, use = found[0]
+                self.unused_loss = (
+                    None if is_known_finite(use) else (self._tensors.without_history(loss), use)
+                )
         self._send(call, lambda op: op)
 
     def bring_in(self, site: Site, use: Use, tensor: Tensor) -> None:
         """For values that no op made."""
         self.report(OpCall(site, (), [use], (), [tensor]))
+
+    def bring_in_if(self, has_come_in: Callable[[], bool], site: Site, use: Use) -> None:
+        """That is asked once the pending digests are read."""
+        flags = (False, False, False, False)
+        op = records.Op(
+            self._recorder.number_of(site), 0, 0, *flags, 0, False, OtherSide.SAME, None, (), [use]
+        )
+        self._recorder.send_later(lambda: op if has_come_in() else None)
 
     @contextmanager
     def scope(self, site: Site) -> Iterator[Callable[[OpCall], None]]:
@@ -123,20 +145,19 @@ class Ops:
 
     def _send(self, call: OpCall, as_event: Callable[[records.Op], records.Event]) -> None:
         recorder, site, execution = self._recorder, call.site, call.execution
-        replays, differing, varies_elsewhere, differs = 0, None, False, call.differs
-        if execution and call.results:
-            if call.may_vary and self._seeks_variation(site):
-                replays, differing = self._replay(execution, call.results)
-                if differing:
-                    self._varied.add(site)
-                elif site.note and site not in self._vary_elsewhere and execution.varies_elsewhere():
-                    self._vary_elsewhere.add(site)
-                varies_elsewhere = site in self._vary_elsewhere
-            if self._settings.other_side and site.origin is not Origin.ALLOCATION:
-                others = execution.again(mode=ReplayMode.OTHER_SIDE) or call.results
-                differs = self._contents(others) != self._contents(call.results)
+        replays, differing, varies_elsewhere = 0, None, False
+        if execution and call.results and call.may_vary and self._seeks_variation(site):
+            replays, differing = self._replay(site, execution, call.results)
+            if differing:
+                self._varied.add(site)
+            elif site.note and site not in self._vary_elsewhere and execution.varies_elsewhere():
+                self._vary_elsewhere.add(site)
+            varies_elsewhere = site in self._vary_elsewhere
 
-        inspector = None
+        other_side = OtherSide.DIFFERS if call.differs else OtherSide.SAME
+        if self._settings.other_side and call.results and site.origin in (Origin.COMPUTED, Origin.DRAW):
+            other_side = self._compare_with_other_side(call)
+        inspector, differs = None, other_side is OtherSide.DIFFERS
         if self._settings.inspect and (differs or differing or _has_nonfinite_to_explain(call)):
             inspector = make_inspector(self._tensors, call.operands, call.results, site, execution)
         thread = recorder.threads.current
@@ -155,7 +176,7 @@ class Ops:
             call.assigns,
             replays,
             varies_elsewhere,
-            OtherSide.DIFFERS if differs else OtherSide.SAME,
+            other_side,
             self._ranges.measure(site, call.operands, call.results[0], execution) if is_measured else None,
             call.reads,
             call.writes,
@@ -164,32 +185,50 @@ class Ops:
         if len(recorder.released) > _MOST_UNSENT_RELEASES:
             recorder.send_releases()
 
-    def _replay(self, execution: Execution, results: Sequence[Tensor]) -> tuple[int, Differing | None]:
-        """Returns the number of replays too."""
+    def _compare_with_other_side(self, call: OpCall) -> OtherSide:
+        others = call.execution.again(mode=ReplayMode.OTHER_SIDE) if call.execution else None
+        if not others:
+            return OtherSide.UNTRIED
+        return OtherSide.SAME if self._contents(others) == self._contents(call.results) else OtherSide.DIFFERS
+
+    def _replay(
+        self, site: Site, execution: Execution, results: Sequence[Tensor]
+    ) -> tuple[int, Differing | None]:
+        """Returns the number of replays that were made too."""
         may_race = execution.may_race()
-        count = _REPLAYS_OF_A_RACE if may_race else _REPLAYS
-        differing = self._compare(results, (execution.again() for _ in range(count)), Evidence.OBSERVED)
+        wanted = _REPLAYS_OF_A_RACE if may_race else _REPLAYS
+        count, differing = self._compare(
+            results, (execution.again() for _ in range(wanted)), Evidence.OBSERVED
+        )
+        if count < wanted:
+            self._recorder.unseen(f"whether `{site.op}` at {site.source} repeats: a replay of it failed")
         if differing and execution.is_excerpt:
             alone = (execution.again() for _ in range(_REPLAYS_OF_A_RACE))
-            differing = self._compare(execution.again() or results, alone, Evidence.OBSERVED)
+            _, differing = self._compare(execution.again() or results, alone, Evidence.OBSERVED)
         if differing or not (may_race and self._settings.provoke):
             return count, differing
-        in_order, *others = list(itertools.islice(execution.other_orders(), 1 + _REPLAYS_OF_A_RACE)) or [[]]
-        return count + len(others), self._compare(in_order, others, Evidence.PROVOKED)
+        orders = itertools.islice(execution.other_orders(), 1 + _REPLAYS_OF_A_RACE)
+        more, differing = self._compare(next(orders, []), orders, Evidence.PROVOKED)
+        return count + more, differing
 
     def _compare(
         self, own: Sequence[Tensor], others: Iterable[list[Tensor] | None], evidence: Evidence
-    ) -> Differing | None:
+    ) -> tuple[int, Differing | None]:
+        """Returns how many of the others there were too. It holds one at a time."""
         expected = self._contents(own)
-        seen = {expected}
-        pairs: list[tuple[Tensor, Tensor]] = []
+        seen, count = {expected}, 0
+        pair: list[Values | None] = []
         for other in filter(None, others):
             seen.add(contents := self._contents(other))
-            pairs = pairs or [(a, b) for a, b, x, y in zip(own, other, expected, contents) if x != y]
-        return Differing(evidence, len(seen), *map(self._tensors.values_of, pairs[0])) if pairs else None
+            at = next((at for at, (x, y) in enumerate(zip(expected, contents)) if x != y), None)
+            if at is not None and not pair:
+                pair = [self._tensors.values_of(own[at]), self._tensors.values_of(other[at])]
+            count += 1
+            del other
+        return count, Differing(evidence, len(seen), *pair) if pair else None
 
     def _contents(self, tensors: Sequence[Tensor]) -> tuple[bytes, ...]:
-        return tuple(map(self._tensors.content_of, tensors))
+        return tuple(map(resolved, list(map(self._tensors.content_of, tensors))))
 
 
 def _has_nonfinite_to_explain(call: OpCall) -> bool:

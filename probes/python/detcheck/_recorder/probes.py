@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from detcheck._protocol.pending import is_pending, resolved
 from detcheck._protocol.records import (
     AbandonedLoss,
     CompareParts,
@@ -33,21 +34,37 @@ class Probes:
         self._tensors = tensors
 
     def probe(self, name: str, tensor: Tensor, part: Part, phase: Phase, **fields: Any) -> bytes:
-        """`fields` are the others of a `Probe`. Returns the digest of its values."""
+        """`fields` are those of `send`. Returns the digest of its values, which may be pending."""
         use, pieces = NO_DIGEST, self._tensors.pieces_of(tensor)
         for piece in pieces:
             use = self._tensors.look_at(piece)
             self.send(name if piece is pieces[-1] else f"{name} (indices)", piece, use, part, phase, **fields)
         return use[-DIGEST.size :]
 
-    def send(self, name: str, piece: Tensor, use: Use, part: Part, phase: Phase, **fields: Any) -> None:
-        value = None
-        if part is Part.LOSS or name == LOSS_SCALE:
-            value = self._tensors.number_in(piece)
+    def send(
+        self,
+        name: str,
+        piece: Tensor,
+        use: Use,
+        part: Part,
+        phase: Phase,
+        only_if: Callable[[], bool] | None = None,
+        **fields: Any,
+    ) -> None:
+        """`fields` are the others of a `Probe`. `only_if` is asked once the pending digests are read."""
+        has_number = part is Part.LOSS or name == LOSS_SCALE
+        probe = Probe(name, use, part, phase, **fields)
+        if only_if or (has_number and is_pending(use)):
+            number = self._tensors.number_later(piece) if has_number else lambda: None
+            self._recorder.send_later(
+                lambda: _with_value(probe, number()) if only_if is None or only_if() else None, is_probe=True
+            )
+            return
+        if has_number:
+            probe = _with_value(probe, self._tensors.number_in(piece))
         elif part is Part.PARAMETER and self._recorder.settings.inspect:
             sizes = self._tensors.sizes_in(piece)
-            value = float(sizes.max()) if sizes is not None and len(sizes) else None
-        probe = Probe(name, use, part, phase, 0 if value is None else value, **fields)
+            probe = _with_value(probe, float(sizes.max()) if sizes is not None and len(sizes) else None)
         self._recorder.send(probe, self._inspector(piece, use))
 
     def abandon(self, loss: Tensor) -> None:
@@ -56,6 +73,13 @@ class Probes:
             self._recorder.send(AbandonedLoss(use), self._inspector(piece, use))
 
     def digest_of(self, tensor: Tensor) -> bytes:
+        return resolved(self.queue_digest(tensor))
+
+    def digests_of(self, tensors: Iterable[Tensor]) -> list[bytes]:
+        """With one wait for them all."""
+        return list(map(resolved, list(map(self.queue_digest, tensors))))
+
+    def queue_digest(self, tensor: Tensor) -> bytes:
         """As `probe` gives it, without an event."""
         pieces = self._tensors.pieces_of(tensor)
         return self._tensors.content_of(pieces[-1])[-DIGEST.size :] if pieces else NO_DIGEST
@@ -66,6 +90,10 @@ class Probes:
     def _inspector(self, piece: Tensor, use: Use) -> Inspector | None:
         pauses = self._recorder.settings.inspect and not is_finite(use)
         return make_inspector(self._tensors, [piece]) if pauses else None
+
+
+def _with_value(probe: Probe, value: float | None) -> Probe:
+    return probe if value is None else probe._replace(value=value)
 
 
 def make_inspector(

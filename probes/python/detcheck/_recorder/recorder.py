@@ -52,14 +52,14 @@ class Recorder:
         self.seeds = Seeds(self.settings, hooks, self.inputs, at_startup=at_startup)
         self.generator_states = GeneratorStates(self.settings, hooks)
         self.caught = CaughtErrors(hooks, self.working_folder)
-        self.saved_as: dict[
-            str, str
-        ] = {}  # The keys under which state is saved, by the names of its variables.
+        self.saved_as: dict[str, str] = {}  # The keys of saved state, by the names of its variables.
         self.files = Files(hooks)
         self.adapters: list[Adapter] = []
         self.threads = Threads()
         self.is_on = True
         self.is_exiting = False
+        self.unsupported = ""  # Why a framework that has been imported is not probed.
+        self._unseen_once_probed: list[str] = []
         self._begin()
 
     def _begin(self) -> None:
@@ -71,6 +71,7 @@ class Recorder:
         self._sites: dict[Site, int] = {}
         self._unseen: set[str] = set()
         self._has_probes = False
+        self._joined: tuple[int, int, str] | None = None
         self._is_finishing = False
 
     @property
@@ -113,8 +114,7 @@ class Recorder:
         if not self.is_on:
             return
         if not self._has_probes and isinstance(what, (records.Probe, records.AbandonedLoss)):
-            self._has_probes = True
-            self._say_hello()
+            self._begin_probes()
         thread = self.threads.current
         self._channel.send(
             Observed(
@@ -131,6 +131,39 @@ class Recorder:
                 self._exit()
             self._channel.send(inspector(request))
 
+    def send_later(self, make: Callable[[], Event | None], *, is_probe: bool = False) -> None:
+        """For an event that depends on a pending digest. It keeps its place."""
+        if not self.is_on:
+            return
+        if is_probe and not self._has_probes:
+            self._begin_probes()
+        thread = self.threads.current
+        place = (thread.stream.number, thread.number, thread.stream.step)
+        self._channel.send_later(
+            lambda: None if (what := make()) is None else Observed(*place, False, None, what)
+        )
+
+    def send_launch(self, site: Site, name: str, sizes: list[int], stream: int) -> None:
+        with self.lock:
+            if self.is_on:
+                self._channel.send(records.Launched(self.number_of(site), name, sizes, stream, self.step))
+
+    def join_job(self, rank: int, ranks: int, job: str) -> None:
+        """Before the ranks meet, so that detcheck knows which of them it has by the time that one steps."""
+        with self.lock:
+            if self.is_on:
+                self._joined = (rank, ranks, job)
+                self._say_hello()
+                self._channel.flush()
+
+    def refuse(self, reason: str) -> None:
+        """A check then ends the program. A real job goes on, without the probe."""
+        with self.lock:
+            if self.is_on:
+                self.is_on = False
+                self._channel.send(records.Refusal(reason))
+                self._channel.flush()
+
     def send_releases(self) -> None:
         while self.released:
             self.send(records.Release(self.released.pop()))
@@ -140,6 +173,12 @@ class Recorder:
             if what not in self._unseen:
                 self._unseen.add(what)
                 self.send(records.Unseen(what))
+
+    def unseen_once_probed(self, what: str) -> None:
+        """It says nothing of a launcher or a helper."""
+        self._unseen_once_probed.append(what)
+        if self._has_probes:
+            self.unseen(what)
 
     def end_step(self, update: Update, generator: int) -> None:
         with self.lock:
@@ -183,7 +222,7 @@ class Recorder:
             self._is_finishing = True
             self._end_run()
             self.last_op.forget()
-            unfinished = self.caught.reason if self._has_probes else ""
+            unfinished = self.caught.reason if self._has_probes else self.unsupported
             if uses_jax(self._has_probes):
                 unfinished = JAX_IS_NOT_SUPPORTED
             if self._channel.is_used or self.files.written or self._feeds_the_run() or unfinished:
@@ -229,13 +268,20 @@ class Recorder:
         self.send(records.StepEnd(update, generator, stream.began - began))
         stream.step += 1
 
+    def _begin_probes(self) -> None:
+        self._has_probes = True
+        self._say_hello()
+        for what in self._unseen_once_probed:
+            self.unseen(what)
+
     def _say_hello(self) -> None:
         """Again at the first probe, since a rank is often learnt after the first ops."""
-        rank, ranks = self.adapters[0].place_among_ranks() if self.adapters else (0, 1)
+        own = self.adapters[0].place_among_ranks() if self.adapters else (0, 1)
+        rank, ranks, job = self._joined or (*own, "")
         multiprocessing = sys.modules.get("multiprocessing")
         process = multiprocessing.current_process().name if multiprocessing else "MainProcess"
         name = f"rank {rank}" if ranks > 1 else f"{process} {sys.argv} {os.environ.get('RANK')}"
-        self._channel.send(records.Hello(records.VERSION, rank, ranks, name))
+        self._channel.send(records.Hello(records.VERSION, rank, ranks, name, self._joined is not None, job))
 
     def _send_outcome(self, failure: str = "", unfinished: str = "") -> None:
         known = self.adapters[0].describe() if self.adapters else records.Outcome()

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from detcheck._protocol import uses
+from detcheck._protocol.pending import is_pending
 from detcheck._protocol.records import Part, Phase, Update
 from detcheck._recorder.adapter import Tensor, TrainingState
 from detcheck._recorder.ops import Ops
@@ -27,12 +29,19 @@ class Step:
     is_pass_finite: Callable[[], bool] | None = None
     # Those that are NaN or Inf, by pass. They are held back until it is known whether their batch is dropped.
     bad_losses: dict[int, list[Tensor]] = field(default_factory=dict)
+    unread_losses: list[tuple[Tensor, bytes]] = field(
+        default_factory=list
+    )  # Of its first pass, with digests.
     has_kept_bad_loss: bool = False  # Its gradients were finite, so no gate had cause to drop it.
     begun: list[object] = field(default_factory=list)  # The optimizers.
     updates: list[Any] = field(default_factory=list)
     has_applied: bool = False  # One of them was not refused by a loss scaler.
     has_gradients: bool = False
-    has_finite_gradients: bool = True
+    gradient_digests: list[bytes] = field(default_factory=list)
+
+    @property
+    def has_finite_gradients(self) -> bool:
+        return all(map(uses.is_finite, self.gradient_digests))
 
 
 @dataclass
@@ -65,10 +74,27 @@ class Steps:
 
     def note_loss(self, loss: Tensor) -> None:
         """Before `after_backward`."""
-        if self._probes.is_finite(loss):
+        step, digest = self.current, self._probes.queue_digest(loss)
+        # Among several passes, only the gradients right after its own show what becomes of a bad loss.
+        if is_pending(digest) and self._stream.usual_passes == 1 and not step.passes:
+            step.unread_losses.append((loss, digest))
+            self._probes.probe("loss", loss, Part.LOSS, Phase.FORWARD, only_if=lambda: uses.is_finite(digest))
+        elif uses.is_finite(digest):
             self._probes.probe("loss", loss, Part.LOSS, Phase.FORWARD)
         else:
-            self.current.bad_losses.setdefault(self.current.passes, []).append(loss)
+            step.bad_losses.setdefault(step.passes, []).append(loss)
+
+    def has_bad_losses(self) -> bool:
+        self._read_losses()
+        return bool(self.current.bad_losses)
+
+    def _read_losses(self) -> None:
+        """It may wait for the device."""
+        step = self.current
+        for loss, digest in step.unread_losses:
+            if not uses.is_finite(digest):
+                step.bad_losses.setdefault(0, []).append(loss)
+        step.unread_losses = []
 
     def after_backward(self, is_finite: Callable[[], bool], *, can_ask_later: bool = False) -> None:
         """`is_finite` tells of the gradients. Asking later takes gradients that no later pass changes."""
@@ -118,11 +144,11 @@ class Steps:
             self._stream.started.clear()
             self._recorder.generator_states.restore_pinned()
 
-    def note_gradients(self, are_finite: bool) -> None:
-        """Those that an optimizer is given, once they have been probed."""
+    def note_gradients(self, digests: list[bytes]) -> None:
+        """Of those that an optimizer is given, once they have been probed."""
         step = self.current
         step.has_gradients, step.is_pass_finite = True, None
-        step.has_finite_gradients = step.has_finite_gradients and are_finite
+        step.gradient_digests += digests
         self._send_bad_losses()
 
     def after_update(self, update: Any, *, is_applied: bool = True, may_accumulate: bool = False) -> None:
@@ -156,6 +182,8 @@ class Steps:
         step = self.current
         self._send_bad_losses()
         is_unchanged = self._state.probe_after_step(step.updates)
+        self._read_losses()
+        self._send_bad_losses()
         # A program, or an optimizer of its own, may have a gate that only its effect shows.
         is_withheld = not step.has_finite_gradients if step.has_gradients else step.passes or step.updates
         is_skipped = bool((step.updates and not step.has_applied) or (is_unchanged and is_withheld))
@@ -167,8 +195,9 @@ class Steps:
     def finish(self) -> None:
         """What follows the last update is a skipped step. A process without updates is one long step."""
         step, has_workers = self.current, self._recorder.threads.has_workers
-        if self._ops.unused_loss is not None:
-            self._probes.abandon(self._ops.unused_loss)
+        self._read_losses()
+        if self._ops.unused_loss and not uses.is_finite(self._ops.unused_loss[1]):
+            self._probes.abandon(self._ops.unused_loss[0])
         if self._recorder.step == 0:
             self.results.send()
             self._send_bad_losses()

@@ -153,7 +153,7 @@ def backward(original, loss, gradient):
 def apply(original, optimizer, gradient):
     steps.before_update(optimizer, optimizer)
     digest = probes.probe(f"grad:{optimizer.weight.name}", gradient, Part.GRADIENT, Phase.REDUCE)
-    steps.note_gradients(uses.is_finite(digest))
+    steps.note_gradients([digest])
     original(optimizer, gradient)
     steps.after_update(optimizer)
 

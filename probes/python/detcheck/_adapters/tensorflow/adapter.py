@@ -11,9 +11,20 @@ import numpy as np
 from detcheck import _steps
 from detcheck._adapters.tensorflow.boundary import Boundary
 from detcheck._adapters.tensorflow.dispatch import Dispatch
-from detcheck._adapters.tensorflow.execution import config, thread_count
+from detcheck._adapters.tensorflow.execution import thread_count
 from detcheck._adapters.tensorflow.functions import Functions
-from detcheck._adapters.tensorflow.internals import EagerTensor, context, module, tf
+from detcheck._adapters.tensorflow.internals import (
+    FRESH_STATE,
+    GET_SEED,
+    KERAS_MODELS,
+    SAVER,
+    SET_SEED,
+    EagerTensor,
+    config,
+    context,
+    objects_saved_by,
+    tf,
+)
 from detcheck._adapters.tensorflow.marks import Marks
 from detcheck._adapters.tensorflow.memory import Memory
 from detcheck._adapters.tensorflow.pipelines import Pipelines
@@ -60,9 +71,9 @@ class TensorFlowAdapter(Adapter):
             part.install(hooks)
         if settings.probes is Level.OPS:
             sites.install_for_ops(hooks)
-        hooks.wrap(module("framework.random_seed"), "get_seed", self._get_seed)
-        hooks.wrap(module("ops.stateful_random_ops"), "non_deterministic_ints", self._get_state)
-        hooks.wrap(module("framework.random_seed"), "set_random_seed", recorder.seeds.give)
+        hooks.wrap_at(GET_SEED, self._get_seed)
+        hooks.wrap_at(FRESH_STATE, self._get_state)
+        hooks.wrap_at(SET_SEED, recorder.seeds.give)
         self._watch_checkpoints(hooks)
         _steps.listeners.append(self._end_step_by_request)
         hooks.callback(_steps.listeners.remove, self._end_step_by_request)
@@ -71,6 +82,7 @@ class TensorFlowAdapter(Adapter):
         )
         if self._is_pinned:
             config.enable_op_determinism()
+        hooks.wrap(tf.distribute.MultiWorkerMirroredStrategy, "__init__", self._join_job)
 
     def describe(self) -> Outcome:
         versions = {
@@ -96,6 +108,12 @@ class TensorFlowAdapter(Adapter):
             return (0, 1) if "ps" in given["cluster"] else (rank, len(tasks))
         except (AttributeError, LookupError, TypeError, ValueError):
             return 0, 1
+
+    def _join_job(self, original: Function, /, *args: Any, **kwargs: Any) -> None:
+        rank, ranks = self.place_among_ranks()
+        if ranks > 1:
+            self._recorder.join_job(rank, ranks, "")
+        original(*args, **kwargs)
 
     def end_open_step(self) -> None:
         self._boundary.end_step_if_updated_by_hand()
@@ -133,23 +151,16 @@ class TensorFlowAdapter(Adapter):
         return tf.constant(np.random.Generator(bits).integers(1 << 31, size=shape), dtype)
 
     def _watch_checkpoints(self, hooks: Hooks) -> None:
-        for saver in (module("checkpoint.checkpoint").TrackableSaver, tf.compat.v1.train.Saver):
-            hooks.wrap(saver, "save", self._save_checkpoint)
-            hooks.wrap(saver, "restore", self._restore_checkpoint)
-
-        def watch_model(loaded: Any) -> None:
-            hooks.wrap(loaded.Model, "load_weights", partial(self._use_file, True))
-            hooks.wrap(loaded.Model, "save_weights", partial(self._use_file, False))
-            hooks.wrap(loaded.Model, "save", partial(self._use_file, False))
-
-        hooks.when_imported("keras.src.models.model", watch_model)
-        hooks.when_imported("tf_keras.src.engine.training", watch_model)
+        for saver in (SAVER, "tensorflow:compat.v1.train.Saver"):
+            hooks.wrap_at(f"{saver}.save", self._save_checkpoint)
+            hooks.wrap_at(f"{saver}.restore", self._restore_checkpoint)
+        for model in KERAS_MODELS:
+            for name, reads in (("load_weights", True), ("save_weights", False), ("save", False)):
+                hooks.wrap_at(f"{model}.{name}", partial(self._use_file, reads))
 
     def _save_checkpoint(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if (view := getattr(args[0], "_graph_view", None)) is not None and tf.executing_eagerly():
-            self._ways_out.save(
-                "", [one for one in view.breadth_first_traversal()[0] if isinstance(one, tf.Variable)]
-            )
+        if tf.executing_eagerly() and (objects := objects_saved_by(args[0])) is not None:
+            self._ways_out.save("", [one for one in objects if isinstance(one, tf.Variable)])
         saved = original(*args, **kwargs)
         prefix = array_of(saved).item() if isinstance(saved, EagerTensor) else saved
         if isinstance(prefix, (str, bytes)):

@@ -144,25 +144,24 @@ class Boundary:
 
     def _probe_gradients(self, mark: Gradients, tensors: Sequence[Tensor]) -> None:
         recorder, step = self._recorder, self._steps.current
-        remaining, are_finite = iter(tensors), step.has_finite_gradients
+        remaining, digests = iter(tensors), []
         for gradient in mark.gradients if recorder.settings.probes is not Level.NONE else ():
             name = f"grad:{gradient.name}"
             if gradient.is_sparse:
                 self._probes.probe(
                     f"{name} (indices)", indices := next(remaining), Part.GRADIENT, Phase.REDUCE
                 )
-            are_finite &= is_finite(
-                self._probes.probe(name, values := next(remaining), Part.GRADIENT, Phase.REDUCE)
-            )
+            digests.append(self._probes.probe(name, values := next(remaining), Part.GRADIENT, Phase.REDUCE))
             if gradient.is_sparse and (flaw := _flaw_of_rows(gradient, indices, values)):
                 site = site_of(
                     OpLocation(mark.place, "apply_gradients", Phase.UPDATE), "outside", Origin.COMPUTED
                 )
                 recorder.send(Invalid(recorder.number_of(site), flaw))
                 recorder.stop()
+        are_finite = step.has_finite_gradients and all(map(is_finite, digests))
         if are_finite and step.passes > 1:  # A later batch has taken their place.
             self._steps.drop_bad_losses()
-        self._steps.note_gradients(are_finite)
+        self._steps.note_gradients(digests)
 
 
 def _flaw_of_rows(gradient: Gradient, indices: Tensor, values: Tensor) -> str:

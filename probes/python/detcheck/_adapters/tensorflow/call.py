@@ -70,7 +70,7 @@ class Call(NamedTuple):
                 inputs[at] = value
             for at in self.variables():
                 dtype = type_of(given.get(at, inputs[-1]))
-                inputs[at] = make_variable(dtype, self.inputs[at].device)
+                inputs[at] = make_variable(dtype, self.device or self.inputs[at].device)
                 doubles.append((inputs[at], dtype))
                 if at in given:
                     assign_variable(inputs[at], given[at])
@@ -93,6 +93,10 @@ class Call(NamedTuple):
 
 
 def _widened(tensor: Tensor) -> Tensor:
-    if type_of(tensor) not in _NARROW:
+    return cast(tensor, _FLOAT64) if type_of(tensor) in _NARROW else tensor
+
+
+def cast(tensor: Tensor, dtype: int) -> Tensor:
+    if type_of(tensor) == dtype:
         return tensor
-    return execute("Cast", [tensor], ("SrcT", type_of(tensor), "DstT", _FLOAT64), 1, "")[0]
+    return execute("Cast", [tensor], ("SrcT", type_of(tensor), "DstT", dtype), 1, "")[0]

@@ -11,13 +11,15 @@ from detcheck._adapters.tensorflow.boundary import Boundary
 from detcheck._adapters.tensorflow.call import Call
 from detcheck._adapters.tensorflow.functions import Function, Functions
 from detcheck._adapters.tensorflow.internals import (
+    CONVERT_TO_TENSOR,
+    COPY_TENSOR,
     EagerTensor,
+    FallBack,
     OpFailure,
     Tensor,
     context,
     is_remote,
-    module,
-    ops,
+    public_error,
     pywrap,
     tf,
 )
@@ -33,9 +35,6 @@ from detcheck._recorder.hooks import Function as Original
 from detcheck._recorder.hooks import Hooks
 from detcheck._recorder.recorder import Recorder
 from detcheck._recorder.threads import ProgramThread, is_foreign_thread
-
-_FallBack = module("eager.core")._FallbackException
-_public_error = module("eager.core")._status_to_exception
 
 
 class Dispatch:
@@ -57,8 +56,8 @@ class Dispatch:
         hooks.wrap(context.Context, "remove_function", self._remove_function)
         if self._recorder.settings.probes is Level.OPS:
             hooks.wrap(pywrap, "TFE_Py_FastPathExecute", self._execute_fast)
-            hooks.wrap(module("framework.constant_op"), "convert_to_eager_tensor", self._convert)
-            hooks.wrap(ops._EagerTensorBase, "_copy_nograd", _copy)
+            hooks.wrap_at(CONVERT_TO_TENSOR, self._convert)
+            hooks.wrap_at(COPY_TENSOR, _copy)
 
     def _sees_ops(self) -> bool:
         """An input pipeline's threads run ahead of the steps by chance."""
@@ -67,7 +66,7 @@ class Dispatch:
     def _execute_fast(self, original: Original, *args: Any) -> Any:
         """The fast path reads variables and converts numbers out of sight. Each op has a slow one too."""
         if self._sees_ops():
-            raise _FallBack
+            raise FallBack
         return original(*args)
 
     def _convert(self, original: Original, *args: Any, **kwargs: Any) -> Tensor:
@@ -84,7 +83,7 @@ class Dispatch:
             try:
                 return original(handle, device, name, inputs, attributes, *rest) or []
             except Exception as error:
-                shown = _public_error(error) if isinstance(error, OpFailure) else error
+                shown = public_error(error) if isinstance(error, OpFailure) else error
                 # That is how an iterator ends.
                 if not isinstance(shown, tf.errors.OutOfRangeError) and not is_foreign_thread():
                     self._recorder.caught.note(shown)

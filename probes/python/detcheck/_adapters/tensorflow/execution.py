@@ -11,14 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from detcheck._adapters.tensorflow.call import Call
-from detcheck._adapters.tensorflow.internals import Tensor, make_tensor, module, tf, type_of
+from detcheck._adapters.tensorflow.call import Call, cast
+from detcheck._adapters.tensorflow.internals import Tensor, config, count_elements, make_tensor, tf, type_of
 from detcheck._adapters.tensorflow.tensors import array_of
 from detcheck._protocol.records import Kernels, ReplayMode, Side, Site
 from detcheck._recorder.adapter import Execution
 from detcheck._recorder.reproducer import write_script
-
-config = module("framework.config")
 
 _FEWEST_ELEMENTS_OF_A_RACE = 1024
 # The CPU's scatter into a variable keeps to one thread above this many indices for each row, and TensorFlow
@@ -81,6 +79,8 @@ class TensorFlowExecution(Execution):
             return self.call.again_in_float64(chosen)
         if mode is ReplayMode.SAME:
             return self.call.again(chosen)
+        if self.other_side and (self.other_side.device or self.other_side.in_float64):
+            return self._again_on(self.other_side, chosen)
         # A process cannot change its threads once it has run an op.
         if (
             not self.other_side
@@ -94,9 +94,20 @@ class TensorFlowExecution(Execution):
         finally:
             config.disable_op_determinism()
 
+    def _again_on(self, side: Side, operands: Sequence[Tensor]) -> list[Tensor] | None:
+        """In the op's own types."""
+        kind, _, ordinal = side.device.replace("cuda", "gpu").upper().partition(":")
+        # TensorFlow would quietly place the op elsewhere.
+        if self.call.hashes()[1] or (kind and not tf.config.list_logical_devices(kind)):
+            return None
+        call = self.call._replace(device=f"/device:{kind}:{ordinal or 0}") if kind else self.call
+        others = call.again_in_float64(operands) if side.in_float64 else call.again(operands)
+        own = self.call.again(operands) if side.in_float64 else others
+        return [cast(other, type_of(one)) for one, other in zip(own, others)] if own and others else None
+
     def may_race(self) -> bool:
         return self.call.operator.may_race and any(
-            tensor._num_elements() >= _FEWEST_ELEMENTS_OF_A_RACE or "GPU" in tensor.device
+            count_elements(tensor) >= _FEWEST_ELEMENTS_OF_A_RACE or "GPU" in tensor.device
             for tensor in self.call.inputs
         )
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from detcheck._adapters.tensorflow.internals import Attributes, Tensor, context, op_registry
+from detcheck._adapters.tensorflow.internals import XLA_MUST_COMPILE, Attributes, Tensor, context, op_registry
 from detcheck._adapters.tensorflow.marks import Mark, Marks, Update
 from detcheck._adapters.tensorflow.operators import Operator, operator_of
 from detcheck._adapters.tensorflow.sites import OpLocation, Sites
@@ -26,7 +26,7 @@ _NEEDS_EXECUTOR = re.compile(
 
 
 def _is_compiled(attributes: Any) -> bool:
-    return "_XlaMustCompile" in attributes and bool(attributes["_XlaMustCompile"].b)
+    return XLA_MUST_COMPILE in attributes and bool(attributes[XLA_MUST_COMPILE].b)
 
 
 def attributes_of(node: Any, definition: Any) -> Attributes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 
-from detcheck._adapters.tensorflow.internals import RESOURCE, VARIANT, Tensor, type_of
+from detcheck._adapters.tensorflow.internals import RESOURCE, VARIANT, Tensor, count_elements, type_of
 from detcheck._adapters.tensorflow.sites import OpLocation, Sites, site_of
 from detcheck._adapters.tensorflow.tensors import (
     NO_CONTENT,
@@ -74,7 +74,7 @@ class Memory(Tensors):
         return self.read(tensor)
 
     def number_in(self, tensor: Tensor) -> float | None:
-        return float(array_of(tensor).item()) if tensor._num_elements() == 1 else None
+        return float(array_of(tensor).item()) if count_elements(tensor) == 1 else None
 
     def content_of(self, tensor: Tensor) -> Content:
         return content_of(tensor, self._digester)

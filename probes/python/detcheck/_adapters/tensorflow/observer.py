@@ -7,7 +7,15 @@ from contextlib import nullcontext
 
 from detcheck._adapters.tensorflow.call import Call
 from detcheck._adapters.tensorflow.execution import TensorFlowExecution
-from detcheck._adapters.tensorflow.internals import RESOURCE, VARIANT, Tensor, pywrap, tf, type_of
+from detcheck._adapters.tensorflow.internals import (
+    RESOURCE,
+    VARIANT,
+    Tensor,
+    count_elements,
+    pywrap,
+    tf,
+    type_of,
+)
 from detcheck._adapters.tensorflow.memory import Memory, block_of, share
 from detcheck._adapters.tensorflow.sites import OpLocation, site_of
 from detcheck._adapters.tensorflow.tensors import NO_CONTENT, content_made_from
@@ -124,7 +132,7 @@ def _could_be_loss(result: Tensor | None) -> bool:
     """A single number that was computed under a tape."""
     if result is None or pywrap.TFE_Py_TapeSetIsEmpty():
         return False
-    return bool(result.dtype.is_floating and result._num_elements() == 1)
+    return bool(result.dtype.is_floating and count_elements(result) == 1)
 
 
 def _origin_of(call: Call, has_variables: bool) -> Origin:

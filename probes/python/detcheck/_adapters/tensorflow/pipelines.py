@@ -5,8 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from detcheck._adapters.tensorflow.execution import config
-from detcheck._adapters.tensorflow.internals import module, tf
+from detcheck._adapters.tensorflow.internals import DATASET, config, function_of_stage, tf
 from detcheck._adapters.tensorflow.operators import operator_of
 from detcheck._adapters.tensorflow.sites import Sites, locations_of
 from detcheck._protocol.records import Line, Origin, OutsideInput, Pin
@@ -24,7 +23,7 @@ class Pipelines:
 
     def install(self, hooks: Hooks) -> None:
         for name in ("map", "interleave"):
-            hooks.wrap(module("data.ops.dataset_ops").DatasetV2, name, self._add_stage)
+            hooks.wrap_at(f"{DATASET}.{name}", self._add_stage)
         hooks.wrap(tf.io.gfile, "listdir", self._list)
 
     def _list(self, original: Function, path: Any) -> list[str]:
@@ -45,7 +44,7 @@ class Pipelines:
             return original(*call.args, **call.kwargs)
 
         dataset = original(*args, **kwargs)
-        stage = getattr(dataset, "_map_func", None)
+        stage = function_of_stage(dataset)
         lines = _draws_in(stage.function.graph) if stage else []
         if call.arguments.get("deterministic") is False:
             lines.append(Line("stage", source, "elements are passed on in the order that they are ready"))

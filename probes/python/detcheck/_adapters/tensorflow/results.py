@@ -11,7 +11,16 @@ import numpy as np
 
 from detcheck._adapters.tensorflow.activity import activity
 from detcheck._adapters.tensorflow.boundary import Boundary
-from detcheck._adapters.tensorflow.internals import FOLDER, EagerTensor, Tensor, make_tensor, module, ops, tf
+from detcheck._adapters.tensorflow.internals import (
+    FILES_OF_WAYS_OUT,
+    FOLDER,
+    FORMAT_STRING,
+    TENSOR_TO_NUMPY,
+    EagerTensor,
+    Tensor,
+    make_tensor,
+    tf,
+)
 from detcheck._adapters.tensorflow.memory import Memory, block_of
 from detcheck._adapters.tensorflow.sites import Sites
 from detcheck._adapters.tensorflow.state import TensorFlowState
@@ -24,7 +33,6 @@ from detcheck._recorder.saves import SavedTensor, Saves, is_computed_array, leav
 from detcheck._recorder.threads import is_foreign_thread
 
 # The methods of tensors and variables that turn them into arrays, numbers or text.
-_WAYS_OUT = (ops.__file__, module("ops.resource_variable_ops").__file__, module("distribute.values").__file__)
 
 
 class WaysOut:
@@ -47,11 +55,11 @@ class WaysOut:
         self.results = results
 
     def install(self, hooks: Hooks) -> None:
-        hooks.wrap(ops._EagerTensorBase, "_numpy", self._leave)
+        hooks.wrap_at(TENSOR_TO_NUMPY, self._leave)
         # NumPy reads a tensor's memory directly, and `tf.print` formats it in a kernel.
         for name in ("save", "savez", "savez_compressed", "savetxt"):
             hooks.wrap(np, name, self._write_out)
-        hooks.wrap(module("ops.gen_string_ops"), "string_format", self._write_out)
+        hooks.wrap_at(FORMAT_STRING, self._write_out)
         watch_common_writers(hooks, self.save)
 
     def note(self, tensor: Tensor) -> None:
@@ -98,7 +106,7 @@ class WaysOut:
 
     def _leave(self, original: Function, tensor: Tensor) -> Any:
         frame: FrameType | None = sys._getframe(2)
-        while frame is not None and frame.f_code.co_filename in _WAYS_OUT:
+        while frame is not None and frame.f_code.co_filename in FILES_OF_WAYS_OUT:
             frame = frame.f_back
         is_own = frame is not None and frame.f_code.co_filename.startswith(FOLDER)
         if (

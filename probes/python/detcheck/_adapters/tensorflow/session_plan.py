@@ -7,7 +7,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from detcheck._adapters.tensorflow.functions import attributes_of
-from detcheck._adapters.tensorflow.internals import Attributes, Tensor, kept_by, op_registry, tf
+from detcheck._adapters.tensorflow.internals import (
+    Attributes,
+    Tensor,
+    is_reference_type,
+    kept_by,
+    number_of_op,
+    op_registry,
+    tf,
+)
 from detcheck._adapters.tensorflow.marks import Backward, Mark
 from detcheck._adapters.tensorflow.operators import Operator, operator_of
 from detcheck._adapters.tensorflow.variables import doubles_in
@@ -49,7 +57,7 @@ def can_fetch(tensor: Any) -> bool:
 
 
 def is_reference(tensor: Any) -> bool:
-    return bool(tensor.dtype._is_ref_dtype)
+    return bool(is_reference_type(tensor.dtype))
 
 
 def takes_references(op: Any) -> bool:
@@ -68,7 +76,7 @@ class Plan:
         self.doubles: dict[str, Tensor] = dict(doubles_in(graph))
         self.changes_variables = False
         self.hides_ops = False
-        self.items = [item for op in sorted(needed, key=lambda op: op._id) if (item := self._item_of(op))]
+        self.items = [item for op in sorted(needed, key=number_of_op) if (item := self._item_of(op))]
         self.marked = []
         for marked in kept_by(graph, "marks").values():
             # Fetching a gradient that the run does not need could take another feed.

@@ -11,13 +11,15 @@ from typing import Any
 from detcheck._adapters.tensorflow.boundary import Boundary
 from detcheck._adapters.tensorflow.call import Call
 from detcheck._adapters.tensorflow.internals import (
+    MAKE_CALLABLE,
+    MAKE_CALLABLE_FROM_OPTIONS,
+    RUN_SESSION,
     OpFailure,
     Tensor,
     assign_variable,
     context,
     kept_by,
     make_tensor,
-    module,
     op_registry,
     tf,
 )
@@ -47,10 +49,9 @@ class Sessions:
         self._observer = Observer(recorder, memory)
 
     def install(self, hooks: Hooks) -> None:
-        session = module("client.session").BaseSession
-        hooks.wrap(session, "_do_run", self._run)
-        hooks.wrap(session, "make_callable", _make_callable)
-        hooks.wrap(session, "_make_callable_from_options", self._make_callable_from_options)
+        hooks.wrap_at(RUN_SESSION, self._run)
+        hooks.wrap_at(MAKE_CALLABLE, _make_callable)
+        hooks.wrap_at(MAKE_CALLABLE_FROM_OPTIONS, self._make_callable_from_options)
 
     def _make_callable_from_options(self, original: Function, session: Any, options: Any) -> Any:
         """tf-keras runs its graphs by these, which bypass `_do_run`."""

@@ -8,7 +8,18 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from detcheck._adapters.tensorflow.activity import Forward, Frames, activity
-from detcheck._adapters.tensorflow.internals import FOLDER, context, kept_by, module, ops, pywrap
+from detcheck._adapters.tensorflow.internals import (
+    AUTOGRAPH_CONVERT,
+    CREATE_OP,
+    DEFINE_FUNCTION,
+    DIFFERENTIATE_NODE,
+    FOLDER,
+    context,
+    gradient_function,
+    kept_by,
+    ops,
+    pywrap,
+)
 from detcheck._adapters.tensorflow.operators import note_for
 from detcheck._protocol.records import Origin, Phase, Pin, Site
 from detcheck._recorder.hooks import Function, Hooks
@@ -58,21 +69,20 @@ class Sites:
         self.by_function: dict[str, dict[str, OpLocation]] = {}
 
     def install(self, hooks: Hooks) -> None:
-        hooks.wrap(module("autograph.impl.api"), "_convert_actual", self._convert)
+        hooks.wrap_at(AUTOGRAPH_CONVERT, self._convert)
 
     def install_for_ops(self, hooks: Hooks) -> None:
-        hooks.wrap(ops.Graph, "_create_op_internal", self._create_op)
-        hooks.wrap(module("eager.polymorphic_function.atomic_function"), "from_func_graph", self._define)
-        hooks.wrap(module("ops.gradients_util"), "_MaybeCompile", _differentiate_node)
+        hooks.wrap_at(CREATE_OP, self._create_op)
+        hooks.wrap_at(DEFINE_FUNCTION, self._define)
+        hooks.wrap_at(DIFFERENTIATE_NODE, _differentiate_node)
         hooks.wrap(pywrap, "TFE_Py_RecordGradient", self._record)
-        gradient = module("eager.backprop")._gradient_function
 
         def differentiate(*args: Any) -> Any:
             with activity.during(forward=getattr(args[-1], "forward", None)):
-                return gradient(*args)
+                return gradient_function(*args)
 
         pywrap.TFE_Py_RegisterGradientFunction(differentiate)
-        hooks.callback(pywrap.TFE_Py_RegisterGradientFunction, gradient)
+        hooks.callback(pywrap.TFE_Py_RegisterGradientFunction, gradient_function)
 
     def location_here(self, op: str, scope: str | None = None) -> OpLocation:
         if activity.phase is Phase.BACKWARD and _is_recomputing():

@@ -7,11 +7,10 @@ from contextlib import suppress
 from typing import Any
 
 from detcheck._adapters.tensorflow.functions import Function, Node
-from detcheck._adapters.tensorflow.internals import Tensor, context, host_device, module
+from detcheck._adapters.tensorflow.internals import Tensor, context, host_device, python_callbacks
 from detcheck._adapters.tensorflow.interpreter import OnMark
 from detcheck._adapters.tensorflow.marks import Gradients, Mark
 
-_callbacks = module("ops.script_ops")._py_funcs
 _STATEFUL = {"PartitionedCall": "StatefulPartitionedCall"}
 
 
@@ -19,7 +18,7 @@ class _Tap:
     def __init__(self, taps: Taps, marks: Sequence[Mark]) -> None:
         self._taps = taps
         self._marks = marks
-        self.token: str = _callbacks.insert(self)  # The registry's reference is weak.
+        self.token: str = python_callbacks.insert(self)  # The registry's reference is weak.
 
     def __call__(self, *tensors: Tensor) -> list[Tensor]:
         for mark in self._marks:

@@ -12,10 +12,11 @@ from detcheck._adapters.tensorflow.internals import (
     RESOURCE,
     VARIANT,
     Tensor,
+    dtypes,
     make_tensor,
-    module,
     tf,
     type_of,
+    view_as_array,
 )
 from detcheck._protocol import uses
 from detcheck._protocol.records import DType, Values
@@ -25,7 +26,7 @@ _CODES = {getattr(tf, code.name.lower()).as_datatype_enum: code for code in DTyp
 _COMPLEX = {tf.complex64.as_datatype_enum: DType.FLOAT32, tf.complex128.as_datatype_enum: DType.FLOAT64}
 _FLOAT8 = {
     kind.as_datatype_enum
-    for name, kind in vars(module("framework.dtypes")).items()
+    for name, kind in vars(dtypes).items()
     if name.startswith("float8") and not name.endswith("_ref")
 }
 _STRING = tf.string.as_datatype_enum
@@ -38,14 +39,14 @@ NO_CONTENT = _SHAPELESS + uses.NO_DIGEST
 
 def array_of(tensor: Tensor) -> Any:
     """On the CPU it shares the tensor's memory."""
-    return np.asarray(tensor._numpy_internal())
+    return np.asarray(view_as_array(tensor))
 
 
 def content_of(tensor: Tensor, digester: Digester) -> Content:
     dtype = type_of(tensor)
     if dtype in (RESOURCE, VARIANT):
         return NO_CONTENT
-    values = tensor._numpy_internal()
+    values = view_as_array(tensor)
     if dtype == _STRING:
         texts = [values] if isinstance(values, bytes) else values.tolist()
         return _SHAPELESS + uses.DIGEST.pack(hash_bytes(repr(texts).encode()), 0, 0)

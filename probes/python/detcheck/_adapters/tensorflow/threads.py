@@ -4,12 +4,10 @@ import threading
 from typing import Any
 
 from detcheck._adapters.tensorflow.activity import activity
-from detcheck._adapters.tensorflow.internals import module
+from detcheck._adapters.tensorflow.internals import COORDINATOR, MERGE_CALL, REPLICA_THREAD, RUN_CLOSURE
 from detcheck._adapters.tensorflow.sites import Sites
 from detcheck._recorder.hooks import Function, Hooks
 from detcheck._recorder.recorder import Recorder
-
-_mirrored = module("distribute.mirrored_run")
 
 
 class DistributedThreads:
@@ -18,13 +16,12 @@ class DistributedThreads:
         self._sites = sites
 
     def install(self, hooks: Hooks) -> None:
-        coordinator = module("distribute.coordinator.cluster_coordinator")
-        hooks.wrap(_mirrored._MirroredReplicaThread, "start", self._start_replica)
-        hooks.wrap(_mirrored._MirroredReplicaThread, "run", self._run_replica)
-        hooks.wrap(_mirrored._MirroredReplicaContext, "_merge_call", _merge_call)
-        hooks.wrap(coordinator.Closure, "execute_on", self._execute_on)
+        hooks.wrap_at(f"{REPLICA_THREAD}.start", self._start_replica)
+        hooks.wrap_at(f"{REPLICA_THREAD}.run", self._run_replica)
+        hooks.wrap_at(MERGE_CALL, _merge_call)
+        hooks.wrap_at(RUN_CLOSURE, self._execute_on)
         for name in ("schedule", "join"):
-            hooks.wrap(coordinator.ClusterCoordinator, name, self._recorder.threads.hand_over)
+            hooks.wrap_at(f"{COORDINATOR}.{name}", self._recorder.threads.hand_over)
 
     def _start_replica(self, _original: Function, thread: Any) -> None:
         """Replicas take turns while their caller waits."""

@@ -11,7 +11,21 @@ import numpy as np
 
 from detcheck._adapters.tensorflow.activity import activity
 from detcheck._adapters.tensorflow.boundary import Boundary
-from detcheck._adapters.tensorflow.internals import module, ops, tf
+from detcheck._adapters.tensorflow.internals import (
+    APPLY_LISTS,
+    APPLY_ONCE_BUILT,
+    APPLY_PAIRS,
+    AUTOGRAPH_LOOP,
+    DIFFERENTIATE_GRAPH,
+    MAKE_OPTIMIZERS,
+    SCALE_LOSS,
+    VECTORIZE,
+    loss_scale_weights_of,
+    number_of_replica,
+    ops,
+    tf,
+    trained_by,
+)
 from detcheck._adapters.tensorflow.marks import (
     Backward,
     Gradient,
@@ -40,56 +54,18 @@ class Training:
     def install(self, hooks: Hooks) -> None:
         hooks.wrap(tf.GradientTape, "__enter__", self._enter_tape)
         hooks.wrap(tf.GradientTape, "gradient", self._differentiate_tape)
-        hooks.wrap(module("ops.gradients_util"), "_GradientsHelper", self._differentiate)
-        hooks.wrap(
-            module("ops.parallel_for.control_flow_ops"), "_pfor_impl", activity.around(is_vectorizing=True)
-        )
-        hooks.wrap(module("autograph.operators"), "for_stmt", _loop)
-
-        def watch(name: str, *methods: tuple[str, str, Function]) -> None:
-            def wrap(loaded: Any) -> None:
-                for kind, method, around in methods:
-                    hooks.wrap(getattr(loaded, kind), method, around)
-
-            hooks.when_imported(name, wrap)
-
-        pairs, lists, scale, built = self._apply_pairs, self._apply_lists, _scale_loss, self._once_built
-        watch(
-            "keras.src.optimizers.base_optimizer",
-            ("BaseOptimizer", "__init__", self._make),
-            ("BaseOptimizer", "apply", lists),
-            ("BaseOptimizer", "scale_loss", scale),
-            ("BaseOptimizer", "_backend_apply_gradients", built),
-        )
-        watch(
-            "keras.src.optimizers.loss_scale_optimizer",
-            ("LossScaleOptimizer", "apply", lists),
-            ("LossScaleOptimizer", "scale_loss", scale),
-        )
-        watch("keras.src.optimizers.multi_optimizer", ("MultiOptimizer", "apply", lists))
-        watch(
-            "tf_keras.src.optimizers.optimizer",
-            ("Optimizer", "apply_gradients", pairs),
-            ("Optimizer", "_internal_apply_gradients", built),
-            ("Optimizer", "__init__", self._make),
-        )
-        watch(
-            "tf_keras.src.optimizers.legacy.optimizer_v2",
-            ("OptimizerV2", "apply_gradients", pairs),
-            ("OptimizerV2", "_prepare", built),
-            ("OptimizerV2", "__init__", self._make),
-        )
-        watch(
-            "tf_keras.src.mixed_precision.loss_scale_optimizer",
-            *((kind, "apply_gradients", pairs) for kind in ("LossScaleOptimizer", "LossScaleOptimizerV3")),
-            *((kind, "get_scaled_loss", scale) for kind in ("LossScaleOptimizer", "LossScaleOptimizerV3")),
-        )
-        watch("tensorflow.python.training.optimizer", ("Optimizer", "apply_gradients", pairs))
-        watch(
-            "tensorflow.python.training.experimental.loss_scale_optimizer",
-            ("MixedPrecisionLossScaleOptimizer", "apply_gradients", pairs),
-            ("MixedPrecisionLossScaleOptimizer", "_scale_loss", scale),
-        )
+        hooks.wrap_at(DIFFERENTIATE_GRAPH, self._differentiate)
+        hooks.wrap_at(VECTORIZE, activity.around(is_vectorizing=True))
+        hooks.wrap_at(AUTOGRAPH_LOOP, _loop)
+        for places, around in (
+            (MAKE_OPTIMIZERS, self._make),
+            (APPLY_LISTS, self._apply_lists),
+            (APPLY_PAIRS, self._apply_pairs),
+            (APPLY_ONCE_BUILT, self._once_built),
+            (SCALE_LOSS, _scale_loss),
+        ):
+            for place in places:
+                hooks.wrap_at(place, around)
 
     def _make(self, original: Function, /, *args: Any, **kwargs: Any) -> None:
         self._boundary.has_optimizer = True
@@ -131,7 +107,7 @@ class Training:
     ) -> Any:
         if trainable_variables is not None:
             trainable_variables = list(trainable_variables)
-        trained = trainable_variables or getattr(optimizer, "_trainable_variables", [])
+        trained = trainable_variables or trained_by(optimizer)
         return self._apply(
             optimizer, list(zip(grads, trained)), partial(original, optimizer, grads, trainable_variables)
         )
@@ -157,7 +133,7 @@ class Training:
                 return apply()
             self._boundary.before_update(update)
         replica = tf.distribute.get_replica_context()
-        number = int(tf.get_static_value(replica._replica_id) or 0) if replica else 0
+        number = int(tf.get_static_value(number_of_replica(replica)) or 0) if replica else 0
         gradients, tensors = _gradients_in(pairs, f" (replica {number})" if number else "")
         mark = Gradients(gradients, self._sites.place_here())
         self._mark(mark, tensors, [])
@@ -222,7 +198,7 @@ def _count_as_parameters(variables: list[Variable]) -> None:
 
 def _slots_of(optimizer: Any) -> list[Variable]:
     own = optimizer.variables() if callable(optimizer.variables) else optimizer.variables
-    of_scale = getattr(vars(optimizer).get("_loss_scale"), "_weights", {})
+    of_scale = loss_scale_weights_of(optimizer)
     slots = list(dict.fromkeys(variables_in([*own, *of_scale.values()])))
     for slot in slots:
         slot.is_slot = True

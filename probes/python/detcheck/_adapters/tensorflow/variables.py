@@ -10,23 +10,28 @@ from typing import Any
 
 from detcheck._adapters.tensorflow.activity import activity
 from detcheck._adapters.tensorflow.internals import (
+    INITIALISE_VARIABLES,
+    MAKE_COUNTERS_AND_METRICS,
+    MAKE_GENERATORS,
+    MAKE_VARIABLES,
+    READ_VARIABLES,
+    VARIABLE_INSIDES,
     EagerTensor,
+    MirroredVariable,
     OpFailure,
     Tensor,
+    UnreadVariable,
     execute,
+    handle_in,
+    is_reference_type,
     kept_by,
     make_variable,
-    module,
     read_variable,
     tf,
+    value_in_graph,
 )
 from detcheck._protocol.records import Phase, Use
 from detcheck._recorder.hooks import Function, Hooks
-
-_resources = module("ops.resource_variable_ops")
-_MIRRORED = module("distribute.values").MirroredVariable
-# Where the wrappers of Keras and tf.distribute keep the real variables.
-_INSIDES = ("_value", "_variable", "_v", "_values", "_variables")
 
 
 class Variable:
@@ -56,38 +61,15 @@ class Variables:
         self._has_news = False
 
     def install(self, hooks: Hooks) -> None:
-        hooks.wrap(_resources.BaseResourceVariable, "__init__", self._make)
-        hooks.wrap(module("ops.ref_variable").RefVariable, "__init__", self._make)
-        for kind, name in (
-            (_resources.ResourceVariable, "_init_from_args"),
-            (
-                module("eager.polymorphic_function.polymorphic_function").UnliftedInitializerVariable,
-                "__init__",
-            ),
-        ):
-            hooks.wrap(kind, name, activity.around(phase=Phase.INIT))
-
         # Counters and metrics change no training, and a generator counts only through what it draws.
-        def exempt(owner: Any, name: str) -> None:
-            hooks.wrap(owner, name, activity.around(is_bookkeeping=True))
-
-        def note_generator(owner: Any, name: str) -> None:
-            hooks.wrap(owner, name, activity.around(is_bookkeeping=True, makes_generator=True))
-
-        checkpoints = module("checkpoint.checkpoint")
-        exempt(checkpoints.Checkpoint, "_maybe_create_save_counter")
-        exempt(checkpoints.CheckpointV1, "_maybe_create_save_counter")
-        note_generator(tf.random.Generator, "_create_variable")
-        exempt(module("distribute.cross_device_utils").CollectiveReplicaLauncher, "__init__")
-        exempt(module("ops.metrics_impl"), "metric_variable")
-        hooks.when_imported("keras.src.metrics.metric", lambda own: exempt(own.Metric, "add_variable"))
-        hooks.when_imported(
-            "keras.src.random.seed_generator", lambda own: note_generator(own.SeedGenerator, "__init__")
-        )
-        hooks.when_imported("tf_keras.src.metrics.base_metric", lambda own: exempt(own.Metric, "add_weight"))
-        hooks.when_imported(
-            "tf_keras.src.engine.training", lambda own: exempt(own.Model, "_create_counter_variable")
-        )
+        for places, around in (
+            (MAKE_VARIABLES, self._make),
+            (INITIALISE_VARIABLES, activity.around(phase=Phase.INIT)),
+            (MAKE_COUNTERS_AND_METRICS, activity.around(is_bookkeeping=True)),
+            (MAKE_GENERATORS, activity.around(is_bookkeeping=True, makes_generator=True)),
+        ):
+            for place in places:
+                hooks.wrap_at(place, around)
 
     def __bool__(self) -> bool:
         return bool(self._named)
@@ -106,14 +88,14 @@ class Variables:
     def _make(self, original: Function, made: Any, /, *args: Any, **kwargs: Any) -> None:
         original(made, *args, **kwargs)
         handle = _handle_of(made)
-        if handle is None or isinstance(made, _resources._UnreadVariable):
+        if handle is None or isinstance(made, UnreadVariable):
             return
         dtype = made.dtype.base_dtype.as_datatype_enum
         if not isinstance(handle, EagerTensor):
             if handle.graph.building_function:
                 return
             # A session keeps its variables to itself, so each has a double here; see `sessions`.
-            reader = handle if handle.dtype._is_ref_dtype else made._graph_element
+            reader = handle if is_reference_type(handle.dtype) else value_in_graph(made)
             if reader is None:
                 return
             readers_in(handle.graph)[handle.name] = reader
@@ -139,7 +121,7 @@ def values_of(variables: Iterable[Variable]) -> dict[Variable, Tensor]:
     for device, handles in by_device.items():
         attributes = ("N", len(handles), "dtypes", [variable.dtype for variable in handles])
         try:
-            read = execute("_ReadVariablesOp", list(handles.values()), attributes, len(handles), device)
+            read = execute(READ_VARIABLES, list(handles.values()), attributes, len(handles), device)
         except OpFailure:
             read = [variable.read() for variable in handles]
         values.update({variable: value for variable, value in zip(handles, read) if value is not None})
@@ -171,9 +153,9 @@ def variables_in(held: Any) -> list[Variable]:
         if not isinstance(handle, EagerTensor):
             handle = doubles_in(handle.graph).get(handle.name)
         return [variable] if (variable := variable_of(handle)) else []
-    inside = next((vars(held)[name] for name in _INSIDES if vars(held).get(name) is not None), ())
+    inside = next((vars(held)[name] for name in VARIABLE_INSIDES if vars(held).get(name) is not None), ())
     variables = variables_in(inside)
-    if isinstance(held, _MIRRORED):
+    if isinstance(held, MirroredVariable):
         for at, copy in enumerate(variables):
             copy.name, copy.replica = variables[0].name, at
     return variables
@@ -181,5 +163,5 @@ def variables_in(held: Any) -> list[Variable]:
 
 def _handle_of(held: Any) -> Any:
     """Or the tensor of a reference variable."""
-    handle = vars(held).get("_handle", vars(held).get("_variable"))
+    handle = handle_in(held)
     return handle if isinstance(handle, tf.Tensor) else None

@@ -3,23 +3,34 @@
 import os
 import random
 import threading
+import time
+from contextlib import suppress
 from typing import Any
 
 import torch
-import torch.utils.data
 
 from detcheck._adapters.torch.boundary import Boundary
 from detcheck._adapters.torch.by_hand import UpdatesByHand
 from detcheck._adapters.torch.compiled.eager_form import EagerForms
 from detcheck._adapters.torch.compiled.regions import CompiledRegions
-from detcheck._adapters.torch.internals import C, unobserved
+from detcheck._adapters.torch.graphs import CudaGraphs
+from detcheck._adapters.torch.internals import (
+    LAUNCH_AGENT,
+    LOADER_START,
+    LOADER_WORKER,
+    NEW_PROCESS_GROUP,
+    set_deterministic,
+    unobserved,
+)
 from detcheck._adapters.torch.keras import KerasOnTorch
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.mode import ProbeMode
 from detcheck._adapters.torch.modules import Modules
+from detcheck._adapters.torch.nvtx import name_ranges
 from detcheck._adapters.torch.observer import Observer
 from detcheck._adapters.torch.places import Places
 from detcheck._adapters.torch.regions import OpaqueRegions
+from detcheck._adapters.torch.remedies import apply_to_program
 from detcheck._adapters.torch.replicas import Replicas
 from detcheck._adapters.torch.results import WaysOut
 from detcheck._adapters.torch.sites import SEED, Sites
@@ -47,11 +58,15 @@ class TorchAdapter(Adapter):
         self._steps = Steps(recorder, probes, memory.ops, state)
         self._by_hand = by_hand = UpdatesByHand(recorder, sites, memory, state, self._steps)
         regions = OpaqueRegions(recorder, sites, memory)
-        self._mode = ProbeMode(recorder, sites, memory, self._observer, regions, by_hand)
         ways_out = WaysOut(recorder, sites, memory, self._observer, state, self._steps.results, by_hand)
         boundary = Boundary(recorder, sites, memory, state, self._steps, by_hand)
+        graphs = CudaGraphs(recorder, regions, boundary)
+        self._mode = ProbeMode(recorder, sites, memory, self._observer, regions, by_hand, graphs)
 
         self._take_side(hooks)
+        apply_to_program(recorder.settings, hooks, lambda: sites.here().source)
+        graphs.install(hooks)
+        name_ranges(modules, hooks)
         self._watch_generator(hooks)
         boundary.install(hooks, self._mode.enter_thread_if_due)
         ways_out.install(hooks)
@@ -59,33 +74,45 @@ class TorchAdapter(Adapter):
         if recorder.settings.offers_eager_forms:
             EagerForms(recorder, sites, memory).install(hooks)
         KerasOnTorch(recorder, boundary, by_hand, ways_out).install(hooks)
-        hooks.wrap(torch.utils.data._utils.worker, "_worker_loop", self._run_loader_worker)
-        hooks.wrap(torch.utils.data.dataloader._MultiProcessingDataLoaderIter, "__init__", self._start_loader)
-        hooks.when_imported(
-            "torch.distributed.launcher.api", lambda api: hooks.wrap(api, "launch_agent", _launch)
-        )
+        hooks.wrap_at(LOADER_WORKER, self._run_loader_worker)
+        hooks.wrap_at(LOADER_START, self._start_loader)
+        hooks.wrap_at(LAUNCH_AGENT, _launch)
+        hooks.wrap_at(NEW_PROCESS_GROUP, self._join_job)
         if threading.current_thread() is not threading.main_thread():
             recorder.unseen("the ops of the main thread, because another thread imported torch")
         self._mode.install(hooks)
 
     def describe(self) -> Outcome:
-        versions = {"torch": str(torch.__version__)}
-        if self._memory.device == "cuda":
-            versions.update(
-                gpu=torch.cuda.get_device_name(),
-                cuda=str(torch.version.cuda),
-                cudnn=str(torch.backends.cudnn.version()),  # type: ignore[no-untyped-call]
-                cudnn_benchmark=str(torch.backends.cudnn.benchmark),
-            )
+        versions = {"torch": str(torch.__version__), **self._memory.devices.describe()}
         kernels = "reference" if torch.are_deterministic_algorithms_enabled() else "native"
         isa = torch.backends.cpu.get_cpu_capability().lower().replace("default", "scalar")
-        return Outcome(self._memory.device, kernels, isa, torch.get_num_threads(), versions)
+        return Outcome(self._memory.devices.kind, kernels, isa, torch.get_num_threads(), versions)
 
     def place_among_ranks(self) -> tuple[int, int]:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             return torch.distributed.get_rank(), torch.distributed.get_world_size()
         rank, ranks = (os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE"))
         return int(rank) if rank.isdecimal() else 0, int(ranks) if ranks.isdecimal() else 1
+
+    def _join_job(
+        self,
+        original: Function,
+        /,
+        ranks: int,
+        rank: int,
+        members: list[int],
+        backend: Any,
+        store: Any,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        """The ranks agree on a name for this start of the job, through the store that they meet at."""
+        if ranks > 1 and not members and not torch.distributed.is_initialized():
+            job = b""
+            with suppress(RuntimeError):  # Not every store can.
+                job = store.compare_set("detcheck job", "", f"{time.time_ns():x}")
+            self._recorder.join_job(rank, ranks, job.decode())
+        return original(ranks, rank, members, backend, store, *args, **kwargs)
 
     def end_open_step(self) -> None:
         self._by_hand.end_step_if_updated()
@@ -100,7 +127,7 @@ class TorchAdapter(Adapter):
         if settings.side.threads:
             torch.set_num_threads(settings.side.threads)
         if settings.side.kernels is Kernels.REFERENCE:
-            C._set_deterministic_algorithms(True, warn_only=True)
+            set_deterministic(True, warn_only=True)
         if settings.side.threads or settings.other_side:
             hooks.wrap(torch, "set_num_threads", self._set_threads)
 

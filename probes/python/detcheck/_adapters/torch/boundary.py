@@ -17,7 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from detcheck import _steps
 from detcheck._adapters.torch.by_hand import UpdatesByHand
-from detcheck._adapters.torch.internals import C, skip_compilation
+from detcheck._adapters.torch.internals import current_backward_pass, is_functorch_tensor, skip_compilation
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.sites import Sites
 from detcheck._adapters.torch.state import TorchState, leaves_of
@@ -70,6 +70,7 @@ class Boundary:
             self._before_update,
             self._after_update,
             self._end_step_by_request,
+            self._note_caller,
             self._probe_loss,
             self._after_backward,
             self._after_grad,
@@ -83,10 +84,14 @@ class Boundary:
         hooks.callback(_steps.listeners.remove, self._end_step_by_request)
 
     def _backward(self, original: Function, tensors: Any, *args: Any, **kwargs: Any) -> Any:
-        # Checkpointing calls backward from inside backward.
-        if not self._recorder.is_on or C._current_graph_task_id() != -1:
+        if not self._recorder.is_on:
             return original(tensors, *args, **kwargs)
+        # Checkpointing calls backward from inside backward.
+        if current_backward_pass() != -1:
+            with self._sites.forwards.nested_pass():
+                return original(tensors, *args, **kwargs)
         outputs = _tensors_in(tensors)
+        self._note_caller()
         self._probe_loss(outputs)
         result = original(tensors, *args, **kwargs)
         self._after_backward(outputs)
@@ -96,19 +101,24 @@ class Boundary:
         if torch.compiler.is_compiling() or not self._recorder.is_programs_call():
             return original(outputs, inputs, *args, **kwargs)
         if self._recorder.step == 0 and not self._steps.current.passes:
-            wrapped = C._functorch.is_functorch_wrapped_tensor
-            leaves = [tensor for tensor in _tensors_in(inputs) if tensor.is_leaf and not wrapped(tensor)]
+            leaves = [
+                tensor for tensor in _tensors_in(inputs) if tensor.is_leaf and not is_functorch_tensor(tensor)
+            ]
             self._state.learn(leaves.copy, has_gradients=False)
+        if current_backward_pass() != -1:
+            with self._sites.forwards.nested_pass():
+                return original(outputs, inputs, *args, **kwargs)
+        self._note_caller()
         gradients = original(outputs, inputs, *args, **kwargs)
         self._after_grad(outputs, inputs, gradients)
         return gradients
 
     def _after_grad(self, outputs: Any, inputs: Any, gradients: Any) -> None:
         """Gradients that are differentiated again are part of the forward pass."""
-        if not self._recorder.is_on or not self._by_hand.are_possible or C._current_graph_task_id() != -1:
+        if not self._recorder.is_on or not self._by_hand.are_possible:
             return
-        leaves, wrapped = _tensors_in(inputs), C._functorch.is_functorch_wrapped_tensor
-        are_leaves = leaves and all(one.is_leaf and not wrapped(one) for one in leaves)
+        leaves = _tensors_in(inputs)
+        are_leaves = leaves and all(one.is_leaf and not is_functorch_tensor(one) for one in leaves)
         if are_leaves and not any(one.requires_grad for one in _tensors_in(gradients)):
             self._by_hand.end_step_if_updated()
             if self._recorder.step > 0:
@@ -128,14 +138,21 @@ class Boundary:
                     self._memory.adopt(slot, "load_state_dict")
         return result
 
+    def _note_caller(self) -> None:
+        self._sites.backward_place = self._sites.here()
+
+    def losses_among(self, outputs: Any) -> list[Tensor]:
+        """Before any loss scale."""
+        numbers = (one for one in _tensors_in(outputs) if one.numel() == 1 and one.is_floating_point())
+        return [self._unscaled.get(one, one).detach() for one in numbers]
+
     def _probe_loss(self, outputs: list[Tensor]) -> None:
         self._by_hand.end_step_if_updated()
         with self._probing():
-            if self._steps.current.bad_losses and self._state.has_finite_gradients():
+            if self._steps.has_bad_losses() and self._state.has_finite_gradients():
                 self._steps.drop_bad_losses()
-            for output in outputs:
-                if output.numel() == 1 and output.is_floating_point():
-                    self._steps.note_loss(self._unscaled.get(output, output).detach())
+            for loss in self.losses_among(outputs):
+                self._steps.note_loss(loss)
 
     def _after_backward(self, outputs: list[Tensor]) -> None:
         self._sites.is_after_backward = True
@@ -221,6 +238,21 @@ class Boundary:
             self._sites.thread.is_updating = False
         self._end_update(update, is_applied=True, may_accumulate=may_accumulate)
 
+    @contextmanager
+    def replaying_graph(self, losses: list[Tensor], optimizers: list[Optimizer]) -> Iterator[None]:
+        """For a CUDA graph that holds these backward passes and updates. All shows only afterwards."""
+        for optimizer in optimizers[:1]:
+            self._begin_update(optimizer)
+        yield
+        if losses:
+            self._probe_loss(losses)
+            self._after_backward([])
+        for optimizer in optimizers:
+            if optimizer is not optimizers[0]:
+                self._begin_update(optimizer)
+            self._probe_gradients(optimizer)
+            self._end_update(optimizer, is_applied=True)
+
     def _begin_update(self, optimizer: Update) -> None:
         self._updates += 1
         self._by_hand.add_optimizer(optimizer)
@@ -229,7 +261,9 @@ class Boundary:
 
     def _probe_gradients(self, optimizer: Update) -> None:
         with self._probing():
-            self._steps.note_gradients(not self._wants_gradients or self._state.probe_gradients([optimizer]))
+            self._steps.note_gradients(
+                self._state.probe_gradients([optimizer]) if self._wants_gradients else []
+            )
 
     def _end_update(self, optimizer: Update, *, is_applied: bool, may_accumulate: bool = False) -> None:
         with self._probing():

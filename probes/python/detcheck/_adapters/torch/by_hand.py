@@ -13,11 +13,12 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
-from detcheck._adapters.torch.internals import C
+from detcheck._adapters.torch.internals import current_node
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.sites import Sites
 from detcheck._adapters.torch.state import TorchState
 from detcheck._adapters.torch.updates import OwnUpdate
+from detcheck._protocol.pending import resolved
 from detcheck._protocol.records import Level
 from detcheck._protocol.uses import has_nans
 from detcheck._recorder.hooks import Function, Hooks
@@ -66,19 +67,21 @@ class UpdatesByHand:
         update, steps, settings = self._update, self._steps, self._recorder.settings
         update.parameters, update.gradients = leaves, dict(zip(map(id, leaves), gradients))
         with self._probing():
-            self._digests = [self._probes.digest_of(leaf) for leaf in leaves]
+            self._digests = [self._probes.queue_digest(leaf) for leaf in leaves]
             if self._has_stepped or settings.probes_all_state:
                 steps.before_update(update, update)
-                steps.note_gradients(settings.probes is Level.NONE or self._state.probe_gradients([update]))
+                steps.note_gradients(
+                    [] if settings.probes is Level.NONE else self._state.probe_gradients([update])
+                )
                 self._state.probe_all_but_updated(update)
         update.gradients = {}
         self._forward_places = self._forward_places or self._sites.forward_places()
         self.awaits_update = True
 
     def before_op(self) -> None:
-        if C._current_autograd_node() is not None or not self.are_possible:
+        if current_node() is not None or not self.are_possible:
             return
-        builds_graph = self._sites.has_new_node()
+        builds_graph = self._sites.forwards.has_new_node()
         if builds_graph or self._sites.here() in self._forward_places:
             self.awaits_update = False
             self.end_step_if_updated()
@@ -88,9 +91,11 @@ class UpdatesByHand:
         if not self._digests or not self.are_possible:
             return
         with self._probing():
-            now = [self._probes.digest_of(one) for one in self._update.parameters]
+            now = self._probes.digests_of(self._update.parameters)
             # Parameters that are NaN look the same after any update.
-            is_updated = now != self._digests or (self._has_stepped and any(map(has_nans, now)))
+            is_updated = now != list(map(resolved, self._digests)) or (
+                self._has_stepped and any(map(has_nans, now))
+            )
             is_withheld = not self._steps.current.has_finite_gradients
             if not is_updated and not is_withheld:
                 return

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from detcheck._adapters.torch.internals import C
+from detcheck._adapters.torch.internals import copy_lazy_signs, identity_of_storage
 from detcheck._adapters.torch.operators import Operator, Role
 from detcheck._adapters.torch.tensors import bytes_of, layout_of, parts_of, quantisation_of
 from detcheck._recorder.digest import hash_bytes
@@ -18,11 +18,11 @@ from detcheck._recorder.digest import hash_bytes
 _PLAIN = {int, float, bool, complex, str, type(None), torch.dtype, torch.layout, torch.memory_format}
 # Kernels may choose their path by alignment, so copies keep it.
 _ALIGNMENT = 64
-READ, UPDATE, OVERWRITE, TEMPLATE = Role
+READ, UPDATE, OVERWRITE, TEMPLATE, SCRATCH = Role
 
 
 class Call:
-    __slots__ = ("args", "kwargs", "operator", "plain", "reads", "targets")
+    __slots__ = ("args", "kwargs", "operator", "plain", "reads", "scratch", "targets")
 
     def __init__(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> None:
         self.operator = operator
@@ -30,6 +30,7 @@ class Call:
         self.kwargs = kwargs
         self.reads: list[Tensor] = []  # As strided parts.
         self.targets: list[Tensor] = []
+        self.scratch: list[Tensor] = []
         self.plain: list[Any] = []
         for value, role in zip(args, operator.positional_roles):
             self._sort(value, role)
@@ -44,6 +45,8 @@ class Call:
                 self.reads += parts_of(value)
                 if value.is_quantized:
                     self.plain += quantisation_of(value)
+            elif role is SCRATCH:
+                self.scratch.append(value)
             elif not value.is_nested:
                 self.plain += (tuple(value.shape), value.dtype)
             if role is UPDATE or role is OVERWRITE:
@@ -84,9 +87,12 @@ class Call:
         copy = self.preserved()
         return copy.written(copy.run())
 
+    def bytes_to_preserve(self) -> int:
+        return sum(part.nbytes for tensor in self.targets + self.scratch for part in parts_of(tensor))
+
     def preserved(self) -> Call:
         """The same call on copies of whatever it changes, with their strides and aliasing."""
-        if not self.targets:
+        if not self.targets and not self.scratch:
             return self
         changed = {id(tensor) for tensor in self.targets}
         storages = {_address(tensor) for tensor in self.targets if _is_strided(tensor)}
@@ -102,6 +108,8 @@ class Call:
         copies: dict[int, Any] = {}
 
         def copy(tensor: Tensor, role: Role) -> Tensor:
+            if role is SCRATCH:
+                return tensor.clone()
             if not _is_strided(tensor):
                 return tensor.clone() if id(tensor) in changed else tensor
             if role is TEMPLATE or _address(tensor) not in spans:
@@ -113,25 +121,17 @@ class Call:
                 )
             offset = tensor.storage_offset() - start // tensor.element_size()
             view = tensor.new_empty(0).set_(copies[_address(tensor)], offset, tensor.shape, tensor.stride())
-            C._set_conj(view, tensor.is_conj())
-            C._set_neg(view, tensor.is_neg())
+            copy_lazy_signs(tensor, view)
             return view
 
         return self.mapped(copy)
 
     def mapped(self, change: Callable[[Tensor, Role], Tensor]) -> Call:
         """Tensors are visited in the order of `reads`."""
-
-        def visit(value: Any, role: Role) -> Any:
-            if isinstance(value, (list, tuple)):
-                return [visit(element, role) for element in value]
-            return change(value, role) if isinstance(value, Tensor) else value
-
         operator = self.operator
-        args = [visit(value, role) for value, role in zip(self.args, operator.positional_roles)]
-        return Call(
-            operator, args, {name: visit(value, operator.roles[name]) for name, value in self.kwargs.items()}
-        )
+        args = [_mapped(change, value, role) for value, role in zip(self.args, operator.positional_roles)]
+        kwargs = {name: _mapped(change, value, operator.roles[name]) for name, value in self.kwargs.items()}
+        return Call(operator, args, kwargs)
 
     def with_arguments(self, **changes: Any) -> Call:
         args = [changes.pop(name, value) for name, value in zip(self.operator.names, self.args)]
@@ -139,17 +139,32 @@ class Call:
 
     def per_tensor(self) -> list[Call]:
         """A foreach op as one call for each position in its lists."""
-        return [
-            Call(
-                self.operator,
-                [value[at : at + 1] if isinstance(value, (list, tuple)) else value for value in self.args],
-                {
-                    name: value[at : at + 1] if isinstance(value, list) else value
-                    for name, value in self.kwargs.items()
-                },
-            )
-            for at in range(len(self.args[0]))
-        ]
+        return [self._for_positions(slice(at, at + 1)) for at in range(len(self.args[0]))]
+
+    def in_groups(self, most_bytes: int) -> list[Call]:
+        """A foreach op as calls that each change at most this much, or else one position."""
+        groups, first, size = [], 0, 0
+        for at, one in enumerate(self.per_tensor()):
+            if size and size + one.bytes_to_preserve() > most_bytes:
+                groups.append(self._for_positions(slice(first, at)))
+                first, size = at, 0
+            size += one.bytes_to_preserve()
+        return [*groups, self._for_positions(slice(first, None))]
+
+    def _for_positions(self, positions: slice) -> Call:
+        def cut(value: Any) -> Any:
+            return value[positions] if isinstance(value, (list, tuple)) else value
+
+        return Call(
+            self.operator, list(map(cut, self.args)), {name: cut(one) for name, one in self.kwargs.items()}
+        )
+
+
+def _mapped(change: Callable[[Tensor, Role], Tensor], value: Any, role: Role) -> Any:
+    """As a closure it would be in a cycle, and keep the copies alive until garbage is collected."""
+    if isinstance(value, (list, tuple)):
+        return [_mapped(change, element, role) for element in value]
+    return change(value, role) if isinstance(value, Tensor) else value
 
 
 def _is_strided(tensor: Tensor) -> bool:
@@ -157,4 +172,4 @@ def _is_strided(tensor: Tensor) -> bool:
 
 
 def _address(tensor: Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
+    return int(identity_of_storage(tensor.untyped_storage()))

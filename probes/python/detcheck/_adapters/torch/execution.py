@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from detcheck._adapters.torch.call import Call
-from detcheck._adapters.torch.documented import entry_of, varies_on_cuda
-from detcheck._adapters.torch.internals import unobserved
+from detcheck._adapters.torch.generators import Draw
+from detcheck._adapters.torch.internals import set_threads
 from detcheck._adapters.torch.operators import Role
-from detcheck._adapters.torch.pins import deterministic
+from detcheck._adapters.torch.pins import pinning
+from detcheck._adapters.torch.remedies import Remedy, run_with
 from detcheck._adapters.torch.scatters import Scatter, first_elements_of_threads, scatter_of
+from detcheck._adapters.torch.sides import in_float64, rerun_anywhere, rerun_on
 from detcheck._adapters.torch.tensors import parts_of
-from detcheck._protocol.records import Kernels, ReplayMode, Side, Site
+from detcheck._protocol.records import Kernels, Pin, ReplayMode, Side, Site
 from detcheck._recorder.adapter import Execution
 from detcheck._recorder.reproducer import write_script
 
-# Not torch.set_num_threads, which the probe watches for the program's own calls.
-_set_threads: Any = torch._C.set_num_threads
 _BODY = """\
 import torch
 from torch.utils._pytree import tree_leaves
@@ -49,55 +48,12 @@ def count_nonfinite(tensor):
 """
 
 
-class Draw(NamedTuple):
-    generator: torch.Generator
-    state: Tensor  # Before the op.
-
-    def has_moved(self) -> bool:
-        return not torch.equal(self.state, self.generator.get_state())
-
-
-def draw_of(call: Call) -> Draw:
-    generator = call["generator"]
-    if generator is None:
-        tensors = call.targets or call.reads or [value for value in call.args if isinstance(value, Tensor)]
-        device = call["device"] or (tensors[0].device if tensors else torch.device("cpu"))
-        generator = torch.default_generator
-        if device.type == "cuda":
-            torch.cuda.init()  # type: ignore[no-untyped-call]
-            index = torch.cuda.current_device() if device.index is None else device.index
-            generator = torch.cuda.default_generators[index]
-    return Draw(generator, generator.get_state())
-
-
-def generator_states(tensors: Sequence[Tensor]) -> list[Draw]:
-    """Of the default generators of the CPU and of these tensors' devices."""
-    devices = sorted({tensor.device.index for tensor in tensors if tensor.is_cuda})
-    generators = [torch.default_generator, *(torch.cuda.default_generators[index] for index in devices)]
-    with unobserved():
-        return [Draw(generator, generator.get_state()) for generator in generators]
-
-
-@contextmanager
-def keeping_generators(tensors: Sequence[Tensor], starting_from: Sequence[Draw] = ()) -> Iterator[None]:
-    """What is drawn in the block leaves them as they were."""
-    with unobserved():
-        kept = generator_states(tensors) + [
-            Draw(one.generator, one.generator.get_state()) for one in starting_from
-        ]
-    try:
-        for generator, state in starting_from:
-            generator.set_state(state)
-        yield
-    finally:
-        for generator, state in kept:
-            generator.set_state(state)
-
-
 @dataclass
 class TorchExecution(Execution):
     call: Call  # On its operands as they were before it ran.
-    is_pinned: bool
+    results: Sequence[Tensor]
+    pin: Pin | None  # That it ran with.
+    remedy: Remedy | None
     draw: Draw | None
     other_side: Side | None
 
@@ -109,29 +65,37 @@ class TorchExecution(Execution):
         self, substitutes: Sequence[Tensor | None] = (), mode: ReplayMode = ReplayMode.SAME
     ) -> list[Tensor] | None:
         call = _substituted(self.call, substitutes) if substitutes else self.call
-        # A custom kernel may not check its operands' types.
-        if call is None or (mode is ReplayMode.FLOAT64 and call.operator.is_custom):
-            return None
         side = self.other_side if mode is ReplayMode.OTHER_SIDE else None
+        is_converted = side is not None and bool(side.device or side.in_float64)
+        # A custom kernel may not check its operands' types, and other devices and types draw other numbers.
+        if call is None or (call.operator.is_custom and (is_converted or mode is ReplayMode.FLOAT64)):
+            return None
+        if is_converted and (self.draw or call["dropout_p"] or call["dropout"]):
+            return None
         with ExitStack() as stack:
-            if self.is_pinned or (side and side.kernels is Kernels.REFERENCE):
-                stack.enter_context(deterministic)
+            if self.pin or (side and side.kernels is Kernels.REFERENCE):
+                stack.enter_context(pinning(call.operator.name))
             if side and side.threads and side.threads != torch.get_num_threads():
-                stack.callback(_set_threads, torch.get_num_threads())
-                _set_threads(side.threads)
+                stack.callback(set_threads, torch.get_num_threads())
+                set_threads(side.threads)
             if self.draw:
-                stack.callback(self.draw.generator.set_state, self.draw.generator.get_state())
-                self.draw.generator.set_state(self.draw.state)
+                stack.enter_context(self.draw.repeated())
             try:
-                return (_in_float64(call) if mode is ReplayMode.FLOAT64 else call).rerun()
-            except (RuntimeError, IndexError, ValueError, TypeError):
+                if mode is ReplayMode.FLOAT64:
+                    return rerun_anywhere(in_float64(call))
+                if side and is_converted:
+                    return rerun_on(side, call, self.results)
+                copy = call.preserved()
+                return copy.written(run_with(self.pin, copy))
+            # PyTorch asserts that it was built with the device.
+            except (RuntimeError, IndexError, ValueError, TypeError, AssertionError):
                 return None
 
     def may_race(self) -> bool:
         call = self.call
         if self._scatter:
             return bool(first_elements_of_threads(call, self._scatter))
-        return bool(entry_of(call.operator.kernel)) and not all(read.is_cpu for read in call.reads)
+        return bool(self.remedy and self.remedy.note) and not all(read.is_cpu for read in call.reads)
 
     def other_orders(self) -> Iterator[list[Tensor]]:
         if scatter := self._scatter:
@@ -139,7 +103,10 @@ class TorchExecution(Execution):
                 yield [scatter.from_element(first).view(self.call["self"].shape)]
 
     def varies_elsewhere(self) -> bool:
-        return varies_on_cuda(self.call, self.is_pinned)
+        would_vary = self.remedy and self.remedy.would_vary_on_gpu
+        if not would_vary or self.pin or not all(read.is_cpu for read in self.call.reads):
+            return False
+        return would_vary(self.call)
 
     def write_reproducer(self, folder: str, site: Site) -> str:
         if self.call.operator.is_custom:  # The script would not know it.
@@ -162,13 +129,7 @@ class TorchExecution(Execution):
 
     @cached_property
     def _scatter(self) -> Scatter | None:
-        return None if self.is_pinned else scatter_of(self.call)
-
-
-def _in_float64(call: Call) -> Call:
-    call = call.mapped(lambda tensor, _role: tensor.double() if tensor.is_floating_point() else tensor)
-    is_typed = call["dtype"] is not None and call["dtype"].is_floating_point
-    return call.with_arguments(dtype=torch.float64) if is_typed else call
+        return None if self.pin else scatter_of(self.call)
 
 
 def _substituted(call: Call, substitutes: Sequence[Tensor | None]) -> Call | None:

@@ -9,7 +9,13 @@ from torch import Tensor
 
 from detcheck._adapters.torch.boundary import Boundary
 from detcheck._adapters.torch.by_hand import UpdatesByHand
-from detcheck._adapters.torch.internals import skip_compilation
+from detcheck._adapters.torch.internals import (
+    KERAS_MODEL,
+    KERAS_OPTIMIZERS,
+    skip_compilation,
+    tensor_of_keras_variable,
+    trained_by_keras_optimizer,
+)
 from detcheck._adapters.torch.modules import NamedTensor
 from detcheck._adapters.torch.results import WaysOut
 from detcheck._adapters.torch.updates import OwnUpdate
@@ -31,25 +37,15 @@ class KerasOnTorch:
         self._is_applying = False
 
     def install(self, hooks: Hooks) -> None:
-        def watch_optimizer(kind: Any) -> None:
+        for kind in KERAS_OPTIMIZERS:
             for name, around in (
                 ("__init__", self._make),
                 ("apply", self._apply),
                 ("scale_loss", self._scale),
             ):
-                skip_compilation(hooks.wrap(kind, name, around))
-
-        def watch_model(own: Any) -> None:
-            hooks.wrap(own.Model, "save", self._save)
-            hooks.wrap(own.Model, "save_weights", self._save)
-
-        hooks.when_imported(
-            "keras.src.optimizers.base_optimizer", lambda own: watch_optimizer(own.BaseOptimizer)
-        )
-        hooks.when_imported(
-            "keras.src.optimizers.loss_scale_optimizer", lambda own: watch_optimizer(own.LossScaleOptimizer)
-        )
-        hooks.when_imported("keras.src.models.model", watch_model)
+                hooks.wrap_at(f"{kind}.{name}", around, then=skip_compilation)
+        for name in ("save", "save_weights"):
+            hooks.wrap_at(f"{KERAS_MODEL}.{name}", self._save)
 
     def _make(self, original: Function, /, optimizer: Any, *args: Any, **kwargs: Any) -> None:
         self._by_hand.add_optimizer(optimizer)
@@ -64,7 +60,7 @@ class KerasOnTorch:
         self, original: Function, /, optimizer: Any, grads: Any, trainable_variables: Any = None
     ) -> Any:
         given = None if trainable_variables is None else list(trainable_variables)
-        parameters = [one for _, one in _tensors_of(given or getattr(optimizer, "_trainable_variables", []))]
+        parameters = [one for _, one in _tensors_of(given or trained_by_keras_optimizer(optimizer))]
         if self._is_applying or not parameters or not self._recorder.is_on:
             return original(optimizer, grads, given)
         update = self._updates.setdefault(optimizer, OwnUpdate())
@@ -86,7 +82,7 @@ class KerasOnTorch:
 
 def _tensors_of(variables: Any) -> list[tuple[str, Tensor]]:
     """None where Keras runs on another framework."""
-    return [(one.path, one._value) for one in variables if isinstance(getattr(one, "_value", None), Tensor)]
+    return [(one.path, own) for one in variables if isinstance(own := tensor_of_keras_variable(one), Tensor)]
 
 
 def _slots_of(optimizer: Any) -> list[NamedTensor]:

@@ -15,7 +15,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from detcheck._adapters.torch.internals import (
+    MODULE_CHILDREN,
+    MODULE_TENSORS,
+    identity_of_storage,
+    is_functorch_tensor,
+    keep_attributes_of,
+)
 from detcheck._adapters.torch.tensors import parts_of
+from detcheck._protocol.pending import resolved
 from detcheck._recorder.place import Owner, owner_of_code
 
 # A search looks at this many objects, the nearest first, and goes no deeper than this.
@@ -25,7 +33,7 @@ _LONGEST_LIST = 4096
 # Anything larger than this, and than every parameter, is taken for data.
 _MOST_ELEMENTS = 1 << 22
 _SEARCHED_STEPS = 4  # After these, the steps that are powers of two.
-_REGISTERED = {"_parameters", "_buffers", "param_groups"}
+_REGISTERED = {*MODULE_TENSORS, "param_groups"}
 _SEQUENCES = (list, tuple, deque)
 _ATOMS = {int, float, bool, str, bytes, type(None), type, ModuleType}
 _identities = itertools.count()
@@ -64,8 +72,8 @@ class _Before(NamedTuple):
 class LooseState:
     """A tensor is state once it has been written again: in place, or by putting another in its container."""
 
-    def __init__(self, digest_of: Callable[[Tensor], bytes], wants_all: bool) -> None:
-        self._digest_of = digest_of
+    def __init__(self, queue_digest: Callable[[Tensor], bytes], wants_all: bool) -> None:
+        self._queue_digest = queue_digest
         self._wants_all = wants_all
         self._before: dict[str, _Before] = {}
         self._state: dict[str, _Sighting] = {}
@@ -91,9 +99,9 @@ class LooseState:
             if not is_sized or _address(tensor) in taken:
                 continue
             taken.add(_address(tensor))
-            now = self._before[name] = _Before(
-                _identity(tensor), id(sighting.holder), self._digest_of(tensor)
-            )
+            self._before[name] = _Before(_identity(tensor), id(sighting.holder), self._queue_digest(tensor))
+        for name, now in self._before.items():
+            sighting, is_copy = found[name], name in copies
             if name in before and self._is_written(
                 before[name], now, sighting, len(parameters) if is_copy else 0
             ):
@@ -120,7 +128,7 @@ class LooseState:
 
     def _is_written(self, before: _Before, now: _Before, sighting: _Sighting, parameters: int) -> bool:
         """`parameters` is their number if it has the shape of one. A batch is replaced in each step too."""
-        if before.digest == now.digest:
+        if resolved(before.digest) == resolved(now.digest):
             return False
         if isinstance(sighting.holder, deque):  # Its items move along, perhaps at another thread's pace.
             return now.identity == before.identity
@@ -185,7 +193,7 @@ def _tensors_in(variables: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, _Si
         held, path, siblings, holder = waiting.popleft()
         if issubclass(type(held), Tensor):
             found.append(_Sighting(held, path, siblings, holder))
-        elif id(held) not in seen and len(path) < _DEEPEST + 2 * path.count("_modules"):
+        elif id(held) not in seen and len(path) < _DEEPEST + 2 * path.count(MODULE_CHILDREN):
             seen.add(id(held))
             items = _items_of(held)
             waiting += (
@@ -193,7 +201,7 @@ def _tensors_in(variables: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, _Si
             )
     # A loop's variable may hold one of a container's tensors for a while, so containers name them.
     for one in sorted(found, key=lambda one: one.siblings == 0):
-        yield ".".join(str(key) for key in one.path if key != "_modules"), one
+        yield ".".join(str(key) for key in one.path if key != MODULE_CHILDREN), one
 
 
 def _items_of(held: Any) -> list[tuple[Any, Any]]:
@@ -258,15 +266,16 @@ def _is_plain(tensor: Tensor) -> bool:
         return False
     if tensor.layout is not torch.strided or tensor.is_meta or tensor.is_nested or tensor.is_quantized:
         return False
-    is_traced = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    is_traced = is_functorch_tensor(tensor)
     return not is_traced and tensor.nbytes == tensor.untyped_storage().nbytes()
 
 
 def _address(tensor: Tensor) -> int:
     parts = parts_of(tensor)
-    return int(parts[-1].untyped_storage()._cdata) if parts else 0
+    return int(identity_of_storage(parts[-1].untyped_storage())) if parts else 0
 
 
 def _identity(tensor: Tensor) -> int:
     """Unlike an address, it is not given to the next batch."""
-    return int(vars(tensor.untyped_storage()).setdefault("_detcheck_identity", next(_identities)))
+    keep_attributes_of(storage := tensor.untyped_storage())
+    return int(vars(storage).setdefault("_detcheck_identity", next(_identities)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from detcheck._adapters.torch.internals import C, unobserved
+from detcheck._adapters.torch.devices import Devices
+from detcheck._adapters.torch.headroom import Headroom
+from detcheck._adapters.torch.internals import NATIVE_LIBRARY, keep_attributes_of, unobserved
 from detcheck._adapters.torch.places import is_in_distributed
 from detcheck._adapters.torch.sites import Sites
 from detcheck._adapters.torch.tensors import (
@@ -23,7 +26,8 @@ from detcheck._adapters.torch.tensors import (
     values_of,
 )
 from detcheck._protocol import uses
-from detcheck._protocol.records import Origin, Site, Use
+from detcheck._protocol.pending import is_pending, resolved
+from detcheck._protocol.records import Origin, Site, Unseen, Use
 from detcheck._recorder.adapter import Tensors
 from detcheck._recorder.digest import Digester
 from detcheck._recorder.hooks import Function
@@ -34,6 +38,8 @@ _MOST_CACHED_VIEWS = 64
 # A view is checked by way of the last write to its storage, unless that is far more work.
 _CHEAP_ELEMENTS = 1 << 14
 _WORTH_THREADS = 1 << 16
+_OUTSIDE_WRITE = "write outside any op"
+_UNSEEN_WRITES = "what NumPy, a custom kernel or another process wrote into a tensor"
 
 
 class Block:
@@ -41,17 +47,21 @@ class Block:
 
     __slots__ = (
         "arrivals",
+        "headroom",
         "is_blank",
         "is_scratch",
         "last_write",
         "maker",
         "name",
         "released",
+        "size",
         "source",
         "uses",
     )
 
-    def __init__(self, number: int, maker: int, released: list[int]) -> None:
+    def __init__(self, number: int, maker: int, released: list[int], size: int, headroom: Headroom) -> None:
+        self.size, self.headroom = size, headroom
+        headroom.add(size)
         self.name = uses.STORAGE.pack(number)
         self.maker = maker  # The thread that first used it.
         self.released = released
@@ -64,6 +74,7 @@ class Block:
 
     # Python may have cleared the modules by then.
     def __del__(self, unpack: Function = uses.STORAGE.unpack) -> None:
+        self.headroom.live -= self.size
         if self.last_write:
             self.released += unpack(self.name)
 
@@ -74,16 +85,19 @@ class Memory(Tensors):
     pieces_of = staticmethod(parts_of)
     values_of = staticmethod(values_of)
     tensor_of = staticmethod(tensor_of)
-    sizes_in = staticmethod(sizes_in)
+
+    def without_history(self, tensor: Tensor) -> Tensor:
+        return tensor.detach()
 
     def __init__(self, recorder: Recorder, sites: Sites, library: str) -> None:
         self._recorder = recorder
         self._sites = sites
-        self._digester = Digester(library, C.__file__)
+        self._digester = Digester(library, NATIVE_LIBRARY)
         self._numbers = itertools.count(1)
         self._rereads = recorder.settings.replay or recorder.settings.inspect
         self.ops = Ops(recorder, self)
-        self.device = "cpu"
+        self.devices = Devices(recorder, library)
+        self._headrooms: dict[torch.device, Headroom] = defaultdict(Headroom)
 
     @contextmanager
     def probing(self) -> Iterator[None]:
@@ -92,12 +106,24 @@ class Memory(Tensors):
             yield
 
     def look_at(self, tensor: Tensor) -> Use:
-        if not tensor.is_cpu:
-            self.device = tensor.device.type
+        self._wait_if_in_flight(tensor)
         return self.read(tensor, reread=True) if self._recorder.sees_ops() else self.peek(tensor)
 
     def number_in(self, tensor: Tensor) -> float | None:
         return tensor.item() if tensor.numel() == 1 else None
+
+    def number_later(self, tensor: Tensor) -> Callable[[], float | None]:
+        later = self.devices.queue_number(tensor) if tensor.numel() == 1 else None
+        return later or super().number_later(tensor)
+
+    def sizes_in(self, tensor: Tensor) -> Tensor | None:
+        """They take two copies in float32, which the host has room for if the device has not."""
+        fits = 8 * tensor.numel() <= self.headroom_on(tensor.device)
+        return sizes_in(tensor if fits else tensor.cpu())
+
+    def headroom_on(self, device: torch.device) -> int:
+        """The bytes that copies for replays may take now."""
+        return self._headrooms[device].available()
 
     def read(self, tensor: Tensor, *, reread: bool = False) -> Use:
         """First sends an event for whatever has come into the view from outside any op."""
@@ -111,7 +137,7 @@ class Memory(Tensors):
         if block.last_write is None:
             return self._bring_in(tensor, block, "tensor")
         # Sharing a storage with NumPy or another process makes it unresizable.
-        is_shared = not storage.resizable()
+        is_shared = tensor.is_cpu and not storage.resizable()
         if is_shared or reread or block.is_blank or self._rereads:
             return self._reread(tensor, block, layout, is_shared)
         written, as_written = block.last_write
@@ -138,6 +164,7 @@ class Memory(Tensors):
         return self._use(self._block_of(storage), storage, layout_of(tensor, storage))
 
     def content_of(self, tensor: Tensor) -> bytes:
+        self._wait_if_in_flight(tensor)
         storage = tensor.untyped_storage()
         layout = layout_of(tensor, storage)
         return ascii(layout.shape).encode() + self._digest(storage, layout)
@@ -181,12 +208,24 @@ class Memory(Tensors):
         """Puts off the storage's release event for as long as the result lives."""
         return self._block_of(tensor.untyped_storage())
 
+    def _wait_if_in_flight(self, tensor: Tensor) -> None:
+        """The probe looks at a time of its own, when a copy from a GPU may still be filling pinned memory."""
+        if self.devices.kind != "cpu" and tensor.is_cpu and tensor.is_pinned():
+            self.devices.wait_for_copies()
+
     def _block_of(self, storage: Any) -> Block:
         block: Block | None = storage.__dict__.get("_detcheck")
         # After a fork, the blocks that were inherited belong to another process's events.
         if block is None or block.released is not self._recorder.released:
+            keep_attributes_of(storage)
             maker = self._recorder.threads.current.number
-            block = storage._detcheck = Block(next(self._numbers), maker, self._recorder.released)
+            block = storage._detcheck = Block(
+                next(self._numbers),
+                maker,
+                self._recorder.released,
+                storage.nbytes(),
+                self._headrooms[storage.device],
+            )
         return block
 
     def _use(self, block: Block, storage: Any, layout: Layout) -> Use:
@@ -194,7 +233,7 @@ class Memory(Tensors):
 
     def _digest(self, storage: Any, layout: Layout) -> bytes:
         digest = self._digest_as_stored(storage, layout)
-        if not layout.is_float8 or digest == uses.NO_DIGEST:
+        if not layout.is_float8 or digest == uses.NO_DIGEST or is_pending(digest):
             return digest
         wide = layout.view_of(storage).float()
         return uses.with_counts(digest, int(wide.isnan().sum()), int(wide.isinf().sum()))
@@ -207,12 +246,8 @@ class Memory(Tensors):
             is_shared = layout.elements >= _WORTH_THREADS and self._recorder.step > 0
             threads = torch.get_num_threads() if is_shared else 1
             return self._digester.digest(address + layout.start, layout.walk, threads)
-        if storage.device.type == "cuda" and torch.version.cuda:
-            with torch.cuda.device(storage.device):
-                stream = torch.cuda.current_stream().cuda_stream
-                size = torch.cuda.get_device_properties(storage.device).multi_processor_count
-                if digest := self._digester.digest_on_gpu(address + layout.start, layout.walk, stream, size):
-                    return digest
+        if ticket := self.devices.queue_digest(storage, layout):
+            return ticket
         on_host = bytes_of(storage, layout.start, layout.end).cpu()
         return self._digester.digest(on_host.data_ptr(), layout.walk)
 
@@ -237,27 +272,45 @@ class Memory(Tensors):
         assert block.last_write
         written, as_written = block.last_write
         if layout in block.uses:
-            if block.uses[layout] != use:
-                self._note_change(tensor, block)
+            self._note_any_change(tensor, block, block.uses[layout], use)
         elif written.elements <= max(_CHEAP_ELEMENTS, 8 * layout.elements):
-            if not block.arrivals and self._use(block, storage, written) != as_written:
-                self._note_change(written.view_of(storage), block)
+            if not block.arrivals and (now := self._use(block, storage, written)) != as_written:
+                self._note_any_change(written.view_of(storage), block, as_written, now)
         elif is_shared and block.source:
             # It may have changed, and if it has not, this says nothing new.
             self.ops.bring_in(block.source, use, tensor)
         return self._keep(block, layout, use)
 
-    def _note_change(self, tensor: Tensor, block: Block) -> None:
-        if block.source is None and not is_in_distributed():
-            self._recorder.unseen("what NumPy, a custom kernel or another process wrote into a tensor")
-        self._bring_in(tensor, block, "write outside any op")
+    def _may_wait_for(self, use: Use) -> bool:
+        return self._recorder.settings.inspect or not is_pending(use)
+
+    def _note_any_change(self, tensor: Tensor, block: Block, before: Use, now: Use) -> None:
+        if before == now or (self._may_wait_for(now) and resolved(before) == resolved(now)):
+            return
+        is_unforeseen = block.source is None and not is_in_distributed()
+        if self._may_wait_for(now):
+            if is_unforeseen:
+                self._recorder.unseen(_UNSEEN_WRITES)
+            self._bring_in(tensor, block, _OUTSIDE_WRITE)
+            return
+
+        def has_changed() -> bool:
+            return resolved(before) != resolved(now)
+
+        if is_unforeseen:
+            self._recorder.send_later(lambda: Unseen(_UNSEEN_WRITES) if has_changed() else None)
+        origin = Origin.RECEIVED if is_in_distributed() else Origin.DATA
+        self.ops.bring_in_if(has_changed, self._sites.of_outside(_OUTSIDE_WRITE, origin), now)
+        layout = layout_of(tensor, tensor.untyped_storage())
+        # What was known of its other views may be out of date.
+        block.uses, block.last_write = {layout: now}, (layout, now)
 
     def _bring_in(self, tensor: Tensor, block: Block, name: str) -> Use:
         use = self.wrote(tensor)
         origin = Origin.DATA
         if is_in_distributed():
             origin = Origin.RECEIVED  # A backend fills buffers of its own.
-        elif uses.has_only_infs(use) and _holds_one_finite_value(tensor):
+        elif self._may_wait_for(use) and uses.has_only_infs(use) and _holds_one_finite_value(tensor):
             origin = Origin.CONSTANT
         block.source = self._sites.of_outside(name, origin)
         self.ops.bring_in(block.source, use, tensor)

@@ -14,12 +14,17 @@ from torch.nn import Module
 from torch.nn.modules import module as registration
 from torch.nn.parallel import DistributedDataParallel
 
+from detcheck._adapters.torch.internals import (
+    KERAS_PARAMETERS,
+    MODULE_CHILDREN,
+    WRAPPED_MODULES,
+    children_of,
+    own_buffers_of,
+    own_parameters_of,
+)
 from detcheck._adapters.torch.tensors import parts_of
 from detcheck._protocol.records import Part
 from detcheck._recorder.hooks import Function, Hooks
-
-# Attributes by which wrappers hold the user's model, and which are no part of its names.
-_WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 
 Kind = TypeVar("Kind", bound=Module)
 
@@ -51,7 +56,7 @@ class Modules:
         """Those that were built before the probe was attached."""
         gc.collect()
         for thing in gc.get_objects():
-            if issubclass(type(thing), Module) and "_modules" in vars(thing):
+            if issubclass(type(thing), Module) and MODULE_CHILDREN in vars(thing):
                 self.add(thing)
 
     def path_of(self, module: Module) -> str:
@@ -99,7 +104,7 @@ class Modules:
         if self._paths is not None:
             return self._paths
         alive = self._alive()
-        children = {id(child) for module in alive for child in module._modules.values()}
+        children = {id(child) for module in alive for child in children_of(module).values()}
         trees = [list(_walk(module, "", set())) for module in alive if id(module) not in children]
         outermost = {id(tree[0][1]) for tree in trees}
         self._prefixes = {
@@ -121,7 +126,7 @@ class Modules:
         if id(model) not in self._prefixes:
             kind = type(model).__name__
             choices = itertools.chain(
-                [""] if model._modules else [], [kind], (f"{kind}#{n}" for n in itertools.count(2))
+                [""] if children_of(model) else [], [kind], (f"{kind}#{n}" for n in itertools.count(2))
             )
             self._prefixes[id(model)] = next(name for name in choices if name not in self._prefixes.values())
         return self._prefixes[id(model)]
@@ -131,12 +136,15 @@ class Modules:
             module = self._known[address]() if address in self._known else None
             if module is None:
                 continue
-            for tensors, part in ((module._parameters, Part.PARAMETER), (module._buffers, Part.STATE)):
+            for tensors, part in (
+                (own_parameters_of(module), Part.PARAMETER),
+                (own_buffers_of(module), Part.STATE),
+            ):
                 for name, tensor in tensors.items():
                     if tensor is None or torch.nn.parameter.is_lazy(tensor):
                         continue
                     # Keras registers every variable as a parameter, under its whole path.
-                    if paths[address].endswith("_torch_params"):
+                    if paths[address].endswith(KERAS_PARAMETERS):
                         yield NamedTensor(name, tensor, part if tensor.requires_grad else Part.STATE)
                     else:
                         yield NamedTensor(_joined(paths[address], name), tensor, part)
@@ -150,6 +158,8 @@ def _walk(module: Module, path: str, seen: set[int]) -> Iterator[tuple[str, Modu
     seen.add(id(module))
     yield path, module
     is_parallel = isinstance(module, (DistributedDataParallel, torch.nn.DataParallel))
-    for name, child in module._modules.items():
+    for name, child in children_of(module).items():
         if isinstance(child, Module) and id(child) not in seen:
-            yield from _walk(child, path if is_parallel or name in _WRAPPED else _joined(path, name), seen)
+            yield from _walk(
+                child, path if is_parallel or name in WRAPPED_MODULES else _joined(path, name), seen
+            )

@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from detcheck._adapters.torch.call import Call
-from detcheck._adapters.torch.execution import TorchExecution, draw_of
+from detcheck._adapters.torch.execution import TorchExecution
+from detcheck._adapters.torch.generators import draw_of
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.modules import Modules
-from detcheck._adapters.torch.pins import deterministic
+from detcheck._adapters.torch.remedies import op_pins_of, run_with
 from detcheck._adapters.torch.sites import SEED, Sites
 from detcheck._adapters.torch.tensors import all_parts_of, layout_of, parts_of
+from detcheck._adapters.torch.transfers import is_late_copy_to_host, observe_late_copy, wait_for_sources
 from detcheck._protocol.records import Origin, OutsideInput, Phase, Site
 from detcheck._recorder.digest import hash_bytes
 from detcheck._recorder.hooks import Function
@@ -31,11 +33,24 @@ class Observer:
         self._memory = memory
         self._modules = modules
         self._ops = memory.ops
+        self._pins = op_pins_of(recorder.settings)
         self._has_threads = False
         self._sites_with_generators: set[Site] = set()
         self.other_side = recorder.settings.other_side
 
     def observe(self, call: Call, site: Site, execution_of: Function = TorchExecution) -> Any:
+        if call.operator.is_copy and self._memory.devices.kind != "cpu" and call["non_blocking"]:
+            wait_for_sources(call, self._recorder, self._memory)
+            if is_late_copy_to_host(call):
+                return observe_late_copy(call, site, self._recorder, self._memory)
+        if call.operator.is_per_tensor and call.targets and self._ops.may_replay(site, may_vary=False):
+            # All of an optimizer's state may come in one call. Its copy is copied again for a replay.
+            *earlier, call = call.in_groups(self._memory.headroom_on(call.targets[0].device) // 2)
+            for group in earlier:
+                self._observe_shared(group, site, execution_of)
+        return self._observe_shared(call, site, execution_of)
+
+    def _observe_shared(self, call: Call, site: Site, execution_of: Function) -> Any:
         self._has_threads = self._has_threads or self._recorder.threads.current.number > 0
         if not self._has_threads or call.operator.is_custom:
             return self._observe(call, site, execution_of, assigns=False)
@@ -60,7 +75,11 @@ class Observer:
 
     def _observe(self, call: Call, site: Site, execution_of: Function, *, assigns: bool) -> Any:
         operator, memory, recorder = call.operator, self._memory, self._recorder
-        is_pinned, recomputes = site.pin in recorder.settings.pins, self._sites.thread.is_recomputing
+        pin = site.pin if site.pin in self._pins else None
+        remedy, recomputes = (
+            self._sites.remedies.get(site) if site.note else None,
+            self._sites.thread.is_recomputing,
+        )
         calls = call.per_tensor() if operator.is_per_tensor else [call]
         with recorder.lock:
             reads = [[memory.read(tensor) for tensor in one.reads] for one in calls]
@@ -69,14 +88,20 @@ class Observer:
                     memory.settle(part)
             recorder.last_op.begin(site.op, site.source)
         # An elementwise op can race only with itself, through a target that overlaps an operand.
-        may_vary = not operator.is_elementwise or (recorder.settings.replay and _reads_own_target(call))
+        may_vary = not operator.is_elementwise or (
+            recorder.settings.replay and any(map(_reads_own_target, calls))
+        )
         may_replay = not operator.has_effects and self._ops.may_replay(site, may_vary)
+        has_operands = (
+            not may_replay or not call.targets or self._has_room(call, site, 2 * call.bytes_to_preserve())
+        )
+        may_replay = may_replay and has_operands
         before = [one.preserved() for one in calls] if may_replay else calls
         draw = draw_of(call) if operator.may_draw else None
 
         others = recorder.seeds.states() if operator.is_custom and may_replay else None
-        with deterministic if is_pinned else nullcontext():
-            result = call.run()
+        launches = memory.devices.launches
+        result = launches.during(lambda: run_with(pin, call), site) if launches else run_with(pin, call)
         # Its schema does not show a draw from Python's or NumPy's generator.
         may_replay = may_replay and (others is None or others == recorder.seeds.states())
 
@@ -99,23 +124,46 @@ class Observer:
                     + (", which has effects and was not replayed" if operator.has_effects else "")
                 )
             for at in operator.scratch_results:
-                if isinstance(result[at], Tensor):
-                    memory.mark_scratch(result[at])
+                if isinstance(scratch := result if operator.has_one_result else result[at], Tensor):
+                    memory.mark_scratch(scratch)
             for at, one in enumerate(before):
                 written = calls[at].written(
                     result[at : at + 1] if operator.is_per_tensor and result else result
                 )
                 if reads[at] or written:
                     writes = [memory.wrote(tensor, blank=operator.is_blank) for tensor in written]
-                    execution = execution_of(one, is_pinned, draw, self.other_side) if may_replay else None
+                    execution = (
+                        execution_of(one, written, pin, remedy, draw, self.other_side) if may_replay else None
+                    )
+                    if execution and may_vary and recorder.settings.replay and not call.targets:
+                        may_vary = self._has_room(one, site, sum(tensor.nbytes for tensor in written))
                     is_inf, is_nan = one.has_infinite_argument(), one.has_nan_argument()
                     facts = (one.hash_arguments(), generator, is_inf, assigns, may_vary, is_nan, recomputes)
                     blamed = self._site_of_bad_number(site) if is_inf or is_nan else site
                     self._ops.report(
-                        OpCall(blamed, reads[at], writes, one.reads, written, execution, *facts),
+                        OpCall(
+                            blamed,
+                            reads[at],
+                            writes,
+                            one.reads if has_operands else (),
+                            written,
+                            execution,
+                            *facts,
+                        ),
                         could_be_loss,
                     )
         return result
+
+    def _has_room(self, call: Call, site: Site, size: int) -> bool:
+        """An op that is likely to vary, or that is to be compared with another side, is worth any memory."""
+        tensors = call.targets or call.reads
+        if site.note or call.operator.is_suspect or self.other_side or not tensors:
+            return True
+        if size <= self._memory.headroom_on(tensors[0].device):
+            return True
+        if not call.operator.may_draw:  # A draw is not replayed anyway.
+            self._recorder.unseen(f"some replays of `{site.op}`, which would have raised the peak of memory")
+        return False
 
     def _site_of_bad_number(self, site: Site) -> Site:
         setting = self._sites.bad_setting if site.phase is Phase.UPDATE else ""

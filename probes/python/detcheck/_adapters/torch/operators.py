@@ -5,11 +5,18 @@ from typing import Any
 
 import torch
 
-from detcheck._adapters.torch.internals import C
+from detcheck._adapters.torch.internals import (
+    dispatch_key_of,
+    has_declared_effect,
+    has_kernel,
+    schema_of,
+    tree_leaves,
+)
 from detcheck._protocol.records import Origin
 
 # What an op does with a tensor: its values matter to READ and UPDATE, and change under UPDATE and OVERWRITE.
-Role = Enum("Role", "READ UPDATE OVERWRITE TEMPLATE")
+# SCRATCH may change too, and is never compared.
+Role = Enum("Role", "READ UPDATE OVERWRITE TEMPLATE SCRATCH")
 Category = Enum("Category", "ORDINARY VIEW COMPOSITE COLLECTIVE IGNORED")
 
 _ALLOCATIONS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
@@ -51,6 +58,10 @@ _SCRATCH_RESULTS = {
     "_embedding_bag_forward_only": (1, 2, 3),
     "mkldnn_rnn_layer": (3,),
     "_cudnn_rnn": (3, 4),
+    "_cudnn_init_dropout_state": (0,),
+    "miopen_rnn": (3, 4),
+    "_flash_attention_forward": (2, 3, 4),
+    "_efficient_attention_forward": (1, 2, 3),
     "cudnn_batch_norm": (3,),
     "_batch_norm_with_update": (3,),
     "_thnn_fused_lstm_cell": (2,),
@@ -59,24 +70,33 @@ _SCRATCH_RESULTS = {
     "_scaled_dot_product_flash_attention": (2, 3, 6, 7, 8),
     "_scaled_dot_product_cudnn_attention": (2, 3, 6, 7, 8),
 }
+# Arguments that change, although no schema says so.
+_SCRATCH_ARGUMENTS = {
+    f"{library}_rnn{direction}": ("reserve", "dropout_state")
+    for library in ("_cudnn", "miopen")
+    for direction in ("", "_backward")
+}
 _PER_TENSOR = ("_foreach_", "_fused_adam", "_fused_sgd", "_fused_adagrad")
 
 
 class Operator:
     def __init__(self, function: Any) -> None:
-        schema = function._schema
+        schema = schema_of(function)
         self.function = function
         self.namespace, _, base = schema.name.partition("::")
         self.base: str = base
         self.kernel = str(function)
         self.name: str = base.removeprefix("_foreach").strip("_").removesuffix("_impl")
         self.is_custom = self.namespace not in ("aten", "prims")
+        self.is_suspect = self.is_custom  # Of varying, though no list has it.
+        self.is_copy = base in ("copy_", "_to_copy")
         # An object, or an effect that its maker has declared, is state that a replay would change.
         self.has_effects = self.is_custom and (
-            "__torch__" in str(schema) or "PyObject" in str(schema) or _has_declared_effect(function)
+            "__torch__" in str(schema) or "PyObject" in str(schema) or has_declared_effect(function)
         )
         self.composite_key = torch.DispatchKey.CompositeImplicitAutograd
         self.sort = self._sort()
+        self._decomposes: dict[torch.device, bool] = {}
 
         self.roles = {argument.name: self._role(argument) for argument in schema.arguments}
         self.names = tuple(self.roles)
@@ -98,18 +118,21 @@ class Operator:
         self.takes_inf_as_order = "norm" in base or "dist" in base
         # One thread makes each element of their results, from a fixed set of operands.
         self.is_elementwise = self.is_blank or base in _COPIES or torch.Tag.pointwise in function.tags
+        self.is_elementwise |= self.is_per_tensor and self.mutates
 
     def _sort(self) -> Category:
-        schema = self.function._schema
+        schema = schema_of(self.function)
         if self.namespace in ("c10d", "_c10d_functional"):
             return Category.COLLECTIVE
         if self.namespace in ("profiler", "prim") or self.base in _IGNORED or self.base.startswith("sym_"):
             return Category.IGNORED
         if self.namespace == "fsdp":
             # They are a few lines of Python for any device, and their schemas do not say all that they write.
-            self.composite_key = torch.DispatchKey.CPU
-            return Category.COMPOSITE
-        if self._has_kernel("CompositeImplicitAutograd") and not self._has_kernel("CPU"):
+            for key in ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional"):
+                if has_kernel(self.function, key):
+                    self.composite_key = getattr(torch.DispatchKey, key)
+                    return Category.COMPOSITE
+        if has_kernel(self.function, "CompositeImplicitAutograd") and not has_kernel(self.function, "CPU"):
             return Category.COMPOSITE
         aliases = [
             result.alias_info is not None and not result.alias_info.is_write for result in schema.returns
@@ -117,12 +140,20 @@ class Operator:
         is_view = (aliases and all(aliases)) or torch.Tag.inplace_view in self.function.tags
         return Category.VIEW if is_view or self.base in _VIEWS else Category.ORDINARY
 
-    def _has_kernel(self, key: str) -> bool:
-        name = self.function.name()
-        return bool(C._dispatch_has_kernel(name) and C._dispatch_has_kernel_for_dispatch_key(name, key))
+    def decomposes_for(self, args: Any) -> bool:
+        """Of a composite op, for which a GPU may have a kernel of its own."""
+        tensors = (one for one in tree_leaves(args) if isinstance(one, torch.Tensor))
+        device = next((one.device for one in tensors if not one.is_cpu), None)
+        if device is None or self.namespace == "fsdp":
+            return True
+        if device not in self._decomposes:
+            self._decomposes[device] = not has_kernel(self.function, dispatch_key_of(device))
+        return self._decomposes[device]
 
     def _role(self, argument: Any) -> Role:
         is_self = argument.name == "self"
+        if argument.name in _SCRATCH_ARGUMENTS.get(self.base, ()):
+            return Role.SCRATCH
         if argument.alias_info is not None and argument.alias_info.is_write:
             overwrites = argument.is_out or (is_self and self.base in _OVERWRITES)
             return Role.OVERWRITE if overwrites else Role.UPDATE
@@ -130,12 +161,6 @@ class Operator:
             return Role.UPDATE
         is_template = is_self and (self.base.endswith("_like") or self.base.startswith("new_"))
         return Role.TEMPLATE if is_template else Role.READ
-
-
-def _has_declared_effect(function: Any) -> bool:
-    from torch._higher_order_ops.effects import _get_effect
-
-    return _get_effect(function) is not None or function in torch.fx.node._side_effectful_functions
 
 
 _known: dict[int, Operator] = {}

@@ -9,11 +9,10 @@ from typing import Any
 
 import torch
 
+from detcheck._adapters.torch.internals import BACKWARD_CALL, MODULE_CALL
 from detcheck._adapters.torch.modules import Modules
 from detcheck._recorder.place import MOST_LIBRARY_FRAMES, MOST_USER_FRAMES, Owner, Place, owner_of
 
-_MODULE_CALL = torch.nn.Module._call_impl.__code__
-_BACKWARD_CALL = torch.autograd.graph._engine_run_backward.__code__
 _TORCH = (os.path.dirname(torch.__file__) + "/",)
 _CHECKPOINT = _TORCH[0] + "utils/checkpoint.py"
 _DISTRIBUTED = (_TORCH[0] + "distributed/", _TORCH[0] + "nn/parallel/distributed.py")
@@ -39,9 +38,9 @@ class Places:
             file = code.co_filename
             owner = owners.get(file) or owners.setdefault(file, owner_of(file, _TORCH))
             if owner is RUNTIME:
-                if code is _MODULE_CALL and module is None:
+                if code is MODULE_CALL and module is None:
                     module = frame.f_locals["self"]
-                elif code is _BACKWARD_CALL and within_backward:
+                elif code is BACKWARD_CALL and within_backward:
                     break
             elif owner is USER:
                 if users < MOST_USER_FRAMES:
@@ -76,7 +75,7 @@ def is_building_module() -> bool:
 def is_recomputing() -> bool:
     """For an op that Python code has called during backward."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code is not _BACKWARD_CALL:
+    while frame is not None and frame.f_code is not BACKWARD_CALL:
         if frame.f_code.co_filename == _CHECKPOINT:
             return True
         frame = frame.f_back

@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torch.utils._python_dispatch import _disable_current_modes
-
-from detcheck._adapters.torch.execution import generator_states, keeping_generators
+from detcheck._adapters.torch.generators import generator_states, keeping_generators
+from detcheck._adapters.torch.internals import without_modes
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.sites import Region, Sites
 from detcheck._adapters.torch.tensors import all_parts_of
@@ -72,7 +71,7 @@ class OpaqueRegions:
             # A compiled region empties the list of its inputs, so as to free or reuse them early.
             blocks = [memory.hold(tensor) for tensor in all_parts_of(inputs)]
             rerun = _Rerun(run, generator_states(all_parts_of(inputs))) if can_rerun else None
-        with memory.ops.scope(site) as end_scope, _disable_current_modes():
+        with memory.ops.scope(site) as end_scope, without_modes():
             outputs = run()
             with self._recorder.lock:
                 written = all_parts_of((changed, outputs))

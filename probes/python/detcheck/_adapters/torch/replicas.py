@@ -8,12 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 from torch.nn import Module
-from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.module import register_module_buffer_registration_hook
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.weak import WeakIdKeyDictionary
 
-from detcheck._adapters.torch.internals import unobserved
+from detcheck._adapters.torch.internals import (
+    MARKS_OF_FSDP_SHARDS,
+    NormBase,
+    communication_hooks_of,
+    own_buffers_of,
+    unobserved,
+)
 from detcheck._adapters.torch.modules import Modules, NamedTensor
 from detcheck._adapters.torch.sites import Sites
 from detcheck._protocol.records import Part, Sharing
@@ -22,7 +27,7 @@ from detcheck._recorder.hooks import Function, Hooks
 
 _GATHERS = ("all_gather", "all_gather_into_tensor", "reduce_scatter", "reduce_scatter_tensor")
 # By which FSDP, Megatron and DeepSpeed mark their shards.
-_MARKS_OF_SHARDS = ("_is_flat_param", "_fsdp_flattened", "tensor_model_parallel", "ds_id", "expert")
+_MARKS_OF_SHARDS = (*MARKS_OF_FSDP_SHARDS, "tensor_model_parallel", "ds_id", "expert")
 
 
 class Replicas:
@@ -74,10 +79,10 @@ class Replicas:
         wrapper_of = {id(module): wrapper for wrapper in wrappers for module in wrapper.module.modules()}
         for module in self._modules.of_kind(Module):
             wrapper = wrapper_of.get(id(module))
-            for name, buffer in module._buffers.items():
+            for name, buffer in own_buffers_of(module).items():
                 if own := fields.get(id(buffer)):
                     own["made_as"] = 1 if wrapper else self._made_as.get(module, {}).get(name, 0)
-                    if isinstance(module, _NormBase) or (wrapper and wrapper.broadcast_buffers):
+                    if isinstance(module, NormBase) or (wrapper and wrapper.broadcast_buffers):
                         own["sharing"] = Sharing.BY_RANK_ON_PURPOSE
                     elif wrapper:
                         own["sharing"] = Sharing.IF_BEGUN_ALIKE
@@ -143,5 +148,5 @@ def _spans_all_ranks(group: Any) -> bool:
 
 def _keeps_all_ranks_alike(module: DistributedDataParallel) -> bool:
     # Local SGD lets the ranks drift apart on purpose.
-    drifts = any(hasattr(state, "start_localSGD_iter") for _hook, state in module._comm_hooks)
+    drifts = any(hasattr(state, "start_localSGD_iter") for _hook, state in communication_hooks_of(module))
     return _spans_all_ranks(module.process_group) and not drifts

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from detcheck._adapters.torch.by_hand import UpdatesByHand
 from detcheck._adapters.torch.call import Call
-from detcheck._adapters.torch.internals import skip_compilation
+from detcheck._adapters.torch.internals import DISTRIBUTED_SAVE, is_functorch_tensor, skip_compilation
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.observer import Observer
 from detcheck._adapters.torch.operators import operator_of
@@ -59,10 +59,7 @@ class WaysOut:
         hooks.wrap(torch, "save", self._save_with)
         for name in ("save", "save_file"):
             hooks.when_imported("safetensors.torch", partial(hooks.wrap, name=name, around=self._save_with))
-        hooks.when_imported(
-            "torch.distributed.checkpoint.state_dict_saver",
-            lambda own: hooks.wrap(own, "_save_state_dict", self._save_with),
-        )
+        hooks.wrap_at(DISTRIBUTED_SAVE, self._save_with)
         watch_common_writers(hooks, self.save)
 
     def save(self, file: Any, saved: Any) -> None:
@@ -153,5 +150,5 @@ def _is_generator_state(tensor: Tensor) -> bool:
 
 
 def _has_values(tensor: Tensor) -> bool:
-    is_traced = torch._C._functorch.is_functorch_wrapped_tensor(tensor) or hasattr(tensor, "fake_mode")
+    is_traced = is_functorch_tensor(tensor) or hasattr(tensor, "fake_mode")
     return not is_traced and not torch.nn.parameter.is_lazy(tensor)

@@ -11,17 +11,22 @@ from typing import Any, NamedTuple, cast
 
 from torch import Tensor
 
-from detcheck._adapters.torch.documented import note_for
-from detcheck._adapters.torch.internals import C
+from detcheck._adapters.torch.call import Call
+from detcheck._adapters.torch.forwards import Forwards, name_of
+from detcheck._adapters.torch.internals import current_node, is_view
 from detcheck._adapters.torch.operators import Operator
 from detcheck._adapters.torch.places import Places, is_building_module, is_recomputing
+from detcheck._adapters.torch.remedies import (
+    CALL,
+    NO_CUDNN_ATTENTION,
+    SWITCH,
+    Remedy,
+    may_fuse_attention,
+    remedy_for,
+    switch_for,
+)
 from detcheck._protocol.records import Origin, Phase, Pin, Site
 from detcheck._recorder.place import STATED_PHASES, Place
-
-# For each thread: the autograd nodes that may still be waiting for backward.
-_REMEMBERED_NODES = 1 << 20
-_next_node_number = C._autograd._get_sequence_nr
-_current_node = C._current_autograd_node
 
 SEED = Pin(
     "seed", "torch", "call `torch.manual_seed(0)` before the first draw, and before the model is built"
@@ -41,8 +46,6 @@ _COMMON_NAMES |= {
     f"scaled_dot_product_{kind}_attention": "attention" for kind in ("efficient", "flash", "cudnn")
 }
 _COMMON_NAMES |= dict.fromkeys(("convolution", "convolution_backward"), "conv")
-
-Forward = tuple[Place, str]
 
 
 @dataclass(frozen=True)
@@ -65,34 +68,34 @@ class Placement(NamedTuple):
 
 
 class _Thread(threading.local):
-    """Autograd numbers its nodes in each thread from 0."""
-
-    def __init__(self, all_forwards: list[dict[int, Forward]]) -> None:
-        self.forwards: dict[int, Forward] = {}
-        self.next_number = _next_node_number()
-        self.is_updating = False
-        self.placement: Callable[[], Placement] | None = None
-        self.place: Place | None = None  # Of its latest op.
-        self.is_recomputing = False  # In its latest op.
-        all_forwards.append(self.forwards)
+    is_updating = False
+    placement: Callable[[], Placement] | None = None
+    place: Place | None = None  # Of its latest op.
+    is_recomputing = False  # In its latest op.
 
 
 class Sites:
     def __init__(self, places: Places) -> None:
         self._places = places
-        self._all_forwards: list[dict[int, Forward]] = []
         self._forward_places: dict[tuple[str, str], list[Place]] = defaultdict(list)  # By kernel and module.
-        self.thread = _Thread(self._all_forwards)
+        self._unfused_attention: set[Place] = set()  # Where the CPU runs in parts what a GPU would fuse.
+        self.forwards = Forwards()
+        self.remedies: dict[Site, Remedy] = {}  # Of those that are known to vary.
+        self.thread = _Thread()
+        self.backward_place: Place | None = None  # A GPU's own thread for backward cannot see it.
         self.is_after_backward = False
         self.bad_setting = ""  # The one of the running optimizer that is NaN or Inf.
 
-    def of_op(self, operator: Operator, args: Any, origin: Origin | None = None) -> Site:
+    def of_op(
+        self, operator: Operator, args: Any, call: Call | None = None, origin: Origin | None = None
+    ) -> Site:
+        """Without the call, its remedy is the switch."""
         origin = origin or operator.origin
         thread = self.thread
         if thread.placement:
             thread.is_recomputing = False
-            return self._of_placed(operator.kernel, origin, thread.placement())
-        node = _current_node()
+            return self._of_placed(operator.kernel, origin, thread.placement(), call)
+        node = current_node()
         place = self._places.here(within_backward=node is not None)
         name = operator.name
         phase = Phase.UPDATE if thread.is_updating else None
@@ -106,14 +109,19 @@ class Sites:
             phase = Phase.BACKWARD
             # A hook or a Function's backward has a line of its own.
             if not place.is_users:
-                place, name = self._forward_of(node) or (self._places.here(), _name_of(node))
-        if _next_node_number() > thread.next_number:
-            self._remember((place, name), operator, args)
+                forward = self.forwards.of(node)
+                place, name = forward[:2] if forward else (self._caller_of_backward(), name_of(node))
+        if self.forwards.has_new_node():
+            changes_view = operator.mutates and isinstance(args[0], Tensor) and is_view(args[0])
+            self.forwards.remember(
+                place, name, operator.name, is_recomputed=thread.is_recomputing, changes_view=changes_view
+            )
             phase = phase or Phase.FORWARD
         thread.place = place
         key = (operator, name, phase in STATED_PHASES and phase, origin)
         if (site := place.sites.get(key)) is None:
-            site = place.sites[key] = self._make(place, name, operator.kernel, origin, phase)
+            remedy = self._remedy_for(call, place, name) if call else None
+            site = place.sites[key] = self._make(place, name, operator.kernel, origin, phase, remedy)
             if node is None:
                 self._forward_places[operator.kernel, place.module].append(place)
         return site
@@ -130,9 +138,11 @@ class Sites:
         finally:
             self.thread.placement = outer
 
-    def of_kernel(self, name: str, placement: Placement) -> Site:
+    def of_kernel(self, name: str, placement: Placement, pin: Pin | None) -> Site:
+        """`pin` is for a kernel that its op's own would not mend."""
         self.thread.is_recomputing = False
-        return self._of_placed(name, Origin.COMPUTED, placement, is_generated=True)
+        site = self._of_placed(name, Origin.COMPUTED, placement, is_generated=True)
+        return site._replace(pin=pin) if pin else site
 
     def of_traced(self, placement: Placement) -> Site:
         return self._of_placed(placement.op, Origin.COMPUTED, placement)
@@ -142,19 +152,39 @@ class Sites:
         return self.of_outside("clone", Origin.COMPUTED)._replace(common_kernel="clone")
 
     def _of_placed(
-        self, kernel: str, origin: Origin, placement: Placement, *, is_generated: bool = False
+        self,
+        kernel: str,
+        origin: Origin,
+        placement: Placement,
+        call: Call | None = None,
+        *,
+        is_generated: bool = False,
     ) -> Site:
         place, name, phase, pin = placement
         if (site := place.sites.get((kernel, name, phase, origin))) is None:
-            site = self._make(place, name, kernel, origin, phase)
-            if origin is Origin.COMPUTED:
-                site = site._replace(pin=Pin(*pin, site.pin.advice), is_generated=is_generated)
-            place.sites[kernel, name, phase, origin] = site
+            remedy = remedy_for(call, name, place.source) if call else Remedy(switch_for(name, place.source))
+            # The attention's backend is chosen as it is traced, and a pin comes too late for that.
+            if "cudnn_attention" in kernel:
+                remedy = remedy._replace(pin=NO_CUDNN_ATTENTION)
+            elif remedy.pin.kind in (SWITCH, CALL):
+                remedy = remedy._replace(pin=Pin(*pin, remedy.pin.advice))
+            site = self._make(place, name, kernel, origin, phase, remedy)
+            site = place.sites[kernel, name, phase, origin] = site._replace(is_generated=is_generated)
         return site
 
-    def has_new_node(self) -> bool:
-        """Whether autograd has made a node for the op that is about to run."""
-        return bool(_next_node_number() > self.thread.next_number)
+    def _remedy_for(self, call: Call, place: Place, name: str) -> Remedy:
+        own = call.operator.name
+        if own == "safe_softmax" and call.args[0].is_cpu and may_fuse_attention():
+            self._unfused_attention.add(place)
+        is_attention = (name, own) == (
+            "safe_softmax",
+            "softmax_backward_data",
+        ) and place in self._unfused_attention
+        return remedy_for(call, name, place.source, is_attention=is_attention)
+
+    def _caller_of_backward(self) -> Place:
+        here = self._places.here()
+        return here if here.is_users else self.backward_place or here
 
     def here(self) -> Place:
         return self._places.here()
@@ -172,7 +202,7 @@ class Sites:
         return found if found and (stack or place.module) and is_recomputing() else None
 
     def note_view(self, operator: Operator, args: Any) -> None:
-        if self.has_new_node():
+        if self.forwards.has_new_node():
             self.of_op(operator, args)
 
     def of_outside(self, name: str, origin: Origin) -> Site:
@@ -182,38 +212,24 @@ class Sites:
             (name, origin), self._make(place, name, "outside", origin, None)
         )
 
-    def _remember(self, forward: Forward, operator: Operator, args: Any) -> None:
-        thread = self.thread
-        # Autograd makes the node of a change to a view after the op has run.
-        changes_view = operator.mutates and isinstance(args[0], Tensor) and args[0]._is_view()
-        end = _next_node_number() + changes_view
-        for number in range(max(thread.next_number, end - 8), end):
-            thread.forwards[number % _REMEMBERED_NODES] = forward
-        thread.next_number = end
-
-    def _forward_of(self, node: Any) -> Forward | None:
-        if isinstance(node, C._functions.AccumulateGrad):
-            return None
-        number = node._sequence_nr() % _REMEMBERED_NODES
-        if len(self._all_forwards) == 1:
-            return self._all_forwards[0].get(number)
-        found = [
-            forwards[number] for forwards in (self.thread.forwards, *self._all_forwards) if number in forwards
-        ]
-        name = _name_of(node).lower()
-        return max(found, key=lambda forward: forward[1].replace("_", "") == name, default=None)
-
-    def _make(self, place: Place, name: str, kernel: str, origin: Origin, phase: Phase | None) -> Site:
-        advice = (
-            f"run the `{name}` at {place.source} inside `with detcheck.torch.pin():`, "
-            "or call `torch.use_deterministic_algorithms(True)`"
-        )
-        pins = {Origin.COMPUTED: Pin("op", f"{name}@{place.source}", advice), Origin.DRAW: SEED}
+    def _make(
+        self,
+        place: Place,
+        name: str,
+        kernel: str,
+        origin: Origin,
+        phase: Phase | None,
+        remedy: Remedy | None = None,
+    ) -> Site:
+        remedy = remedy or Remedy(switch_for(name, place.source))
         phase = self._guess_phase(place, origin) if phase is None else phase
         own_name = kernel.split(".")[1].strip("_") if kernel.startswith(("aten.", "prims.")) else kernel
         common = [_COMMON_NAMES.get(one, one) for one in (name, own_name)]
-        pin = pins.get(origin, Pin())
-        return place.make_site(place.module, name, kernel, phase, origin, pin, note_for(kernel), common)
+        pin = {Origin.COMPUTED: remedy.pin, Origin.DRAW: SEED}.get(origin, Pin())
+        site = place.make_site(place.module, name, kernel, phase, origin, pin, remedy.note, common)
+        if remedy.note:
+            self.remedies[site] = remedy
+        return site
 
     def _guess_phase(self, place: Place, origin: Origin) -> Phase:
         """Settled when a site is first met, so that one line is not two sites."""
@@ -224,7 +240,3 @@ class Sites:
         if self.is_after_backward or origin is Origin.RECEIVED:
             return Phase.REDUCE
         return Phase.FORWARD if origin is Origin.COMPUTED else Phase.INPUT
-
-
-def _name_of(node: Any) -> str:
-    return str(node.name()).rpartition("::")[2].rstrip("0123456789").removesuffix("Backward")

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from detcheck._adapters.torch.internals import loss_scale_of, version_of
 from detcheck._adapters.torch.loose_state import LooseState
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.modules import Modules, NamedTensor
@@ -21,6 +22,7 @@ from detcheck._adapters.torch.updates import (
     parameters_of,
     slots_of,
 )
+from detcheck._protocol.pending import is_pending, resolved
 from detcheck._protocol.records import Found, Part, Phase
 from detcheck._protocol.uses import has_nans, is_finite
 from detcheck._recorder.adapter import TrainingState
@@ -41,7 +43,7 @@ class TorchState(TrainingState):
     ) -> None:
         self._recorder = recorder
         self._probes_all = recorder.settings.probes_all_state
-        self._loose = LooseState(probes.digest_of, self._probes_all)
+        self._loose = LooseState(probes.queue_digest, self._probes_all)
         self._memory = memory
         self._replicas = replicas
         self._modules = modules
@@ -70,8 +72,8 @@ class TorchState(TrainingState):
         """With no optimizer, the models that have gradients."""
         return self._divide(optimizers)[0]
 
-    def probe_gradients(self, optimizers: Sequence[Update]) -> bool:
-        """Returns whether they are all finite."""
+    def probe_gradients(self, optimizers: Sequence[Update]) -> list[bytes]:
+        """Returns their digests."""
         updated, frozen = parameters_of(optimizers), frozen_by(optimizers)
         digests = []
         for name, tensor, part in self.trained(optimizers):
@@ -82,11 +84,11 @@ class TorchState(TrainingState):
                         f"grad:{name}", gradient, Part.GRADIENT, Phase.REDUCE, is_frozen=id(tensor) in frozen
                     )
                 )
-        return all(map(is_finite, digests))
+        return digests
 
     def has_finite_gradients(self) -> bool:
         gradients = (tensor.grad for _, tensor, _ in self.trained([]) if tensor.is_leaf)
-        return all(self._probes.is_finite(one) for one in gradients if one is not None)
+        return all(map(is_finite, self._probes.digests_of(one for one in gradients if one is not None)))
 
     def probe_before_update(self, update: Update, phase: Phase, is_first_in_step: bool) -> None:
         self._probe_values([update], phase)
@@ -94,11 +96,16 @@ class TorchState(TrainingState):
     def probe_after_step(self, updates: list[Update]) -> bool:
         updates = list(dict.fromkeys(updates))
         is_by_hand = any(isinstance(update, OwnUpdate) and update.is_by_hand for update in updates)
-        is_unchanged = self._probe_values(updates, Phase.UPDATE, with_rest=not is_by_hand)
+        before = self._latest
+        self._probe_values(updates, Phase.UPDATE, with_rest=not is_by_hand)
         if self.scaler is not None:
-            self._probes.probe(LOSS_SCALE, self.scaler._scale, Part.STATE, Phase.UPDATE)
+            self._probes.probe(LOSS_SCALE, loss_scale_of(self.scaler), Part.STATE, Phase.UPDATE)
         self.scaler, self._learned = None, []
-        return is_unchanged
+        now = {key: digest for key, (held, digest) in self._latest.items() if held.part is Part.PARAMETER}
+        return bool(now) and all(
+            key in before and resolved(before[key][1]) == resolved(digest) and not has_nans(digest)
+            for key, digest in now.items()
+        )
 
     def probe_all_but_updated(self, update: Update) -> None:
         self._probe_values([update], Phase.UPDATE, with_updated=False)
@@ -120,12 +127,13 @@ class TorchState(TrainingState):
         names |= {
             id(one.tensor.untyped_storage()): one.name for one in loose if one.is_compared or self._probes_all
         }
-        digests = {self._probes.digest_of(one.tensor) for one in loose if one.is_compared}
-        return names, digests | {digest for _, digest in self._latest.values()}
+        digests = self._probes.digests_of(one.tensor for one in loose if one.is_compared)
+        return names, {*digests, *(resolved(digest) for _, digest in self._latest.values())}
 
     def has_gone_nonfinite(self) -> bool:
-        digests = ((self._probes.digest_of(held.tensor), old) for held, old in self._latest_now())
-        return any(now != old and not is_finite(now) for now, old in digests)
+        latest = self._latest_now()
+        digests = self._probes.digests_of(held.tensor for held, _ in latest)
+        return any(now != resolved(old) and not is_finite(now) for now, (_, old) in zip(digests, latest))
 
     def probe_all(self) -> None:
         for held in self._learned or [held for held, _ in self._latest_now()]:
@@ -149,15 +157,12 @@ class TorchState(TrainingState):
         return bool(bad)
 
     def generator_state(self) -> int:
-        states = [torch.default_generator.get_state()]
-        if self._memory.device == "cuda":
-            states.append(torch.cuda.get_rng_state())
+        states = [one.get_state() for one in (torch.default_generator, *self._memory.devices.generators())]
         return hash_bytes(b"".join(map(self._probes.digest_of, states)))
 
     def _probe_values(
         self, optimizers: Sequence[Update], phase: Phase, *, with_updated: bool = True, with_rest: bool = True
-    ) -> bool:
-        """Returns whether there are parameters, and each is as it was at the latest probing, with no NaN."""
+    ) -> None:
         if self._probes_all and any(
             id(held.tensor) not in self._latest for held in self._divide(optimizers)[1]
         ):
@@ -171,7 +176,7 @@ class TorchState(TrainingState):
             if with_updated if key in updated else with_rest:
                 self._latest[key] = held, self._probes.probe(*held, phase, **sharing.get(key, {}))
             else:
-                self._latest[key] = before.get(key) or (held, self._probes.digest_of(held.tensor))
+                self._latest[key] = before.get(key) or (held, self._probes.queue_digest(held.tensor))
 
         for held in trained:
             probe(held)
@@ -182,11 +187,11 @@ class TorchState(TrainingState):
             for held in update.slots if isinstance(update, OwnUpdate) else ():
                 probe(held)
         for held in others:
-            digest = self._probes.digest_of(held.tensor)
-            self._latest[id(held.tensor)] = held, digest
-            if with_rest and (self._probes_all or self._bystanders.setdefault(held.tensor, digest) != digest):
-                self._bystanders[held.tensor] = digest
+            self._latest[id(held.tensor)] = held, self._probes.queue_digest(held.tensor)
+            if with_rest and self._probes_all:
                 probe(held)
+            elif with_rest:
+                self._probe_if_changed(*self._latest[id(held.tensor)], phase)
         if with_rest and self._recorder.threads.current.number == 0:
             parameters = [held.tensor for held in trained if held.part is Part.PARAMETER]
             self._loose.search(
@@ -194,11 +199,14 @@ class TorchState(TrainingState):
             )
             self._probe_loose(phase)
 
-        now = {key: digest for key, (held, digest) in self._latest.items() if held.part is Part.PARAMETER}
-        is_same = (
-            key in before and before[key][1] == digest and not has_nans(digest) for key, digest in now.items()
-        )
-        return bool(now) and all(is_same)
+    def _probe_if_changed(self, held: NamedTensor, digest: bytes, phase: Phase) -> None:
+        before, self._bystanders[held.tensor] = self._bystanders.get(held.tensor, digest), digest
+        if before is digest:
+            return
+        if is_pending(digest):
+            self._probes.probe(*held, phase, only_if=lambda: resolved(before) != resolved(digest))
+        elif resolved(before) != digest:
+            self._probes.probe(*held, phase)
 
     def _probe_loose(self, phase: Phase) -> None:
         for name, tensor, is_compared in self._loose.current():
@@ -212,7 +220,7 @@ class TorchState(TrainingState):
         return [(current.get(held.name, held), digest) for held, digest in self._latest.values()]
 
     def _versions(self) -> list[int]:
-        return [held.tensor._version for held in self._learned if held.part is Part.PARAMETER]
+        return [version_of(held.tensor) for held in self._learned if held.part is Part.PARAMETER]
 
     def _divide(self, optimizers: Sequence[Update]) -> tuple[list[NamedTensor], list[NamedTensor]]:
         updated = parameters_of(optimizers)

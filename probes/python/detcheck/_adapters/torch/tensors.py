@@ -8,8 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
+from detcheck._adapters.torch.internals import (
+    is_zero_tensor,
+    sparse_indices_of,
+    sparse_values_of,
+    tree_leaves,
+)
 from detcheck._protocol import uses
 from detcheck._protocol.records import DType, Values
 from detcheck._recorder.digest import pack_walk
@@ -32,12 +37,12 @@ def parts_of(tensor: Any) -> list[Tensor]:
         return [_integers_of(tensor)]
     layout = tensor.layout
     # Forward-mode autograd stands in for zeros with tensors that have no memory.
-    if tensor.is_meta or tensor._is_zerotensor():
+    if tensor.is_meta or is_zero_tensor(tensor):
         return []
     if layout is torch.strided:
         return [tensor.values()] if tensor.is_nested else [tensor]
     if layout is torch.sparse_coo:
-        return [tensor._indices(), tensor._values()]
+        return [sparse_indices_of(tensor), sparse_values_of(tensor)]
     if layout in (torch.sparse_csr, torch.sparse_bsr):
         return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
     if layout in (torch.sparse_csc, torch.sparse_bsc):
@@ -88,6 +93,7 @@ class Layout:
         "shape",
         "start",
         "strides",
+        "type_name",
         "walk",
         "whole",
     )
@@ -107,7 +113,8 @@ class Layout:
         code = DTYPES.get(self.dtype)
         strides = () if tensor.is_contiguous() else self.strides
         is_integer = not (self.dtype.is_floating_point or self.dtype.is_complex)
-        other_type = uses.other_type_of(str(self.dtype).removeprefix("torch."), is_integer and code is None)
+        self.type_name = str(self.dtype).removeprefix("torch.")
+        other_type = uses.other_type_of(self.type_name, is_integer and code is None)
         self.is_float8 = _is_float8(self.dtype)
         self.packed = uses.pack_view(
             code, self.shape, strides, self.offset, whole=self.whole, other_type=other_type

@@ -13,6 +13,15 @@ from typing import Any, NamedTuple
 
 from detcheck._adapters.torch.compiled.graph import Graph, copy_of
 from detcheck._adapters.torch.compiled.origins import NodeOrigin, nodes_of, origin_of
+from detcheck._adapters.torch.internals import (
+    CACHE_KEY,
+    COMPILE_GRAPH,
+    WRITE_CPP_CALL,
+    WRITE_LIBRARY_CALL,
+    WRITE_TRITON_CALL,
+    graph_being_lowered,
+    position_of_node,
+)
 from detcheck._recorder.digest import hash_bytes
 from detcheck._recorder.hooks import Function, Hooks
 
@@ -38,16 +47,11 @@ class Blueprints:
         self._compiling = threading.local()
 
     def install(self, hooks: Hooks) -> None:
-        def wrap(module: str, kind: str, method: str, around: Function) -> None:
-            hooks.when_imported(
-                f"torch._inductor.{module}", lambda own: hooks.wrap(getattr(own, kind), method, around)
-            )
-
-        wrap("codecache", "FxGraphHashDetails", "__init__", _add_to_key)
-        wrap("compile_fx", "_InProcessFxCompile", "codegen_and_compile", self._compile)
-        wrap("scheduler", "Scheduler", "codegen_extern_call", self._call_library)
-        wrap("codegen.cpp", "CppScheduling", "codegen_comment", self._call_kernel)
-        wrap("codegen.triton", "TritonScheduling", "codegen_comment", self._call_kernel)
+        hooks.wrap_at(CACHE_KEY, _add_to_key)
+        hooks.wrap_at(COMPILE_GRAPH, self._compile)
+        hooks.wrap_at(WRITE_LIBRARY_CALL, self._call_library)
+        hooks.wrap_at(WRITE_CPP_CALL, self._call_cpp)
+        hooks.wrap_at(WRITE_TRITON_CALL, self._call_triton)
 
     def _compile(self, original: Function, /, compiler: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
         blueprint = Blueprint(copy_of(module), [])
@@ -63,15 +67,17 @@ class Blueprints:
         self._mark([scheduled])
         original(scheduler, scheduled)
 
-    def _call_kernel(
+    def _call_cpp(self, original: Function, /, group: Any, *args: Any, **kwargs: Any) -> None:
+        self._mark(group.scheduled_nodes)
+        original(group, *args, **kwargs)
+
+    def _call_triton(
         self, original: Function, /, scheduling: Any, schedule: Any, *args: Any, **kwargs: Any
     ) -> None:
         original(scheduling, schedule, *args, **kwargs)
         self._mark(schedule)
 
     def _mark(self, schedule: Any) -> None:
-        from torch._inductor.virtualized import V
-
         calls = getattr(self._compiling, "calls", None)
         # A schedule also holds marks of where its reductions begin.
         buffers = [
@@ -82,7 +88,7 @@ class Blueprints:
             if part.node
         ]
         origins = [origin for buffer in buffers if (origin := _origin_of_buffer(buffer))]
-        if calls is None or not origins or V.graph.cpp_wrapper:
+        if calls is None or not origins or graph_being_lowered().cpp_wrapper:
             return
         atomics = tuple(filter(None, map(_origin_of_buffer, filter(_adds_atomically, buffers))))
         calls.append(
@@ -94,14 +100,14 @@ class Blueprints:
                 ),
             )
         )
-        V.graph.wrapper_code.writeline(f"{MARKER}{len(calls) - 1}")  # type: ignore[no-untyped-call]
+        graph_being_lowered().wrapper_code.writeline(f"{MARKER}{len(calls) - 1}")
 
 
 def _origin_of_buffer(buffer: Any) -> NodeOrigin | None:
     """A buffer's origins are all the nodes that were inlined into it."""
     nodes = [node for node in buffer.origins if node.op == "call_function"]
     named = [node for node in nodes if node.meta.get("stack_trace")] or nodes
-    return origin_of(max(named, key=lambda node: node._sort_key)) if named else None
+    return origin_of(max(named, key=position_of_node)) if named else None
 
 
 def _adds_atomically(buffer: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,4 +53,8 @@ def _seeds(count: int, device: torch.device) -> Tensor:
     return torch.randint(limits.min, limits.max, [count], device=device)
 
 
-STAND_INS = {"prims.inductor_random.default": _random, "prims.inductor_seeds.default": _seeds}
+STAND_INS = {
+    "prims.inductor_random.default": _random,
+    "prims.inductor_seeds.default": _seeds,
+    "prims.inductor_lookup_seed.default": operator.getitem,
+}

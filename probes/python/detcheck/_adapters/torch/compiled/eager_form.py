@@ -7,14 +7,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves
 
 from detcheck._adapters.torch.compiled.excerpts import Excerpts
 from detcheck._adapters.torch.compiled.gaps import FAILURES, copies_of, measure_gaps
 from detcheck._adapters.torch.compiled.origins import nodes_of, origin_of
 from detcheck._adapters.torch.compiled.places import NodePlaces
-from detcheck._adapters.torch.execution import keeping_generators
+from detcheck._adapters.torch.generators import keeping_generators
+from detcheck._adapters.torch.internals import (
+    CALL_BACKEND,
+    INDUCTOR_SETTINGS,
+    tree_leaves,
+    without_function_modes,
+    without_modes,
+)
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.sites import Region, Sites
 from detcheck._adapters.torch.tensors import all_parts_of
@@ -55,7 +60,7 @@ class _RegionCall(Execution):
         ):
             return None
         try:
-            with _disable_current_modes():
+            with without_modes(), without_function_modes():
                 if (begin, end) == (0, len(self._sites)):
                     return measure_gaps(self._compiled, self._excerpts.whole, self._inputs)
                 with keeping_generators(all_parts_of(self._inputs)):
@@ -75,12 +80,9 @@ class EagerForms:
         self._places = NodePlaces(recorder.working_folder)
 
     def install(self, hooks: Hooks) -> None:
-        hooks.when_imported(
-            "torch._dynamo.output_graph",
-            lambda own: hooks.wrap(own.OutputGraph, "call_user_compiler", self._compile),
-        )
+        hooks.wrap_at(CALL_BACKEND, self._compile)
         # Otherwise Inductor draws other numbers than the eager ops do.
-        hooks.when_imported("torch._inductor.config", lambda config: setattr(config, "fallback_random", True))
+        hooks.when_imported(INDUCTOR_SETTINGS, lambda config: setattr(config, "fallback_random", True))
 
     def _compile(self, original: Function, /, tracer: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
         if not self._recorder.is_programs_call():

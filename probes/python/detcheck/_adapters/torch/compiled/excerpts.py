@@ -9,14 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-# They turn a mode on or off, so every excerpt needs them all.
-_SWITCHES = (
-    "_enter_autocast",
-    "_exit_autocast",
-    "_set_grad_enabled",
-    "_enter_inference_mode",
-    "_exit_inference_mode",
-)
+from detcheck._adapters.torch.internals import GRAPH_SWITCHES
 
 
 class Excerpts:
@@ -26,7 +19,7 @@ class Excerpts:
         nodes = list(self.whole.graph.nodes)
         for node in nodes:
             # An eager checkpoint would refuse the buffers that its function changes, which are operands here.
-            if node.target is torch.ops.higher_order.tag_activation_checkpoint:
+            if _name_of(node) == "tag_activation_checkpoint":
                 node.target, node.kwargs = torch.ops.higher_order.wrap, {}
         self.whole.recompile()
         self._inputs = [node for node in nodes if node.op == "placeholder"]
@@ -53,5 +46,10 @@ class Excerpts:
         return GraphModule(self.whole, graph)
 
 
+def _name_of(node: Node) -> str:
+    return getattr(node.target, "__name__", "")
+
+
 def _is_switch(node: Node) -> bool:
-    return getattr(node.target, "__name__", "") in _SWITCHES
+    """It turns a mode on or off, so every excerpt needs it."""
+    return _name_of(node) in GRAPH_SWITCHES

@@ -9,10 +9,15 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from detcheck._adapters.torch.execution import generator_states, keeping_generators
+from detcheck._adapters.torch.generators import generator_states, keeping_generators
+from detcheck._adapters.torch.internals import (
+    TransparentMode,
+    schema_of,
+    tree_leaves,
+    tree_map,
+    tree_map_only,
+)
 from detcheck._adapters.torch.tensors import all_parts_of
 from detcheck._protocol.records import Gap
 from detcheck._recorder.hooks import Function
@@ -29,16 +34,14 @@ class _Results(NamedTuple):
     draws: list[bytes]  # The generators' states afterwards.
 
 
-class _InFloat64(TorchDispatchMode):  # type: ignore[no-untyped-call]
+class _InFloat64(TransparentMode):
     """Draws stay in float32, since other types draw other numbers."""
-
-    supports_higher_order_operators = True
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.Tag.nondeterministic_seeded in getattr(func, "tags", ()) and "attention" not in str(func):
             narrow, options = tree_map_only(Tensor, _as(torch.float32), (args, kwargs or {}))
             drawn = tree_map_only(Tensor, _as(torch.float64), func(*narrow, **options))
-            return args[0].copy_(drawn) if func._schema.is_mutable else drawn
+            return args[0].copy_(drawn) if schema_of(func).is_mutable else drawn
         args, kwargs = tree_map(_widened, (args, kwargs or {}))
         return tree_map(_widened, func(*args, **kwargs))
 
@@ -94,7 +97,7 @@ def _evaluate(
     """The gradients are for seeded random weights on the outputs."""
     copies, leaves = copies_of(inputs, change)
     tensors = all_parts_of(inputs)
-    precision = _InFloat64() if is_wide else nullcontext()  # type: ignore[no-untyped-call]
+    precision = _InFloat64() if is_wide else nullcontext()
     with keeping_generators(tensors), torch.set_grad_enabled(torch.is_grad_enabled()):
         with precision:
             outputs = [one for one in tree_leaves(function(*copies)) if isinstance(one, Tensor)]

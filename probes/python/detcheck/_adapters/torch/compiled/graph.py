@@ -11,12 +11,16 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
-from torch._ops import HigherOrderOperator, OpOverload
-from torch._subclasses.fake_tensor import is_fake, unset_fake_temporarily
 from torch.fx.node import map_aggregate
 
 from detcheck._adapters.torch.compiled.draws import STAND_INS
 from detcheck._adapters.torch.compiled.origins import NodeOrigin, origin_of
+from detcheck._adapters.torch.internals import (
+    HigherOrderOperator,
+    OpOverload,
+    is_fake,
+    unset_fake_temporarily,
+)
 
 
 @dataclass(frozen=True)

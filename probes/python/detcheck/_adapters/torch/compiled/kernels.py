@@ -33,13 +33,13 @@ class Kernel:
 class KernelOperator(Operator):
     """One launch. It has no schema, so all that `Operator` works out from one is set here."""
 
-    def __init__(self, name: str, function: Function, roles: Sequence[Role]) -> None:
+    def __init__(self, name: str, function: Function, roles: Sequence[Role], *, races: bool) -> None:
         self.function = function
         self.namespace, self.kernel = "inductor", name
         self.base = self.name = name
         self.positional_roles = tuple(roles)
         self.roles, self.names, self.new_results, self.scratch_results = {}, (), [], ()
-        self.origin = Origin.COMPUTED
+        self.origin, self.is_suspect, self.is_copy = Origin.COMPUTED, races, False
         self.is_custom = self.is_per_tensor = self.is_blank = self.is_elementwise = self.may_draw = False
         self.mutates = self.has_effects = self.has_one_result = self.takes_inf_as_order = False
 
@@ -52,7 +52,11 @@ class KernelExecution(TorchExecution):
         self, substitutes: Sequence[Tensor | None] = (), mode: ReplayMode = ReplayMode.SAME
     ) -> list[Tensor] | None:
         """A kernel has its operands' types and strides built in."""
-        is_as_compiled = mode is not ReplayMode.FLOAT64 and all(one is None for one in substitutes)
+        side = self.other_side if mode is ReplayMode.OTHER_SIDE else None
+        is_converted = mode is ReplayMode.FLOAT64 or (
+            side is not None and bool(side.device or side.in_float64)
+        )
+        is_as_compiled = not is_converted and all(one is None for one in substitutes)
         return super().again((), ReplayMode.SAME) if is_as_compiled else None
 
     def may_race(self) -> bool:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from detcheck._adapters.torch.compiled.graph import Graph
 from detcheck._adapters.torch.compiled.origins import NodeOrigin
-from detcheck._adapters.torch.execution import generator_states, keeping_generators
+from detcheck._adapters.torch.generators import generator_states, keeping_generators
 from detcheck._adapters.torch.internals import unobserved
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.sites import Placement, Sites

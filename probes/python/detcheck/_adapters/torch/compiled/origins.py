@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from detcheck._adapters.torch.internals import MODULE_CHILDREN, WRAPPED_MODULES
 from detcheck._recorder.place import Frame, Owner, owner_of
 
 PIN_MARK = "detcheck_pin"
@@ -37,7 +38,7 @@ def origin_of(node: Any) -> NodeOrigin:
     frames = [frame for frame in found if owner_of(frame[0], _TORCH) is not Owner.RUNTIME]
     modules = list((meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack") or {}).values())
     parts = [key or name for key, name in _PATH_PART.findall(modules[-1][0])][1:] if modules else []
-    module = ".".join(part for part in parts if part not in ("_modules", "_orig_mod"))
+    module = ".".join(part for part in parts if part not in (MODULE_CHILDREN, *WRAPPED_MODULES))
     return NodeOrigin(node.name, _op_of(node), tuple(reversed(frames)), module)
 
 

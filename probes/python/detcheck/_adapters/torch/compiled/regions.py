@@ -25,12 +25,19 @@ from detcheck._adapters.torch.compiled.nan_search import NanSearch
 from detcheck._adapters.torch.compiled.orders import other_orders
 from detcheck._adapters.torch.compiled.origins import NodeOrigin
 from detcheck._adapters.torch.compiled.places import NodePlaces
-from detcheck._adapters.torch.execution import keeping_generators
-from detcheck._adapters.torch.internals import skip_compilation, unobserved
+from detcheck._adapters.torch.generators import keeping_generators
+from detcheck._adapters.torch.internals import (
+    CAPTURE_COMPILED,
+    LOAD_KERNELS,
+    RUN_COMPILED,
+    skip_compilation,
+    unobserved,
+)
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.observer import Observer
 from detcheck._adapters.torch.operators import Role
 from detcheck._adapters.torch.regions import OpaqueRegions
+from detcheck._adapters.torch.remedies import NO_AUTOTUNING
 from detcheck._adapters.torch.sites import Placement, Region, Sites
 from detcheck._adapters.torch.tensors import all_parts_of
 from detcheck._protocol.records import Level, Phase
@@ -83,22 +90,15 @@ class CompiledRegions:
         self._codes: dict[int, _Code] = {}  # By the address of the blueprint, which each keeps alive.
 
     def install(self, hooks: Hooks) -> None:
-        def wrap(module: str, method: str, around: Function) -> None:
-            def wrap_in(owner: Any) -> None:
-                kind, _, name = method.rpartition(".")
-                hooks.wrap(getattr(owner, kind) if kind else owner, name, around)
-
-            hooks.when_imported(f"torch._inductor.{module}", wrap_in)
-
         pins.subjects.update(pin.subject for pin in self._recorder.settings.pins if pin.kind == pins.KIND)
-        hooks.when_imported("torch._inductor.compile_fx", lambda _: pins.install())
+        pins.install()
         Blueprints().install(hooks)
         skip_compilation(self._run)
-        wrap("output_code", "CompiledFxGraph.__call__", self._run)
+        hooks.wrap_at(RUN_COMPILED, self._run)
         if self._recorder.settings.probes is Level.OPS:
-            wrap("async_compile", "AsyncCompile.wait", self._load)
+            hooks.wrap_at(LOAD_KERNELS, self._load)
             # A CUDA graph would launch the same kernels, out of sight.
-            wrap("compile_fx", "cudagraphify", lambda _original, model, *_args, **_kwargs: model)
+            hooks.wrap_at(CAPTURE_COMPILED, lambda _original, model, *_args, **_kwargs: model)
 
     def _load(self, original: Function, /, compiler: Any, scope: dict[str, Any]) -> None:
         original(compiler, scope)
@@ -227,8 +227,13 @@ class CompiledRegions:
 
         with unobserved():
             roles = [self._role_now(role, one, plan) for role, one in zip(kernel.roles, args)]
-            operator = KernelOperator(kernel.name, function, roles + [Role.READ] * (len(args) - len(roles)))
-            site = self._sites.of_kernel(kernel.name, self._placement(running, origin))
+            operator = KernelOperator(
+                kernel.name, function, roles + [Role.READ] * (len(args) - len(roles)), races=bool(racing)
+            )
+            # Without atomics, a Triton kernel differs only by the configuration that each process chooses.
+            is_tuned = kernel.shares_atomics is None and not plan.atomics
+            placement = self._placement(running, origin)
+            site = self._sites.of_kernel(kernel.name, placement, NO_AUTOTUNING if is_tuned else None)
             return self._observer.observe(Call(operator, args, {}), site, execution_of)
 
     def _role_now(self, role: Role, argument: Any, plan: CallPlan) -> Role:

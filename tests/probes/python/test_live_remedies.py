@@ -1,0 +1,108 @@
+"""What a check on the CPU says of a GPU, and of the installed version."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parents[3] / "build/python"
+
+
+def test_the_table_covers_the_installed_versions_own_list(program):
+    script = program("""
+    import re
+    from detcheck._adapters.torch.call import Call
+    from detcheck._adapters.torch.documented import ENTRIES, documented_items, listing_of
+    from detcheck._adapters.torch.operators import operator_of
+
+    items = documented_items()
+    text = torch.use_deterministic_algorithms.__doc__
+    lists = text[text.index("The following normally") : text.index("In addition, several")]
+    for first_line in re.findall(r"\\* (:.*)", lists):
+        whole = " ".join(lists[lists.index(first_line) :].split("* :")[0].split())
+        assert whole.startswith(tuple(items)) or re.search("MPS|ROCm|quantized", whole), whole
+    assert not [item for item in items if not any(re.search(entry.listed_as, item) for entry in ENTRIES)]
+    known = {name.split("::")[1].split(".")[0].strip("_") for name in torch._C._dispatch_get_all_op_names()}
+    assert not {op for entry in ENTRIES for op in entry.ops} - known
+
+    def has_remedy(op, *args):
+        return listing_of(Call(operator_of(op), args, {})).has_remedy
+
+    aten, x = torch.ops.aten, torch.zeros(1)
+    mended = lists[: lists.index("throw")]
+    assert has_remedy(aten.index_add.default) and not has_remedy(aten.avg_pool3d_backward.default)
+    assert has_remedy(aten.scatter_reduce.two, x, 0, x, x, "sum")
+    assert not has_remedy(aten.scatter_reduce.two, x, 0, x, x, "prod")
+    assert has_remedy(aten.cumsum.default) == ("cumsum" in mended)
+    assert has_remedy(aten.max_pool3d_with_indices_backward.default) == ("nn.MaxPool3d" in mended)
+    """)
+    subprocess.run([script.python, script.path], env=os.environ | {"PYTHONPATH": str(PACKAGE)}, check=True)
+
+
+ON_THE_CPU = """
+    import contextlib, detcheck
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    torch.manual_seed(0)
+    how = sys.argv[1]
+    torch.backends.cudnn.benchmark = how in ("plain", "pin")
+    torch.use_deterministic_algorithms(how in ("warn", "strict"), warn_only=how == "warn")
+    blocks = {"pin": detcheck.torch.pin, "math": lambda: sdpa_kernel(SDPBackend.MATH)}
+    layer = nn.Conv2d(2, 2, 1)
+    optimizer = torch.optim.SGD(layer.parameters(), lr=0.1)
+    with blocks.get(how, contextlib.nullcontext)():
+        x = layer(torch.randn(1, 2, 6, 8))  # convolution
+        x = F.scaled_dot_product_attention(x, x, x)  # fused
+        x = F.scaled_dot_product_attention(x, x, x, dropout_p=0.1)  # dropout
+    update(optimizer, x.square().mean())
+"""
+
+
+@pytest.mark.parametrize(
+    ("how", "lines"),
+    [
+        ("plain", "convolution dropout fused"),
+        ("warn", "dropout fused"),
+        ("strict", ""),
+        ("pin", ""),
+        ("math", ""),
+    ],
+)
+def test_run_warns_of_attention_and_benchmarking_until_they_are_mended(detcheck, program, how, lines):
+    train = program(ON_THE_CPU)
+    result = detcheck("run", *train.command, how)
+    assert result.status == 0
+    assert [one["source"] for one in result.report["findings"]] == list(map(train.at, lines.split()))
+
+
+def test_record_gives_no_such_warning(detcheck, program):
+    result = detcheck("record", "--probe", "replay", *program(ON_THE_CPU).command, "plain")
+    assert result.report["findings"] == [] and result.report["coverage"]["replays"] > 0
+
+
+def test_a_warning_advises_no_switch_that_would_raise(detcheck, program):
+    train = program("""
+    torch.manual_seed(0)
+    x = torch.randn(1, 1, 7, 7, requires_grad=True)
+    F.adaptive_avg_pool2d(x, 4).square().sum().backward()
+    print(x.grad)
+    """)
+    (warning,) = detcheck("run", "--only", "replay", *train.command).findings("warning")
+    assert (
+        "on the CPU" in warning["fix"]["advice"] and "determin" not in warning["fix"]["advice"].split(",")[0]
+    )
+
+
+@pytest.mark.real_processes
+def test_a_newer_version_is_tried_with_a_note_and_an_old_bystander_does_no_harm(
+    detcheck, small_program, tmp_path
+):
+    (tmp_path / "tensorflow.py").write_text("__version__ = '2.1.0'")
+    train = small_program("import tensorflow\ntrain()")
+    (tmp_path / "newer.py").write_text(
+        "import runpy\nfrom detcheck._recorder import versions\n"
+        "versions.Framework.is_untested = lambda framework, version: True\nrunpy.run_path('train.py')"
+    )
+    result = detcheck("run", "--", train.python, "newer.py")
+    unseen = " ".join(result.report["coverage"]["not_seen"])
+    assert result.status == 0 and "has not been tested" in unseen and "TensorFlow 2.1.0 is too old" in unseen
