@@ -35,8 +35,10 @@ void add_target_options(CLI::App& command, Arguments& arguments) {
   command.add_option("model", arguments.files, "A model file; or give a program after --")->type_name("FILE");
   command.add_option("--device", arguments.device, "Where ops run: cpu (the default), cuda or cuda:N")
       ->type_name("DEVICE");
-  command.add_option("--kernels", arguments.kernels, "As frameworks do it (the default), or deterministic")
-      ->transform(one_of({"native", "reference"}));
+  command
+      .add_option("--kernels", arguments.kernels,
+                  "The usual ones (the default), a framework's that repeat, or detcheck's")
+      ->transform(one_of({"native", "deterministic", "reference"}));
   command.add_option("--threads", arguments.threads, "Threads for each op (default: every core)")
       ->check(at_least(1, kMostThreads));
   command.add_option("--isa", arguments.isa, "Instruction set (default: the best here)")

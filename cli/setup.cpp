@@ -97,7 +97,7 @@ std::unique_ptr<Target> open_model(ModelDocument document) {
   return make_model_target(std::move(document), [devices = std::make_shared<Devices>()](const Side& side) {
     Cluster* cluster = current_cluster();
     return Device{cluster != nullptr ? cluster->open(side) : devices->backend(side),
-                  side.kernels.value_or(KernelFamily::Native),
+                  side.must_repeat() ? KernelFamily::Reference : KernelFamily::Native,
                   is_on_cpu(side) ? nullptr : devices->backend({.threads = side.threads, .isa = side.isa})};
   });
 }
@@ -116,10 +116,14 @@ bool set_on_side(Side& side, const Assignment& assignment) {
     check_device_name(value);
     side.device = value;
   } else if (key == "kernels" && !value.starts_with('{')) {
-    if (value != "native" && value != "reference") {
-      throw Error(fmt::format("`kernels` must be native or reference, but is `{}`", value));
+    static const std::map<std::string, KernelFamily> families = {
+        {"native", KernelFamily::Native},
+        {"deterministic", KernelFamily::Deterministic},
+        {"reference", KernelFamily::Reference}};
+    if (!families.contains(value)) {
+      throw Error(fmt::format("`kernels` must be native, deterministic or reference, but is `{}`", value));
     }
-    side.kernels = value == "native" ? KernelFamily::Native : KernelFamily::Reference;
+    side.kernels = families.at(value);
   } else if (key == "threads") {
     side.threads = thread_count(value);
   } else if (key == "isa") {

@@ -50,6 +50,8 @@ void describe(auto& io, RunSummary& run) {
   io("device", run.device);
   io.or_null("gpu", run.gpu);
   io("kernels", run.kernels);
+  io.or_null("kernel_set", run.kernel_set);
+  io("uncovered_ops", run.uncovered_ops);
   io("isa", run.isa);
   io("threads", run.threads);
   io("first_step", run.first_step);

@@ -54,7 +54,7 @@ std::string runs_table(const Report& report) {
   for (const RunSummary& run : report.runs) {
     rows.push_back({std::to_string(rows.size() + 1),
                     markup_text(run.gpu.empty() ? run.device : run.device + ", " + run.gpu),
-                    markup_text(run.kernels), markup_text(run.isa),
+                    markup_text(run.kernel_set.empty() ? run.kernels : run.kernel_set), markup_text(run.isa),
                     run.threads > 0 ? std::to_string(run.threads) : "", with_commas(run.steps),
                     run.losses.empty() ? "" : code(number_in(DType::Float32, run.losses.back())),
                     run.fingerprint ? code(fmt::format("{:016x}", *run.fingerprint)) : ""});

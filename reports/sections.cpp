@@ -132,6 +132,21 @@ Section environment_section(const Report& report) {
   return section;
 }
 
+std::vector<std::string> same_bits_lines(const Report& report) {
+  if (report.runs.empty() || !report.runs[0].uncovered_ops) return {};
+  const std::vector<std::string>& uncovered = *report.runs[0].uncovered_ops;
+  std::vector<std::string> lines;
+  if (!uncovered.empty()) {
+    lines.push_back(fmt::format("may differ on another machine, since there is no reference kernel for {}",
+                                fmt::join(uncovered, ", ")));
+  }
+  if (report.verdict() != Verdict::Pass) return lines;
+  if (uncovered.empty())
+    lines.emplace_back("every op ran on a kernel that gives the same bits on every machine");
+  lines.emplace_back("the real job needs `detcheck.torch.reference()` for the same bits");
+  return lines;
+}
+
 }  // namespace
 
 Section finding_section(const Finding& finding, const Report& report) {
@@ -214,6 +229,7 @@ Section verdict_section(const Report& report) {
     }
     if (run.fingerprint) add(section, "final", fmt::format("fingerprint {:016x}", *run.fingerprint));
   }
+  add_lines(section, "bits", same_bits_lines(report));
   add_lines(section, "unseen", {report.coverage.not_seen.begin(), report.coverage.not_seen.end()});
   add_lines(section, "files", first_lines(report.files, file_note_in_words));
   if (report.verdict() != Verdict::Inconclusive) add(section, "also", report.inconclusive);

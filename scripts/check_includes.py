@@ -51,7 +51,8 @@ MAY_USE = {
     PACKAGE + "_protocol": [],
     PACKAGE + "_recorder": [PACKAGE + "_protocol"],
     PACKAGE + "_steps.py": [],
-    PACKAGE + "_adapters/torch": [PACKAGE + "_recorder", PACKAGE + "_steps.py"],
+    PACKAGE + "_kernels": [],
+    PACKAGE + "_adapters/torch": [PACKAGE + name for name in ("_recorder", "_kernels", "_steps.py")],
     PACKAGE + "_adapters/tensorflow": [PACKAGE + "_recorder", PACKAGE + "_steps.py"],
     PACKAGE + "_checkpoints": [],
     PACKAGE + "_safetensors.py": [],
@@ -59,7 +60,7 @@ MAY_USE = {
     PACKAGE + "_import": [PACKAGE + name for name in ("_recorder", "_safetensors.py", "_check_process.py")],
     "probes/python": [PACKAGE + name for name in ("_adapters/torch", "_adapters/tensorflow", "_import")],
 }
-KNOW_NO_FRAMEWORK = (PACKAGE + "_protocol", PACKAGE + "_recorder")
+KNOW_NO_FRAMEWORK = (PACKAGE + "_protocol", PACKAGE + "_recorder", PACKAGE + "_kernels")
 FRAMEWORKS = ("torch", "tensorflow", "keras", "numpy")
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 

@@ -26,7 +26,9 @@ detcheck_test_folder(kernels detcheck_cpu detcheck_digest)
 detcheck_test_folder(core/ops detcheck_cpu)
 detcheck_test_folder(probes/checks detcheck_checks)
 detcheck_test_folder(probes/bisect detcheck_bisect)
-detcheck_test_folder(kernels/library detcheck_reference)
+detcheck_test_folder(kernels/library detcheck_reference detcheck_cpu)
+detcheck_device_module(faulty kernels/library/faulty/module.cpp detcheck_cpu)
+add_dependencies(test_kernels_library detcheck-faulty)
 
 add_executable(print_protocol probes/live/print_protocol.cpp)
 target_link_libraries(print_protocol PRIVATE detcheck_core)
@@ -34,7 +36,7 @@ add_dependencies(cpp_tests print_protocol)
 
 add_subdirectory(emulator)
 detcheck_test_folder(kernels/cuda detcheck_emulator detcheck_cpu detcheck_digest)
-foreach(user test_kernels test_core_ops)
+foreach(user test_kernels test_core_ops test_kernels_library)
   add_dependencies(${user} detcheck-emulated-cuda)
 endforeach()
 
@@ -51,7 +53,7 @@ else()
 endif()
 
 # What `./dev gpu` runs.
-add_custom_target(gpu_checks DEPENDS detcheck test_kernels test_core_ops)
+add_custom_target(gpu_checks DEPENDS detcheck test_kernels test_core_ops test_kernels_library)
 
 # What `./dev bench` loads.
 add_library(bench_product MODULE bench/product_module.cpp)

@@ -105,6 +105,11 @@ class Backend {
   // Whose work follows, for a backend that spans several machines.
   virtual void use_worker(int /*worker*/) {}
 
+  // Queues its work on the caller's stream from now on, if it is a GPU.
+  virtual void use_stream(void* /*stream*/) {}
+  // Until the next offer, the first result of this type and size may be put in this memory.
+  virtual void offer(const Tensor& /*memory*/) {}
+
   virtual Tensor allocate(DType dtype, Shape shape) = 0;
   virtual Tensor from_host(const Tensor& tensor) = 0;
   virtual Tensor to_host(const Tensor& tensor) = 0;

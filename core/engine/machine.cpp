@@ -6,6 +6,12 @@
 
 namespace detcheck {
 
+uint64_t draw_key_of(const Instruction& instruction, uint64_t entropy, int64_t step) {
+  if (instruction.op->freedom != Freedom::Draw) return 0;
+  const uint64_t stream = hash_combine(instruction.seed.value_or(entropy), hash_text(instruction.site->node));
+  return hash_combine(hash_combine(stream, step), instruction.worker);
+}
+
 Machine::Machine(const Model& model, const Program& program, Device device, uint64_t entropy, int64_t step)
     : model_(&model),
       device_(std::move(device)),
@@ -75,11 +81,7 @@ Tensor Machine::compute(const Instruction& instruction, const Trial& trial) {
               operands,
               backend,
               {trial.is_native ? KernelFamily::Native : kernels_of(instruction, device), trial.order_seed}};
-  if (instruction.op->freedom == Freedom::Draw) {
-    const uint64_t stream = hash_combine(instruction.seed.value_or(trial.entropy.value_or(entropy_)),
-                                         hash_text(instruction.site->node));
-    call.draw_key = hash_combine(hash_combine(stream, steps_[instruction.worker]), instruction.worker);
-  }
+  call.draw_key = draw_key_of(instruction, trial.entropy.value_or(entropy_), steps_[instruction.worker]);
   Tensor result = evaluate(*instruction.op, call, instruction.dtype);
   if (&backend != device.backend.get()) result = device.backend->from_host(backend.to_host(result));
   return result;

@@ -22,6 +22,9 @@ inline KernelFamily kernels_of(const Instruction& instruction, const Device& dev
                                                                         : device.kernels);
 }
 
+// `entropy` stands in for a missing seed.
+uint64_t draw_key_of(const Instruction& instruction, uint64_t entropy, int64_t step);
+
 // The values of a program's slots in one run, and the working out of one instruction.
 class Machine {
  public:

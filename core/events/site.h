@@ -32,7 +32,11 @@ constexpr std::string_view name_of(Phase phase) {
   return kNames[static_cast<size_t>(phase)];
 }
 
-enum class KernelFamily : uint8_t { Native, Reference };
+enum class KernelFamily : uint8_t {
+  Native,
+  Reference,
+  Deterministic,  // Only for a program: its framework's own, with the switch on that makes them repeat.
+};
 
 // Where an op's results come from, besides its operands.
 enum class Origin : uint8_t {

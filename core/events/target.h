@@ -29,6 +29,8 @@ struct Side {
   std::optional<int> threads;
   std::string isa;
   bool in_float64 = false;  // Only for RunSettings::other_side. Results are rounded to their own types.
+
+  bool must_repeat() const { return kernels && kernels != KernelFamily::Native; }
 };
 
 struct Outcome;
@@ -174,10 +176,17 @@ struct Outcome {
   std::vector<OutsideInput> inputs;
   std::vector<GeneratorState> generator_states;  // See RunSettings::probes_all_state.
   std::map<std::string, std::string> saved_as;   // The keys of state, by the names of its variables.
+  // Only of a program that was put on the reference kernels: the ops that had none.
+  std::optional<std::set<std::string>> uncovered;
   Ranks ranks;
   bool is_refused = false;  // It cannot be probed, however often it is run. `failure` says why.
   Launches launches;
   int64_t perturbed = 0;  // The results that RunSettings::perturbation has moved.
+
+  void add_uncovered(const Outcome& part) {
+    if (!part.uncovered) return;
+    (uncovered ? *uncovered : uncovered.emplace()).insert(part.uncovered->begin(), part.uncovered->end());
+  }
 };
 
 // Unless it is inspected, a run gives its events step by step, and stream by stream within a step.

@@ -51,7 +51,7 @@ Plan plan_of(const AttributeReader& attributes, const Shape& input, const Shape&
                               to_string(weights), why));
   };
   if (input.size() != weights.size()) throw misfit("their ranks differ");
-  if (input.size() != 3 && input.size() != 4) throw misfit("only 1-D and 2-D convolutions are supported");
+  if (input.size() < 3 || input.size() > 5) throw misfit("a convolution has from 1 to 3 dimensions");
   const int64_t groups = attributes.integer("group");
   if (groups < 1 || groups > std::max<int64_t>(1, weights[0]) || weights[0] % groups != 0) {
     throw misfit(fmt::format("{} groups do not divide the weights' first size", groups));
@@ -74,10 +74,61 @@ Plan plan_of(const AttributeReader& attributes, const Shape& input, const Shape&
   return plan;
 }
 
-// A 1-D convolution runs on images of one row.
-Shape as_planes(Shape shape) {
-  if (shape.size() == 3) shape.insert(shape.begin() + 2, 1);
-  return shape;
+// The kernels take planes. A row is a plane of one row.
+Tensor convolve_rows(const OpCall& call, Convolution convolution) {
+  const Shape wanted = convolution.wanted().shape();
+  for (Tensor* tensor : {&convolution.images, &convolution.weights, &convolution.features}) {
+    const Shape& shape = tensor->shape();
+    *tensor = tensor->reshaped({shape[0], shape[1], 1, shape[2]});
+  }
+  convolution.strides = {1, convolution.strides[0]};
+  convolution.dilations = {1, convolution.dilations[0]};
+  return call.backend.convolve(convolution, call.kernel).reshaped(wanted);
+}
+
+// Each depth of the features is an image of its own, with the planes under its window as more channels.
+Tensor convolve_volumes(const OpCall& call, const Convolution& volumes) {
+  Backend& backend = call.backend;
+  const DType dtype = volumes.images.dtype();
+  const Shape& images = volumes.images.shape();
+  const Shape& weights = volumes.weights.shape();
+  const Shape& features = volumes.features.shape();
+  const int64_t depths = features[2];
+  const int64_t taps = weights[2];
+  const int64_t area = images[3] * images[4];
+  const Shape stacks = {images[0], depths, images[1], taps, area};
+  const Shape slices = {features[0], depths, features[1], features[3], features[4]};
+  check_possible(stacks);
+
+  Tensor stacked(dtype, stacks, nullptr);
+  if (volumes.images.has_storage()) {
+    const Shape strides = strides_of(images);
+    stacked = window(backend, volumes.images,
+                     {0, {strides[0], volumes.strides[0] * area, strides[1], volumes.dilations[0] * area, 1}},
+                     stacks);
+  }
+  const Tensor sliced = volumes.features.has_storage()
+                            ? transposed(backend, volumes.features, {0, 2, 1, 3, 4})
+                            : Tensor(dtype, slices, nullptr);
+  const Tensor result =
+      backend.convolve({stacked.reshaped({images[0] * depths, images[1] * taps, images[3], images[4]}),
+                        volumes.weights.reshaped({weights[0], weights[1] * taps, weights[3], weights[4]}),
+                        sliced.reshaped({features[0] * depths, features[1], features[3], features[4]}),
+                        {volumes.strides[1], volumes.strides[2]},
+                        {volumes.dilations[1], volumes.dilations[2]}},
+                       call.kernel);
+  if (!volumes.weights.has_storage()) return result.reshaped(weights);
+  if (!volumes.features.has_storage()) return transposed(backend, result.reshaped(slices), {0, 2, 1, 3, 4});
+
+  Shape planes;
+  for (int64_t i = 0; i < taps * depths; ++i) {
+    planes.push_back(i / depths * volumes.dilations[0] + i % depths * volumes.strides[0]);
+  }
+  const int64_t channels = images[0] * images[1];
+  const Tensor updates = transposed(backend, result.reshaped(stacks), {0, 2, 3, 1, 4});
+  const Scatter scatter{Tensor(dtype, {channels, images[2], area}, nullptr),
+                        updates.reshaped({channels, taps * depths, area}), rows_on(backend, planes)};
+  return backend.scatter(scatter, {KernelFamily::Reference}).reshaped(images);
 }
 
 // Of the op's input, weights and output, gives the one that is null.
@@ -92,8 +143,7 @@ Tensor convolve(const OpCall& call, const Plan& plan, const Tensor* input, const
   }
   Shape frame = {plan.images[0], plan.images[1]};
   Shape shift = {0, 0};
-  Convolution convolution{.strides = Shape(2 - plan.sweeps.size(), 1),
-                          .dilations = Shape(2 - plan.sweeps.size(), 1)};
+  Convolution convolution;
   for (const Sweep& sweep : plan.sweeps) {
     frame.push_back(sweep.reach());
     shift.push_back(images != nullptr ? sweep.before : -sweep.before);
@@ -102,15 +152,16 @@ Tensor convolve(const OpCall& call, const Plan& plan, const Tensor* input, const
   }
   check_possible(frame);
   const auto operand = [&](const Tensor* given, const Shape& shape) {
-    return given != nullptr ? given->reshaped(as_planes(shape)) : Tensor(dtype, as_planes(shape), nullptr);
+    return given != nullptr ? given->reshaped(shape) : Tensor(dtype, shape, nullptr);
   };
   const Tensor framed = images != nullptr ? reframed(call.backend, *images, shift, frame) : Tensor();
   convolution.images = operand(images != nullptr ? &framed : nullptr, frame);
   convolution.weights = operand(weights, plan.weights);
   convolution.features = operand(features, plan.features);
-  const Tensor result = call.backend.convolve(convolution, call.kernel);
-  return images != nullptr ? result.reshaped(wanted)
-                           : reframed(call.backend, result.reshaped(frame), shift, wanted);
+  const Tensor result = plan.sweeps.size() == 1   ? convolve_rows(call, convolution)
+                        : plan.sweeps.size() == 2 ? call.backend.convolve(convolution, call.kernel)
+                                                  : convolve_volumes(call, convolution);
+  return images != nullptr ? result : reframed(call.backend, result, shift, wanted);
 }
 
 Tensor forward(const OpCall& call) {

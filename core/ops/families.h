@@ -26,6 +26,8 @@ std::vector<OpDef> part_ops();
 std::vector<OpDef> gather_ops();
 std::vector<OpDef> scatter_ops();
 std::vector<OpDef> segment_ops();
+std::vector<OpDef> bag_ops();
+std::vector<OpDef> ctc_ops();
 std::vector<OpDef> exchange_ops();
 
 }  // namespace detcheck

@@ -11,10 +11,10 @@ const std::vector<OpDef>& all_ops() {
   static const std::vector<OpDef> ops = [] {
     std::vector<OpDef> all;
     for (const auto family :
-         {arithmetic_ops, activation_ops, selection_ops,   product_ops,       reshaping_ops,
-          movement_ops,   reduction_ops,  layer_ops,       convolution_ops,   pooling_ops,
-          resize_ops,     padding_ops,    grid_sample_ops, normalization_ops, ordering_ops,
-          part_ops,       gather_ops,     scatter_ops,     segment_ops,       exchange_ops}) {
+         {arithmetic_ops,  activation_ops,    selection_ops,   product_ops, reshaping_ops, movement_ops,
+          reduction_ops,   layer_ops,         convolution_ops, pooling_ops, resize_ops,    padding_ops,
+          grid_sample_ops, normalization_ops, ordering_ops,    part_ops,    gather_ops,    scatter_ops,
+          segment_ops,     exchange_ops,      bag_ops,         ctc_ops}) {
       std::ranges::move(family(), std::back_inserter(all));
     }
     std::ranges::sort(all, {}, &OpDef::name);

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "core/math/order.h"
 #include "core/ops/families.h"
 #include "core/ops/sampling.h"
 #include "core/ops/windows.h"
@@ -30,6 +31,17 @@ Shape inside_of(const Taps& taps, int64_t window) {
   return inside;
 }
 
+// Every divisor so far with every count along the next axis.
+void divide_further(std::vector<double>& divisors, const Taps& counted) {
+  std::vector<double> counts(counted.places());
+  for (size_t window = 0; window < counts.size(); ++window) {
+    counts[window] = static_cast<double>(inside_of(counted, static_cast<int64_t>(window)).size());
+  }
+  for (const double divisor : std::exchange(divisors, {})) {
+    for (const double count : counts) divisors.push_back(divisor * count);
+  }
+}
+
 Samples average_samples(const OpCall& call, const Shape& shape) {
   std::map<int64_t, Taps> axes;
   std::vector<double> divisors = {1};
@@ -39,18 +51,32 @@ Samples average_samples(const OpCall& call, const Shape& shape) {
     // What `ceil_mode` adds beyond the padding never counts.
     Sweep padded = sweep;
     padded.before = 0;
-    const Taps counted =
-        call.flag("count_include_pad") ? taps_of(padded, sweep.before + shape[axis] + sweep.after) : taps;
-    std::vector<double> counts;
-    for (int64_t window = 0; window < sweep.windows; ++window) {
-      counts.push_back(static_cast<double>(inside_of(counted, window).size()));
-    }
-    std::vector<double> products;
-    for (const double divisor : divisors) {
-      for (const double count : counts) products.push_back(divisor * count);
-    }
-    divisors = std::move(products);
+    divide_further(divisors, call.flag("count_include_pad")
+                                 ? taps_of(padded, sweep.before + shape[axis] + sweep.after)
+                                 : taps);
     ++axis;
+  }
+  Samples samples = along_axes(shape, axes);
+  samples.divisors = std::move(divisors);
+  return samples;
+}
+
+Samples adaptive_samples(const OpCall& call, const Shape& shape) {
+  const Shape& given = call.list("output_shape");
+  if (given.empty() || shape.size() != given.size() + 2 || span_of(shape, 2, std::ssize(shape)) == 0) {
+    throw Misfit(fmt::format("shape {} cannot be pooled to {}", to_string(shape), to_string(given)));
+  }
+  std::map<int64_t, Taps> axes;
+  std::vector<double> divisors = {1};
+  int64_t axis = 2;
+  for (const int64_t windows : sizes_in(call, "output_shape", given.size(), 1)) {
+    const int64_t size = shape[axis];
+    Taps& taps = axes[axis++] = {.count = divide_up(size, windows) + (size % windows != 0 ? 1 : 0)};
+    for (int64_t i = 0; i < taps.count * windows; ++i) {
+      const int64_t source = i % windows * size / windows + i / windows;
+      taps.sources.push_back(source < divide_up((i % windows + 1) * size, windows) ? source : kOutside);
+    }
+    divide_further(divisors, taps);
   }
   Samples samples = along_axes(shape, axes);
   samples.divisors = std::move(divisors);
@@ -107,6 +133,7 @@ std::vector<Value> expand_max_pool(const OpUse& use) {
 }
 
 constexpr std::string_view kAveragePoolGrad = "AveragePoolGrad";
+constexpr std::string_view kAdaptiveAveragePoolGrad = "AdaptiveAveragePoolGrad";
 
 }  // namespace
 
@@ -150,8 +177,15 @@ std::vector<OpDef> pooling_ops() {
        .types = Types::Floats,
        .attributes = window_attributes(
            true, {integer_attribute("ceil_mode", 0), integer_attribute("count_include_pad", 0)}),
-       .framework_note = "PyTorch documents that the gradients of AvgPool3d and of adaptive pooling vary on "
-                         "CUDA, with no remedy, but not those of AvgPool1d or AvgPool2d"});
+       .framework_note = "PyTorch documents that the gradient of AvgPool3d varies on CUDA, but not those of "
+                         "AvgPool1d or AvgPool2d; use detcheck.torch.pin()"});
+  add_sampling_op<adaptive_samples, kAdaptiveAveragePoolGrad>(
+      ops, {.name = "AdaptiveAveragePool",
+            .inputs = {{"X"}},
+            .types = Types::Floats,
+            .attributes = {{.name = "output_shape", .kind = AttributeDef::Kind::List, .required = true}},
+            .framework_note = "PyTorch documents that the gradient of adaptive pooling varies on CUDA; use "
+                              "detcheck.torch.pin()"});
   return ops;
 }
 

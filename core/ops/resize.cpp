@@ -94,20 +94,31 @@ double nearest_to(const std::string& mode, double source) {
   return mode == "floor" ? std::floor(source) : std::ceil(source);
 }
 
+// Keys's cubic convolution.
+double cubic_weight(double distance, double a) {
+  if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
+  return distance < 2 ? (((distance - 5) * distance + 8) * distance - 4) * a : 0;
+}
+
 Taps taps_of(const OpCall& call, const Stretch& s) {
   const std::string& mode = call.text("coordinate_transformation_mode");
-  const bool is_linear = call.text("mode") == "linear";
-  // The weights are a triangle, which antialiasing widens as the axis shrinks.
-  const double radius = call.flag("antialias") && s.places > 0 ? std::max(1.0, s.size / s.stretched) : 1;
-  Taps taps{.count = is_linear ? 2 * static_cast<int64_t>(std::ceil(radius)) : 1};
+  const bool is_weighted = call.text("mode") != "nearest";
+  const bool is_cubic = call.text("mode") == "cubic";
+  // Antialiasing widens the weights as the axis shrinks.
+  const double widening = call.flag("antialias") && s.places > 0 ? std::max(1.0, s.size / s.stretched) : 1;
+  const double radius = is_cubic ? 2 * widening : widening;
+  const auto weight_at = [&, a = call.number("cubic_coeff_a")](double distance) {
+    return is_cubic ? cubic_weight(distance / widening, a) : std::max(0.0, 1 - distance / widening);
+  };
+  Taps taps{.count = is_weighted ? 2 * static_cast<int64_t>(std::ceil(radius)) : 1};
   check_possible({taps.count, s.places});
   taps.sources.assign(taps.count * s.places, kOutside);
-  taps.weights.resize(is_linear ? taps.sources.size() : 0);
+  taps.weights.resize(is_weighted ? taps.sources.size() : 0);
   const auto clamped = [&](double at) { return std::max(0.0, std::min(at, s.size - 1)); };
   for (int64_t place = 0; place < s.places; ++place) {
     double source = source_of(mode, s, static_cast<double>(place));
     if (mode == "tf_crop_and_resize" && source != clamped(source)) continue;
-    if (!is_linear) {
+    if (!is_weighted) {
       taps.sources[place] = static_cast<int64_t>(clamped(nearest_to(call.text("nearest_mode"), source)));
       continue;
     }
@@ -117,8 +128,7 @@ Taps taps_of(const OpCall& call, const Stretch& s) {
       const double at = std::floor(source) - std::ceil(radius) + static_cast<double>(tap + 1);
       const bool is_excluded = call.flag("exclude_outside") && at != clamped(at);
       taps.sources[tap * s.places + place] = static_cast<int64_t>(clamped(at));
-      total += taps.weights[tap * s.places + place] =
-          is_excluded ? 0 : std::max(0.0, 1 - std::abs(at - source) / radius);
+      total += taps.weights[tap * s.places + place] = is_excluded ? 0 : weight_at(std::abs(at - source));
     }
     for (int64_t tap = 0; tap < taps.count; ++tap) taps.weights[tap * s.places + place] /= total;
   }
@@ -126,7 +136,9 @@ Taps taps_of(const OpCall& call, const Stretch& s) {
 }
 
 Samples resize_samples(const OpCall& call, const Shape& shape) {
-  if (call.text("mode") == "linear" && !is_float(call[0].dtype())) throw Misfit("`linear` takes only floats");
+  if (call.text("mode") != "nearest" && !is_float(call[0].dtype())) {
+    throw Misfit(fmt::format("`{}` takes only floats", call.text("mode")));
+  }
   std::map<int64_t, Taps> axes;
   for (const Stretch& s : stretches_of(call, shape)) {
     if (s.stretched != s.size || s.start != 0 || s.end != 1) axes[s.axis] = taps_of(call, s);
@@ -156,7 +168,7 @@ std::vector<OpDef> resize_ops() {
                       number_attribute("cubic_coeff_a", -0.75), integer_attribute("exclude_outside", 0),
                       number_attribute("extrapolation_value", 0),
                       choice_attribute("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}),
-                      choice_attribute("mode", {"nearest", "linear"}),
+                      choice_attribute("mode", {"nearest", "linear", "cubic"}),
                       choice_attribute("nearest_mode",
                                        {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})},
        .framework_note =

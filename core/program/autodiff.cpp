@@ -24,13 +24,14 @@ std::vector<bool> trained_slots(const Program& program, const std::vector<Value>
 
 }  // namespace
 
-std::vector<Value> differentiate(Builder& builder, Value loss, Value seed, const std::vector<Value>& leaves,
+std::vector<Value> differentiate(Builder& builder, Value loss, const std::function<Value()>& seed,
+                                 const std::vector<Value>& leaves,
                                  const std::function<Context(const Instruction&)>& context_of) {
   const std::vector<bool> trained = trained_slots(builder.program(), leaves);
   // A copy, because the list grows while it is walked.
   const std::vector<Instruction> forward = builder.program().step;
   std::vector<Value> gradients(trained.size());
-  if (trained[loss.slot]) gradients[loss.slot] = emit("BroadcastLike", {seed, loss});
+  if (trained[loss.slot]) gradients[loss.slot] = seed();
 
   for (auto instruction = forward.rbegin(); instruction != forward.rend(); ++instruction) {
     if (instruction->op == nullptr || !gradients[instruction->output]) continue;

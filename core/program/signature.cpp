@@ -168,6 +168,9 @@ Attributes attributes_of(const Node& node, const OpDef& op) {
 std::vector<Value> inputs_of(const Node& node, const OpDef& op, Builder& builder,
                              const std::function<Value(const std::string&)>& read) {
   check_input_count(node, op);
+  if (node.outputs.size() > op.outputs) {
+    throw Misfit(fmt::format("it lists {} outputs, but {} has {}", node.outputs.size(), op.name, op.outputs));
+  }
   std::vector<Value> inputs(node.inputs.size());
   std::optional<size_t> typed_by;
   for (size_t i = 0; i < inputs.size(); ++i) {

@@ -28,9 +28,9 @@ void add_findings(const OpDef& op, const Attributes& attributes, OpSurvey& found
   if (is_float(result.dtype)) {
     const Context backward{{.phase = Phase::Backward}};
     builder.enter(backward);
-    const std::vector<Value> gradients =
-        differentiate(builder, result, scalar_like(result, 1), inputs,
-                      [&](const Instruction& /*forward*/) { return Context(backward); });
+    const std::vector<Value> gradients = differentiate(
+        builder, result, [&] { return result; }, inputs,
+        [&](const Instruction& /*forward*/) { return Context(backward); });
     found.has_gradient =
         op.name != "Assign" && std::ranges::any_of(gradients, [](Value value) { return bool(value); });
   }

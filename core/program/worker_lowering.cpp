@@ -113,10 +113,6 @@ void WorkerLowering::lower_nodes(const std::vector<Node>& nodes, Phase phase, Va
           assigned_in_forward_.contains(name) || (model_.workers.is_async && binding.kind != Kind::Fixed);
       return phase == Phase::Forward && may_change ? emit("Identity", {binding.value}) : binding.value;
     });
-    if (node.outputs.size() > op.outputs) {
-      throw Misfit(
-          fmt::format("it lists {} outputs, but {} has {}", node.outputs.size(), op.name, op.outputs));
-    }
     if (op.name == "Dropout" && builder_.worker() == 0 && !model_.loss.empty() &&
         (inputs.size() < 3 || !inputs[2])) {
       builder_.program().idle_dropouts.push_back(intern(builder_.context().site));
@@ -188,8 +184,9 @@ void WorkerLowering::lower_backward() {
   leaves.reserve(model_.parameters.size());
   for (const TensorSpec& parameter : model_.parameters) leaves.push_back(scope_.find(parameter.name).value);
   builder_.context().site.phase = Phase::Backward;
+  const auto seed = [&, scale = reduce_.seed_for(loss)] { return emit("BroadcastLike", {scale, loss}); };
   const std::vector<Value> gradients =
-      differentiate(builder_, loss, reduce_.seed_for(loss), leaves, [&](const Instruction& forward) {
+      differentiate(builder_, loss, seed, leaves, [&](const Instruction& forward) {
         enter(*nodes_.at(forward.site->node), Phase::Backward);
         return builder_.context();
       });

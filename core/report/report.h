@@ -145,7 +145,7 @@ std::string kind_name_of(const Finding& finding);
 
 struct RunSummary {
   std::string device;
-  std::string kernels;
+  std::string kernels;  // "native", or else "reference", whoever's kernels they are.
   std::string isa;
   int threads = 0;
   int64_t steps = 0;
@@ -154,6 +154,8 @@ struct RunSummary {
   double step_seconds = 0;              // The median.
   std::string gpu;
   int64_t first_step = 0;
+  std::string kernel_set;                                 // As --kernels names it. An older report has none.
+  std::optional<std::vector<std::string>> uncovered_ops;  // See Outcome::uncovered.
 };
 
 // How far apart two runs are after one step.

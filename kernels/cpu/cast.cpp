@@ -23,7 +23,7 @@ Tensor cast(Machine& machine, const Tensor& tensor, DType dtype) {
       return compiled_for<cast_loop<To, From>>(machine.isa);
     });
   });
-  Tensor result = Tensor::uninitialized(dtype, tensor.shape());
+  Tensor result = machine.new_result(dtype, tensor.shape());
   machine.pool.run_ranges(result.size(), kGrain, [&](int64_t begin, int64_t end) {
     loop(tensor.bytes(), result.bytes(), begin, end);
   });

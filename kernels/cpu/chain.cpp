@@ -239,7 +239,7 @@ void Chain::make_room(int64_t size) {
 
 // The chain does not own the storage, so it can tell whether anyone still does.
 Tensor Chain::add(Link link) {
-  const auto owner = std::make_shared<Tensor>(Tensor::uninitialized(link.dtype, link.shape));
+  const auto owner = std::make_shared<Tensor>(machine_->new_result(link.dtype, link.shape));
   const std::shared_ptr<std::byte> storage(owner, owner->bytes());
   link.storage = storage;
   links_.push_back(std::move(link));

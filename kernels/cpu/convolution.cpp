@@ -240,7 +240,7 @@ Tensor convolve(Machine& machine, const Convolution& convolution) {
   if (&wanted == &convolution.weights) {
     return sum_runs_of_weights(machine, convolution, sizes_of(convolution).places).reshaped(wanted.shape());
   }
-  Tensor result = Tensor::uninitialized(wanted.dtype(), wanted.shape());
+  Tensor result = machine.new_result(wanted.dtype(), wanted.shape());
   visit_float("convolution", result.dtype(), [&]<class T>(std::type_identity<T>) {
     const ConvolutionSizes sizes = sizes_of(convolution);
     if (&wanted == &convolution.features) {

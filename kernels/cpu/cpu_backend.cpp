@@ -15,8 +15,8 @@ constexpr int64_t kSmallestHeld = 4096;
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(int threads, Isa isa, Fusion fusion)
-      : machine_{isa, cpu::ThreadPool(threads)}, fuses_(fusion == Fusion::On) {}
+  CpuBackend(int threads, Isa isa, Fusion fusion, LendThreads lender)
+      : machine_{isa, cpu::ThreadPool(threads, lender)}, fuses_(fusion == Fusion::On) {}
 
   Description describe() const override {
     return {.device = "cpu",
@@ -25,9 +25,8 @@ class CpuBackend final : public Backend {
             .is_queued = fuses_};
   }
 
-  Tensor allocate(DType dtype, Shape shape) override {
-    return Tensor::uninitialized(dtype, std::move(shape));
-  }
+  void offer(const Tensor& memory) override { machine_.offered = memory; }
+  Tensor allocate(DType dtype, Shape shape) override { return machine_.new_result(dtype, std::move(shape)); }
   Tensor from_host(const Tensor& tensor) override { return tensor; }
   Tensor to_host(const Tensor& tensor) override { return finished(tensor); }
 
@@ -142,11 +141,12 @@ int available_threads() {
   return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
 
-std::shared_ptr<Backend> make_cpu_backend(int threads, const std::string& isa, Fusion fusion) {
+std::shared_ptr<Backend> make_cpu_backend(int threads, const std::string& isa, Fusion fusion,
+                                          LendThreads lender) {
   if (threads < 1) throw Error("the number of threads must be at least 1, not " + std::to_string(threads));
   for (const Isa known : kIsasBestFirst) {
     if (isa == name_of(known) && runs_here(known))
-      return std::make_shared<CpuBackend>(threads, known, fusion);
+      return std::make_shared<CpuBackend>(threads, known, fusion, lender);
   }
   std::string offered;
   for (const std::string& name : available_isas()) offered += (offered.empty() ? "" : ", ") + name;

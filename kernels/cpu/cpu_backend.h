@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/backend/backend.h"
+#include "kernels/common/lend_threads.h"
 
 namespace detcheck {
 
@@ -18,7 +19,8 @@ int available_threads();
 enum class Fusion : uint8_t { Off, On };
 
 // Backends with different settings can be used in turn in one process. Throws Error if this machine
-// lacks the instruction set.
-std::shared_ptr<Backend> make_cpu_backend(int threads, const std::string& isa, Fusion fusion = Fusion::Off);
+// lacks the instruction set. With a lender, it starts no threads of its own.
+std::shared_ptr<Backend> make_cpu_backend(int threads, const std::string& isa, Fusion fusion = Fusion::Off,
+                                          LendThreads lender = nullptr);
 
 }  // namespace detcheck

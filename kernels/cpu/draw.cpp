@@ -66,7 +66,7 @@ void draw_floats(Machine& machine, const Draw& draw, uint64_t key, const Tensor&
 }  // namespace
 
 Tensor draw(Machine& machine, const Draw& draw, uint64_t key, DType dtype, const Shape& shape) {
-  Tensor result = Tensor::uninitialized(dtype, shape);
+  Tensor result = machine.new_result(dtype, shape);
   visit_dtype(dtype, [&]<class T>(std::type_identity<T>) {
     if constexpr (std::is_integral_v<T>) {
       refuse("draw", dtype);

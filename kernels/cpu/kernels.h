@@ -5,6 +5,7 @@
 #include "core/backend/backend.h"
 #include "kernels/common/dispatch.h"
 #include "kernels/common/isa.h"
+#include "kernels/common/offer.h"
 #include "kernels/cpu/thread_pool.h"
 
 // The CPU's kernels, one source file for each family. Backend documents what they compute.
@@ -13,6 +14,12 @@ namespace detcheck::cpu {
 struct Machine {
   Isa isa;
   ThreadPool pool;
+  Tensor offered;
+
+  Tensor new_result(DType dtype, Shape shape) {
+    Tensor result = take_offer(offered, dtype, shape);
+    return result.has_storage() ? result : Tensor::uninitialized(dtype, std::move(shape));
+  }
 };
 
 // The elements of a cheap loop that are worth handing to another thread.

@@ -37,7 +37,7 @@ void multiply_plainly(Machine& machine, const Matrices<T>& p) {
 
 Tensor matmul(Machine& machine, const Product& product, const KernelChoice& kernel) {
   const ProductSizes sizes = sizes_of(product);
-  Tensor result = Tensor::uninitialized(product.left.dtype(), {sizes.batch, sizes.m, sizes.n});
+  Tensor result = machine.new_result(product.left.dtype(), {sizes.batch, sizes.m, sizes.n});
   if (result.size() == 0) return result;
 
   visit_number("matrix product", result.dtype(), [&]<class T>(std::type_identity<T>) {

@@ -83,7 +83,7 @@ Tensor reduce_by(Machine& machine, const Tensor& tensor, const KernelChoice& ker
   const int64_t outer = tensor.shape()[0];
   const int64_t n = tensor.shape()[1];
   const int64_t inner = tensor.shape()[2];
-  Tensor result = Tensor::uninitialized(tensor.dtype(), {outer, inner});
+  Tensor result = machine.new_result(tensor.dtype(), {outer, inner});
   if (tensor.size() == 0) {
     std::fill_n(result.data<T>(), result.size(), How == Combine::Add ? T(0) : neutral<How, T>());
     return result;

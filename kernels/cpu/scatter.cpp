@@ -194,7 +194,7 @@ Tensor scatter(Machine& machine, const Scatter& scatter, const KernelChoice& ker
   const DType dtype = scatter.updates.dtype();
   const Combine how = scatter.combine;
 
-  Tensor result = Tensor::uninitialized(dtype, scatter.base.shape());
+  Tensor result = machine.new_result(dtype, scatter.base.shape());
   if (result.size() == 0) return result;
   if (how == Combine::Replace) {
     visit_width(size_of(dtype), [&]<class Bits>(std::type_identity<Bits>) {

@@ -40,7 +40,7 @@ DETCHECK_INLINE void softmax_rows(const T* x, T* y, int64_t rows, int64_t n, boo
 }  // namespace
 
 Tensor softmax(Machine& machine, const Tensor& tensor, bool logarithm) {
-  Tensor result = Tensor::uninitialized(tensor.dtype(), tensor.shape());
+  Tensor result = machine.new_result(tensor.dtype(), tensor.shape());
   if (result.size() == 0) return result;
   const int64_t n = tensor.shape()[1];
   visit_float("softmax", tensor.dtype(), [&]<class T>(std::type_identity<T>) {

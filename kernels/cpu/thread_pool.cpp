@@ -89,13 +89,7 @@ void ThreadPool::run_job(const Job& job) {
     for (int64_t i = 0; i < job.count; ++i) job.call(job.task, i);
     return;
   }
-  try {
-    while (std::ssize(workers_) + 1 < std::min<int64_t>(threads_, job.count)) {
-      workers_.emplace_back([this, thread = static_cast<int>(workers_.size()) + 1] { work(thread); });
-    }
-  } catch (const std::system_error& error) {
-    throw Error("cannot start " + std::to_string(threads_) + " threads: " + error.what());
-  }
+  if (lender_ == nullptr) start_workers(std::min<int64_t>(threads_, job.count) - 1);
   {
     const std::lock_guard lock(mutex_);
     job_ = job;
@@ -105,10 +99,36 @@ void ThreadPool::run_job(const Job& job) {
       shares_[i].unclaimed = share_start(job.count, i + 1, shares) - share_start(job.count, i, shares);
     }
   }
-  posted_.notify_all();
-  take_tasks(0);
-  await(finished_, [this] { return unfinished_ == 0; });
+  if (lender_ != nullptr) {
+    borrow_threads();
+  } else {
+    posted_.notify_all();
+    take_tasks(0);
+    await(finished_, [this] { return unfinished_ == 0; });
+  }
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+void ThreadPool::start_workers(int64_t count) {
+  try {
+    while (std::ssize(workers_) < count) {
+      workers_.emplace_back([this, thread = static_cast<int>(workers_.size()) + 1] { work(thread); });
+    }
+  } catch (const std::system_error& error) {
+    throw Error("cannot start " + std::to_string(threads_) + " threads: " + error.what());
+  }
+}
+
+// It asks for all of them, since OpenMP ends the threads that a smaller team leaves out.
+void ThreadPool::borrow_threads() {
+  caller_ = std::this_thread::get_id();
+  borrowed_ = 0;
+  const auto join_in = [](void* erased) {
+    const DefaultFloatMode mode;
+    ThreadPool& pool = *static_cast<ThreadPool*>(erased);
+    pool.take_tasks(std::this_thread::get_id() == pool.caller_ ? 0 : ++pool.borrowed_);
+  };
+  lender_(join_in, this, threads_, 0);
 }
 
 bool ThreadPool::has_unclaimed() const {

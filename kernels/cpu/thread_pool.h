@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/math/order.h"
+#include "kernels/common/lend_threads.h"
 
 namespace detcheck::cpu {
 
@@ -19,7 +20,8 @@ namespace detcheck::cpu {
 // machine with fewer cores than threads loses little. Every task runs in the default floating-point mode.
 class ThreadPool {
  public:
-  explicit ThreadPool(int threads) : threads_(threads), shares_(std::min(threads, kMostShares)) {}
+  explicit ThreadPool(int threads, LendThreads lender = nullptr)
+      : threads_(threads), lender_(lender), shares_(std::min(threads, kMostShares)) {}
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
@@ -56,6 +58,8 @@ class ThreadPool {
   static constexpr int kMostShares = 256;
 
   void run_job(const Job& job);
+  void start_workers(int64_t count);
+  void borrow_threads();
   bool has_unclaimed() const;
   void take_tasks(int thread);
   void work(int thread);
@@ -63,6 +67,9 @@ class ThreadPool {
   void await(std::condition_variable& signal, Condition condition);
 
   const int threads_;
+  const LendThreads lender_;
+  std::thread::id caller_;
+  std::atomic<int> borrowed_ = 0;
   std::vector<Share> shares_;
   std::vector<std::thread> workers_;
   Job job_{};

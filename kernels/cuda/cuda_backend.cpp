@@ -29,6 +29,8 @@ class CudaBackend final : public Backend {
     return {.device = device_, .card = gpu_->name(), .threads = 0, .is_queued = true};
   }
 
+  void use_stream(void* stream) override { gpu_->borrow(static_cast<cudaStream_t>(stream)); }
+  void offer(const Tensor& memory) override { gpu_->offer(memory); }
   Tensor allocate(DType dtype, Shape shape) override { return gpu_->allocate(dtype, std::move(shape)); }
   Tensor from_host(const Tensor& tensor) override { return gpu_->upload(tensor); }
   Tensor to_host(const Tensor& tensor) override { return gpu_->download(tensor); }

@@ -4,6 +4,8 @@
 
 #include <limits>
 
+#include "kernels/common/offer.h"
+
 namespace detcheck::cuda {
 
 Gpu::Gpu(int ordinal) : ordinal_(ordinal) {
@@ -24,15 +26,23 @@ Gpu::Gpu(int ordinal) : ordinal_(ordinal) {
   stream_.multiprocessors = properties.multiProcessorCount;
 
   // Each step asks for the same sizes, so the pool keeps all that is freed.
-  cudaMemPool_t pool = nullptr;
   uint64_t kept = std::numeric_limits<uint64_t>::max();
   check(cudaSetDevice(ordinal), "to select the GPU");
-  check(cudaDeviceGetDefaultMemPool(&pool, ordinal), "to find the memory pool");
-  check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept), "to set up the memory pool");
+  check(cudaDeviceGetDefaultMemPool(&pool_, ordinal), "to find the memory pool");
+  check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept), "to set up the memory pool");
   check(cudaStreamCreateWithFlags(&stream_.handle, cudaStreamNonBlocking), "to create a stream");
 }
 
-Gpu::~Gpu() { cudaStreamDestroy(stream_.handle); }
+Gpu::~Gpu() {
+  if (owns_stream_) cudaStreamDestroy(stream_.handle);
+}
+
+void Gpu::borrow(cudaStream_t stream) {
+  uint64_t kept = 0;
+  check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept), "to set up the memory pool");
+  if (std::exchange(owns_stream_, false)) cudaStreamDestroy(stream_.handle);
+  stream_.handle = stream;
+}
 
 const Stream& Gpu::stream() const {
   check(cudaSetDevice(ordinal_), "to select the GPU");
@@ -42,6 +52,11 @@ const Stream& Gpu::stream() const {
 void Gpu::wait() const { check(cudaStreamSynchronize(stream().handle), "while kernels ran"); }
 
 Tensor Gpu::allocate(DType dtype, Shape shape) {
+  Tensor result = take_offer(offered_, dtype, shape);
+  return result.has_storage() ? result : allocate_own(dtype, std::move(shape));
+}
+
+Tensor Gpu::allocate_own(DType dtype, Shape shape) {
   size_t bytes = 0;
   void* memory = nullptr;
   const cudaError_t status = __builtin_mul_overflow(element_count(shape), size_of(dtype), &bytes)
@@ -66,13 +81,13 @@ Tensor Gpu::allocate(DType dtype, Shape shape) {
 }
 
 Tensor Gpu::zeros(DType dtype, Shape shape) {
-  Tensor result = allocate(dtype, std::move(shape));
+  Tensor result = allocate_own(dtype, std::move(shape));
   check(cudaMemsetAsync(result.bytes(), 0, result.byte_size(), stream().handle), "to clear memory");
   return result;
 }
 
 Tensor Gpu::upload(const Tensor& tensor) {
-  Tensor result = allocate(tensor.dtype(), tensor.shape());
+  Tensor result = allocate_own(tensor.dtype(), tensor.shape());
   check(cudaMemcpyAsync(result.bytes(), tensor.bytes(), tensor.byte_size(), cudaMemcpyHostToDevice,
                         stream().handle),
         "to copy to the GPU");

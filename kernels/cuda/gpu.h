@@ -21,6 +21,9 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   // Also makes this card the current one.
   const Stream& stream() const;
   void wait() const;
+  // Before any work. Freed memory then goes back to the driver, for the stream's owner to use.
+  void borrow(cudaStream_t stream);
+  void offer(const Tensor& memory) { offered_ = memory; }
 
   Tensor allocate(DType dtype, Shape shape);
   Tensor zeros(DType dtype, Shape shape);
@@ -30,9 +33,14 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   Tensor download(const Tensor& tensor);
 
  private:
+  Tensor allocate_own(DType dtype, Shape shape);
+
   int ordinal_;
   std::string name_;
   Stream stream_;
+  bool owns_stream_ = true;
+  cudaMemPool_t pool_ = nullptr;
+  Tensor offered_;
   std::unordered_map<const std::byte*, Tensor> uploaded_;
 };
 

@@ -65,7 +65,10 @@ Tensor gather(Gpu& gpu, const Tensor& tensor, const Tensor& rows) {
                         span_of<const int64_t>(rows), tensor.shape()[1],
                         static_cast<int64_t>(row_bytes / sizeof(Bits)), results);
   };
-  if (row_bytes % sizeof(SixteenBytes) == 0) {
+  // A caller's tensor may start anywhere.
+  const uintptr_t starts =
+      reinterpret_cast<uintptr_t>(tensor.bytes()) | reinterpret_cast<uintptr_t>(result.bytes());
+  if ((row_bytes | starts) % sizeof(SixteenBytes) == 0) {
     move_as(std::type_identity<SixteenBytes>{});
   } else {
     visit_width(size_of(tensor.dtype()), move_as);

@@ -1,8 +1,18 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
+# It has no loops for the vectoriser.
+add_compile_options($<$<NOT:$<CONFIG:Debug>>:-O2>)
+
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+
+# The Python package has its own copy of this part.
+add_library(detcheck_c_interface OBJECT kernels.cpp views.cpp)
+target_include_directories(detcheck_c_interface SYSTEM PUBLIC ${DLPACK_INCLUDE_DIR})
+target_link_libraries(detcheck_c_interface PUBLIC detcheck_cpu)
+
 add_library(detcheck_reference SHARED reference.cpp)
-target_link_libraries(detcheck_reference PRIVATE detcheck_cpu detcheck_digest)
+target_link_libraries(detcheck_reference PRIVATE detcheck_c_interface detcheck_digest)
 target_link_options(detcheck_reference PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
 target_include_directories(detcheck_reference INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                                         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -4,10 +4,11 @@
 
 #include <algorithm>
 
-#include "core/engine/executor.h"
+#include "core/engine/plan.h"
 #include "core/math/order.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/digest/host_digest.h"
+#include "kernels/library/views.h"
 
 namespace detcheck::reference {
 namespace {
@@ -37,42 +38,36 @@ Array array_of(const Tensor& tensor) {
           {tensor.bytes(), tensor.bytes() + tensor.byte_size()}};
 }
 
-// Lowering checks the call, and spells out an op that is made of others.
-Model model_of(const std::string& op, const std::vector<Array>& inputs, const Attributes& attributes,
-               int outputs) {
-  Model model{.path = "run", .steps = 1};
-  Node& node = model.forward.emplace_back(Node{.name = op, .line = 1, .op = op});
-  for (const Array& input : inputs) {
-    Operand& operand = node.inputs.emplace_back();
-    if (input.shape.empty() && input.bytes.empty()) continue;
-    operand.name = fmt::format("inputs[{}]", node.inputs.size() - 1);
-    const Tensor values = Tensor::uninitialized(checked_dtype(input), input.shape);
-    std::ranges::copy(input.bytes, values.bytes());
-    model.inputs.push_back(
-        {.name = operand.name, .dtype = values.dtype(), .shape = input.shape, .values = values});
-  }
-  for (const auto& [name, given] : attributes) {
-    node.attributes[name] = std::visit([](const auto& value) { return Attribute(value); }, given);
-  }
-  for (int i = 0; i < outputs; ++i) node.outputs.push_back(std::to_string(i));
-  return model;
-}
-
 }  // namespace
 
 std::vector<Array> run(const std::string& op, const std::vector<Array>& inputs, const Attributes& attributes,
                        int outputs, int threads) {
   if (outputs < 1) throw Error("there must be at least one output");
-  const Device device{make_cpu_backend(threads == 0 ? available_threads() : threads, name_of(best_isa())),
-                      KernelFamily::Reference};
-  const std::unique_ptr<Run> execution =
-      execute(std::make_shared<LoweredModel>(model_of(op, inputs, attributes, outputs)), {}, device);
-  std::vector<Array> results(outputs);
-  while (const Event* event = execution->next()) {
-    if (const auto* invalid = event->as<Invalid>()) throw Error(fmt::format("{}: {}", op, invalid->cause));
-    if (const auto* probe = event->as<Probe>(); probe != nullptr && probe->part == Part::Result) {
-      results[std::stoi(probe->name)] = array_of(execution->inspector()->operand(0));
-    }
+  PlanSpec spec;
+  Node& node = spec.nodes.emplace_back(Node{.name = op, .op = op});
+  std::vector<Tensor> operands;
+  for (const Array& input : inputs) {
+    Operand& operand = node.inputs.emplace_back();
+    if (input.shape.empty() && input.bytes.empty()) continue;
+    operand.name = fmt::format("inputs[{}]", node.inputs.size() - 1);
+    operands.push_back(borrowed(checked_dtype(input), input.shape, input.bytes.data()));
+    spec.inputs.emplace_back(operand.name, operands.back().dtype());
+  }
+  for (const auto& [name, given] : attributes) {
+    node.attributes[name] = std::visit([](const auto& value) { return Attribute(value); }, given);
+  }
+  for (int i = 0; i < outputs; ++i) node.outputs.push_back(std::to_string(i));
+  spec.outputs = node.outputs;
+
+  const Plan plan(spec);
+  const std::shared_ptr<Backend> backend =
+      make_cpu_backend(threads == 0 ? available_threads() : threads, name_of(best_isa()), Fusion::On);
+  std::vector<Array> results;
+  try {
+    for (const Tensor& result : plan.run(*backend, operands))
+      results.push_back(array_of(backend->to_host(result)));
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}: {}", op, error.what()));
   }
   return results;
 }

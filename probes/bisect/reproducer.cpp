@@ -159,7 +159,7 @@ std::optional<Excerpt> Reproducer::cut(const Finding& finding, const Report& rep
     excerpt.inputs[input.name] = values->second;
   }
   isolate(excerpt.document, lowered, finding, report, latest_->entropy);
-  if (options_.settings.side.kernels == KernelFamily::Reference) default_to_reference(excerpt.document);
+  if (options_.settings.side.must_repeat()) default_to_reference(excerpt.document);
   return excerpt;
 }
 

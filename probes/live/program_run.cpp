@@ -59,6 +59,7 @@ void add_to(Outcome& all, const Outcome& own) {
   all.files_read.insert(own.files_read.begin(), own.files_read.end());
   all.files_written.insert(own.files_written.begin(), own.files_written.end());
   all.has_asynchronous_threads = all.has_asynchronous_threads || own.has_asynchronous_threads;
+  all.add_uncovered(own);
   all.saved_as.insert(own.saved_as.begin(), own.saved_as.end());
   std::ranges::copy(own.generator_states, std::back_inserter(all.generator_states));
   for (const OutsideInput& input : own.inputs) {

@@ -7,7 +7,7 @@
 namespace detcheck::protocol {
 
 // A checksum of the definitions.
-constexpr int64_t kVersion = 1126099185;
+constexpr int64_t kVersion = 1030075574;
 
 // Dense and row-major.
 struct Values {
@@ -149,7 +149,7 @@ DETCHECK_RECORD(OutsideInput, r.lines, r.value, r.pin, r.reordering, r.is_racy);
 DETCHECK_RECORD(GeneratorState, r.step, r.pin);
 DETCHECK_RECORD(Outcome, r.device, r.kernels, r.isa, r.threads, r.environment, r.failure, r.unseeded,
                 r.files_read, r.files_written, r.has_asynchronous_threads, r.unfinished, r.perhaps_unseeded,
-                r.inputs, r.generator_states, r.saved_as);
+                r.inputs, r.generator_states, r.saved_as, r.uncovered);
 DETCHECK_RECORD(Values, r.dtype, r.shape, r.content);
 DETCHECK_RECORD(Start, r.version, r.settings, r.working_folder);
 DETCHECK_RECORD(Hello, r.version, r.rank, r.ranks, r.name, r.joins, r.job);

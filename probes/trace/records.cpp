@@ -299,6 +299,8 @@ void put_outcome(ByteWriter& out, Outcome outcome) {
   out.put_texts(outcome.files_read);
   out.put_texts(outcome.files_written);
   put_ranks(out, outcome.ranks);
+  out.put(static_cast<uint8_t>(outcome.uncovered ? 1 : 0));
+  if (outcome.uncovered) out.put_texts(*outcome.uncovered);
 }
 
 Outcome take_outcome(ByteReader& in, uint32_t version) {
@@ -316,7 +318,15 @@ Outcome take_outcome(ByteReader& in, uint32_t version) {
   for (const std::string& id : in.take_texts()) outcome.unseeded.insert({id});
   outcome.files_read = take_set(in);
   outcome.files_written = take_set(in);
-  if (version > 1) outcome.ranks = take_ranks(in);
+  if (version == 1) {
+    // A program had no kernels of detcheck's then, and this word stood for its framework's switch.
+    const auto target = outcome.environment.find("target");
+    const bool is_model = target != outcome.environment.end() && target->second == "model";
+    if (!is_model && outcome.kernels == "reference") outcome.kernels = "deterministic";
+    return outcome;
+  }
+  outcome.ranks = take_ranks(in);
+  if (in.take<uint8_t>() != 0) outcome.uncovered = take_set(in);
   return outcome;
 }
 

@@ -61,6 +61,7 @@ class JoinedRun : public Run {
       for (const auto& [name, value] : own.environment) values[name].insert(value);
       all.ranks.seen.merge(own.ranks.seen);
       all.ranks.hosts.merge(own.ranks.hosts);
+      all.add_uncovered(own);
       all.unseeded.merge(own.unseeded);
     }
     for (const auto& [name, own] : values) all.environment[name] = fmt::format("{}", fmt::join(own, " and "));

@@ -76,6 +76,9 @@ class Generator:
         self.keeps_rnn_state = False
         self.state.set_state(state)
 
+    def initial_seed(self):
+        return self.state.initial_seed()
+
     def clone_state(self):
         return Generator(self.state.clone_state())
 
@@ -374,3 +377,10 @@ def capturing():
         graph.capture_begin()
         yield graph
         graph.capture_end()
+
+
+def take_reference_kernels():
+    """Its memory is the host's, so the CPU's will do."""
+    from detcheck._adapters.torch.kernels import engine
+
+    engine.KINDS["toy"] = engine.Cpu()

@@ -49,6 +49,17 @@ def test_the_traces_of_a_program_keep_their_events_and_settings(detcheck):
     assert result.status == 0
     assert [run["losses"] for run in result.report["runs"]] == [[8, 3, 0]] * 2
     assert [run["kernels"] for run in result.report["runs"]] == ["native", "reference"]
+    assert [run["kernel_set"] for run in result.report["runs"]] == ["native", "deterministic"]
+
+
+def test_a_baseline_from_when_reference_meant_the_switch_needs_the_upgrade_step(detcheck, torch_python):
+    check = ["run", "--baseline", KEPT / "program-reference.trace"]
+    command = ["--", torch_python, KEPT / "train.py", 0.25]
+    result = detcheck(*check, "--kernels", "reference", *command)
+    assert (result.status, result.errors) == (2, [])
+    assert "`--kernels deterministic`" in result.report["inconclusive"]
+    result = detcheck(*check, "--kernels", "deterministic", *command[:-1], 0.125)
+    assert result.status == 0 and "kernels" not in [one["name"] for one in result.report["environment"]]
 
 
 @pytest.mark.parametrize(

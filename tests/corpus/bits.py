@@ -22,6 +22,8 @@ def note(outcome: Outcome, label: str, values: Iterable[object]) -> None:
                 digest.update(repr(value).encode())
                 continue
             dense = torch.empty(value.shape, dtype=value.dtype).copy_(value.detach().to_dense())
+            if dense.is_floating_point():  # Processors differ in the bits of a NaN.
+                dense[dense.isnan()] = torch.nan
             digest.update(f"{value.dtype} {value.shape} {value.layout}".encode())
             digest.update(ctypes.string_at(dense.data_ptr(), dense.nbytes))
             outcome.has_nan |= bool(dense.isnan().any())

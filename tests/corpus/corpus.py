@@ -1,4 +1,4 @@
-"""Checks PyTorch's op_db and shrunken architectures under the probe, for crashes and false findings."""
+"""Checks PyTorch's op_db and shrunken architectures under the probe, and on the reference kernels."""
 
 import argparse
 import json
@@ -17,11 +17,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import journal
-from judge import WHOLE_BATCH, Evidence, Remark, judge_architectures, judge_ops
+from judge import WHOLE_BATCH, Evidence, Remark, judge_architectures, judge_ops, judge_same_bits
 
 
 class Part(NamedTuple):
-    judge: Callable[[Evidence], Iterator[Remark]]
+    judge: Callable[[Evidence], Iterator[Remark]] | None  # None for a part on the reference kernels.
     batch_size: int
     options: tuple[str, ...] = ()
 
@@ -30,6 +30,8 @@ PARTS = {
     "ops": Part(judge_ops, 240),
     "architectures": Part(judge_architectures, 40),
     "compiled": Part(judge_architectures, 5, ("--against", "compile=off")),
+    "reference_ops": Part(None, 120),
+    "reference_architectures": Part(None, 20),
 }
 # Some samples of op_db come in the order of a set. Waiting threads must not spin, since batches share cores.
 ENVIRONMENT = {"PYTHONHASHSEED": "0", "HF_HUB_OFFLINE": "1", "OMP_WAIT_POLICY": "passive"}
@@ -54,6 +56,8 @@ class Batch:
 
     def check(self, detcheck: Path, threads: int) -> list[Remark]:
         """A crash hides the cases after it, so the batch starts again without the one that crashed."""
+        if not (judge := PARTS[self.part].judge):
+            return self.check_same_bits(threads)
         remarks: list[Remark] = []
         names = self.names
         while names:
@@ -76,21 +80,38 @@ class Batch:
                 checked = run(check, folder / "checked", threads)
                 crashed = next((one.crashed_in for one in checked if one.crashed_in), None)
                 if not crashed:
-                    return remarks + self.judge(alone[0], checked, folder / "checked/report.json")
+                    return remarks + judged(judge, alone[0], checked, folder / "checked/report.json")
                 remarks.append(Remark(crashed, "crashes under the probe"))
             names = [name for name in names if name != crashed]
         return remarks
 
-    def judge(self, alone: journal.Journal, checked: list[journal.Journal], report: Path) -> list[Remark]:
-        if not report.exists():
-            return [Remark(WHOLE_BATCH, "detcheck wrote no report")]
-        evidence = Evidence(alone.outcomes, checked, json.loads(report.read_text()))
-        return list(dict.fromkeys(PARTS[self.part].judge(evidence)))
+    def check_same_bits(self, threads: int) -> list[Remark]:
+        command = [*program(self.part), *self.names]
+        plainest = {"ATEN_CPU_CAPABILITY": "default"}
+        runs = run(command, self.folder / "best", threads) + run(
+            command, self.folder / "plainest", 1, plainest
+        )
+        if len(runs) < 2:
+            return [Remark(WHOLE_BATCH, "the program did not start")]
+        return list(judge_same_bits(self.names, *runs))
 
 
-def run(command: list[str], folder: Path, threads: int) -> list[journal.Journal]:
+def judged(
+    judge: Callable[[Evidence], Iterator[Remark]],
+    alone: journal.Journal,
+    checked: list[journal.Journal],
+    report: Path,
+) -> list[Remark]:
+    if not report.exists():
+        return [Remark(WHOLE_BATCH, "detcheck wrote no report")]
+    return list(dict.fromkeys(judge(Evidence(alone.outcomes, checked, json.loads(report.read_text())))))
+
+
+def run(
+    command: list[str], folder: Path, threads: int, variables: dict[str, str] | None = None
+) -> list[journal.Journal]:
     folder.mkdir(parents=True)
-    environment = os.environ | ENVIRONMENT | {"OMP_NUM_THREADS": str(threads)}
+    environment = os.environ | ENVIRONMENT | {"OMP_NUM_THREADS": str(threads)} | (variables or {})
     with (folder / "output.txt").open("w") as output:
         subprocess.run(command, cwd=folder, env=environment, stdout=output, stderr=output)
     return journal.read_all(folder)
@@ -122,6 +143,8 @@ def main() -> int:
     detcheck = arguments.detcheck.resolve()
     if not shutil.which(detcheck):
         parser.error(f"{detcheck} is not an executable")
+
+    os.environ["PYTHONPATH"] = str(detcheck.with_name("python"))
 
     def check(batch: Batch) -> list[Remark]:
         start = time.monotonic()

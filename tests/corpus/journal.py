@@ -19,6 +19,7 @@ class Outcome:
     raised: dict[str, str] = field(default_factory=dict)
     has_nan: bool = False
     has_inf: bool = False
+    uncovered: list[str] = field(default_factory=list)  # The ops that had no reference kernel.
 
 
 @dataclass

@@ -97,3 +97,21 @@ def judge_runs(evidence: Evidence, warned: set[str]) -> Iterator[Remark]:
             labels = alone.bits | probed[0].bits
             label = next(label for label in labels if alone.bits.get(label) != probed[0].bits.get(label))
             yield Remark(name, f"gives other bits under per-op probes, first in the {label}")
+
+
+def judge_same_bits(names: list[str], first: Journal, second: Journal) -> Iterator[Remark]:
+    """Of two runs on the reference kernels, with other threads and instruction sets."""
+    for name in names:
+        if name not in first.outcomes or name not in second.outcomes:
+            yield Remark(name, "crashes, or follows one that does")
+            continue
+        own, other = first.outcomes[name], second.outcomes[name]
+        if faults := own.raised | other.raised:
+            yield Remark(name, "in the {}, {}".format(*next(iter(faults.items()))))
+        labels = [label for label, bits in own.bits.items() if other.bits.get(label, bits) != bits]
+        if labels:
+            yield Remark(name, f"gives other bits on another machine, first in the {labels[0]}")
+        if own.uncovered:
+            yield Remark(
+                f"{name} ({', '.join(own.uncovered)})", "has an op without a reference kernel", is_fault=False
+            )

@@ -90,6 +90,7 @@ class Checks(Harness):
 def correctness(checks: Checks, models: list[Path]) -> Iterator[Row]:
     yield "op table", partial(checks.cpp_tests, "test_core_ops")
     yield "kernel tests", partial(checks.cpp_tests, "test_kernels")
+    yield "C interface", partial(checks.cpp_tests, "test_kernels_library")
     yield "selftest", checks.selftest
     yield "example findings", checks.findings
     for model in models:

@@ -25,6 +25,8 @@ class LiveChecks(Harness):
         yield "CUDA graph", partial(self.healthy, "graph")
         yield "fused optimizer", self.fused_optimizer
         yield "loader workers", self.workers
+        yield "remedies of our own", self.own_remedies
+        yield "PyTorch on our kernels", self.reference_kernels
         yield "against the CPU", partial(self.healthy, "MATH", "--against", "device=cpu", "--steps", 1)
 
     def check(self, script: str, *words: object, options: tuple[object, ...] = ()) -> Report:
@@ -84,6 +86,20 @@ class LiveChecks(Harness):
         figures = f"replays take {max(probed) / plain:.2f}x the peak of memory"
         expect(max(probed) <= MOST_PEAK_MEMORY * plain, figures)
         return figures
+
+    def own_remedies(self) -> str:
+        errors = errors_in(self.check("live_programs.py", "warping"))
+        expect(bool(errors) and all("pin()" in error["fix"]["advice"] for error in errors), f"{errors}")
+        return verified(errors)
+
+    def reference_kernels(self) -> str:
+        self.need_real_card()
+        for name in ("warping", "transformer"):
+            command = ("record", "--kernels", "reference", "--", sys.executable, HERE / "live_programs.py")
+            runs = [self.detcheck(*command, device, name)["runs"][0] for device in ("cuda", "cpu")]
+            expect(runs[0]["uncovered_ops"] == [], f"{name}: {runs[0]['uncovered_ops']}")
+            expect(runs[0]["fingerprint"] == runs[1]["fingerprint"], f"{name} has other bits than on the CPU")
+        return "the same bits as on the CPU"
 
     def workers(self) -> str:
         errors = errors_in(self.check("live_programs.py", "workers"))

@@ -109,6 +109,26 @@ def fused() -> None:
         print(torch.cuda.max_memory_allocated() or 1, file=peaks)
 
 
+def transformer() -> None:
+    model = nn.TransformerEncoderLayer(64, 4, 128, activation="gelu", batch_first=True)
+    train(model, batches(4, 32, 64), model)
+
+
+def warping() -> None:
+    """PyTorch has no deterministic gradient on a GPU for most of it."""
+    stem = nn.Conv2d(3, 16, 3, padding=1, padding_mode="reflect")
+    model = nn.Sequential(stem, nn.BatchNorm2d(16), nn.Dropout(0.1), nn.Conv2d(16, 2, 1))
+
+    def forward(x: Tensor) -> Tensor:
+        features = model[:3](x)
+        warped = nn.functional.grid_sample(
+            features, model[3](features).tanh().permute(0, 2, 3, 1), align_corners=False
+        )
+        return nn.functional.interpolate(nn.functional.adaptive_avg_pool2d(warped, 7), 30, mode="bicubic")
+
+    train(model, batches(4, 3, 40, 40), forward)
+
+
 def with_unseeded_noise(rows: list[Tensor]) -> Tensor:
     return torch.stack(rows) + random.Random().random()
 

@@ -68,6 +68,14 @@ std::string flaw_of_pair(const WatchedRun& first, const WatchedRun& second) {
                      counted(steps, "step"), with_commas(second.summary().steps));
 }
 
+// Nearly every bit would differ, and none by a fault.
+constexpr const char* kOtherKernels =
+    "one run is on its framework's deterministic kernels and the other on detcheck's own. Up to version "
+    "0.1.0, "
+    "`--kernels reference` meant the former for a program: use `--kernels deterministic`, or record the "
+    "trace "
+    "again";
+
 void compare_runs(WatchedRun& first, WatchedRun& second, ComparisonWatcher& figures, bool only_boundary,
                   Report& report) {
   figures.watch(first);
@@ -81,6 +89,11 @@ void compare_runs(WatchedRun& first, WatchedRun& second, ComparisonWatcher& figu
   if (only_boundary && !sees_all_values)
     report.coverage.not_seen.insert(
         "saved tensors, and state outside modules: a trace is from before they were probed");
+  const std::set<std::string> kernels = {first.outcome().kernels, second.outcome().kernels};
+  if (kernels.contains("deterministic") && (first.outcome().uncovered || second.outcome().uncovered)) {
+    report.inconclusive = kOtherKernels;
+    return;
+  }
   // A rank that only one of them holds is no difference.
   const std::array ranks = {first.outcome().ranks, second.outcome().ranks};
   if (ranks[0].seen == ranks[1].seen || std::ranges::all_of(ranks, &Ranks::are_all_seen)) {

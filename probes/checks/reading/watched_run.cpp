@@ -201,7 +201,14 @@ int64_t WatchedRun::steps_of_all_streams() const {
 
 RunSummary WatchedRun::summary() const {
   const Outcome ended = outcome();
-  RunSummary summary{ended.device, ended.kernels, ended.isa, ended.threads, 0, losses_};
+  RunSummary summary{ended.device,
+                     ended.kernels == "deterministic" ? "reference" : ended.kernels,
+                     ended.isa,
+                     ended.threads,
+                     0,
+                     losses_};
+  summary.kernel_set = ended.kernels;
+  if (ended.uncovered) summary.uncovered_ops.emplace(ended.uncovered->begin(), ended.uncovered->end());
   summary.first_step = first_step_;
   if (ended.environment.contains("gpu")) summary.gpu = ended.environment.at("gpu");
   for (const auto& [rank, stream] : streams_) {

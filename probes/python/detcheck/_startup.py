@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from detcheck._protocol.records import Kernels
 from detcheck._recorder.hooks import Function, Hooks
 from detcheck._recorder.recorder import Recorder
 from detcheck._recorder.versions import PYTORCH, TENSORFLOW, Framework
@@ -61,6 +62,11 @@ def _attach_to(
 
     if framework.is_too_old(version):
         _refuse(framework, f"{named} is too old: {framework.support}", recorder, hooks)
+        return
+    sides = (recorder.settings.side, recorder.settings.other_side)
+    if framework is not PYTORCH and any(side and side.kernels is Kernels.REFERENCE for side in sides):
+        reason = f"the reference kernels are for PyTorch: for {framework.name}, use `--kernels deterministic`"
+        _refuse(framework, f"{reason}, which does what `--kernels reference` once did", recorder, hooks)
         return
     own = hooks.enter_context(Hooks(note_lack))
     try:

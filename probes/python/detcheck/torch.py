@@ -10,7 +10,7 @@ from typing import Any
 from detcheck._recorder.hooks import Hooks
 from detcheck._recorder.versions import PYTORCH
 
-__all__ = ["export", "pin"]
+__all__ = ["export", "pin", "reference"]
 
 
 def export(
@@ -39,16 +39,31 @@ def export(
 
 
 def pin() -> AbstractContextManager[object]:
-    """Makes the ops in a `with` block use PyTorch's deterministic algorithms, in backward too.
+    """Makes the ops in a `with` block repeat, in backward too, each on the cheapest kernel that does.
 
-    Other ops keep their fast ones. Attention does not use cuDNN there, and convolutions are not benchmarked.
-    An op that has no deterministic algorithm warns. It works in and round compiled code.
+    That is PyTorch's deterministic algorithm, or detcheck's reference kernel where PyTorch has none. Other
+    ops keep their fast ones. Attention does not use cuDNN there, and convolutions are not benchmarked. It
+    works in and round compiled code.
     """
     import torch
 
     from detcheck._adapters.torch.pins import PinnedBlock, marking_as_pinned
 
     return marking_as_pinned() if torch.compiler.is_compiling() else PinnedBlock()
+
+
+def reference() -> AbstractContextManager[object]:
+    """Runs PyTorch's ops on detcheck's reference kernels, which give the same bits on every machine.
+
+    It takes effect at once, for this thread and for those that start later. It lasts for the whole process,
+    or until the end of a `with` block, which should hold the backward pass and the update too. An op that has
+    no reference kernel runs on PyTorch's deterministic one, and is named in a warning.
+    """
+    import torch  # noqa: F401  (Importing it imports parts of the adapter, which must not be half loaded.)
+
+    from detcheck._adapters.torch.kernels.mode import Reference
+
+    return Reference()
 
 
 def _teach_inductor(torch: Any) -> None:

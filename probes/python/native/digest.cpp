@@ -6,6 +6,7 @@
 #include <mutex>
 #include <vector>
 
+#include "kernels/common/lend_threads.h"
 #include "kernels/digest/host_digest.h"
 
 namespace {
@@ -62,11 +63,9 @@ extern "C" {
   *digest = digest_view(origin, layout.dtype, layout.sizes, layout.strides);
 }
 
-// GOMP_parallel, from the OpenMP runtime that the framework has loaded: this library has no threads itself.
-using Parallel = void (*)(void (*)(void*), void*, unsigned threads, unsigned flags);
-
+// This library has no threads itself.
 [[gnu::visibility("default")]] void detcheck_digest_together(const char* origin, const int64_t* numbers,
-                                                             Digest* digest, Parallel parallel,
+                                                             Digest* digest, detcheck::LendThreads parallel,
                                                              unsigned threads) {
   SharedWork work{origin, Layout(numbers), threads};
   parallel([](void* shared) { static_cast<SharedWork*>(shared)->take_parts(); }, &work, threads, 0);

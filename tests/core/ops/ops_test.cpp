@@ -15,7 +15,7 @@ enum class Filling : uint8_t { Ordinary, SomeSpecial, AllSpecial };
 std::vector<Row> all_rows() {
   std::vector<Row> rows;
   for (const auto family : {elementwise_rows, movement_rows, sum_rows, indexing_rows, normalization_rows,
-                            window_rows, sampling_rows, ranking_rows}) {
+                            window_rows, sampling_rows, ranking_rows, sequence_rows}) {
     for (Row& row : family()) rows.push_back(std::move(row));
   }
   return rows;
@@ -121,7 +121,7 @@ class Trial {
     for (std::string name = "y0"; results.contains(name); ++name[1]) {
       const Tensor& result = results.at(name);
       call_.observed.push_back(array_of(result));
-      if (!is_float(result.dtype())) continue;
+      if (!is_float(result.dtype()) || call_.observed.size() > row.results_with_gradient) continue;
       weights[name] = values_.tensor(any(result.shape()), result.dtype(), Filling::Ordinary);
       weights_[call_.observed.size() - 1] = array_of(weights[name]);
     }

@@ -72,6 +72,7 @@ struct Row {
   std::function<Results(const Call&)> definition;
   std::vector<Case> cases;
   bool stops_gradient = false;
+  size_t results_with_gradient = SIZE_MAX;  // The later ones have none.
 };
 
 // Elements enough for a kernel to use several threads.
@@ -91,5 +92,6 @@ std::vector<Row> normalization_rows();
 std::vector<Row> window_rows();
 std::vector<Row> sampling_rows();
 std::vector<Row> ranking_rows();
+std::vector<Row> sequence_rows();
 
 }  // namespace detcheck

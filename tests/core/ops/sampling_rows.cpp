@@ -41,6 +41,11 @@ Results pad(const Call& c) {
   })};
 }
 
+// Keys's, with a slope of -0.75 at a distance of 1.
+double cubic_weight(double d) {
+  return d <= 1 ? 1.25 * d * d * d - 2.25 * d * d + 1 : -0.75 * (d * d * d - 5 * d * d + 8 * d - 4);
+}
+
 Array resized_along(const Call& c, const Array& x, int64_t axis, int64_t places, double scale) {
   const std::string placing = c.text("coordinate_transformation_mode", "half_pixel");
   const auto last = static_cast<double>(x.shape[axis] - 1);
@@ -51,6 +56,13 @@ Array resized_along(const Call& c, const Array& x, int64_t axis, int64_t places,
     const auto read = [&](double i) { return x[with(at, axis, std::lround(std::clamp(i, 0.0, last)))]; };
     if (c.text("mode", "nearest") == "nearest") {
       return read(c.text("nearest_mode", "") == "floor" ? std::floor(source) : std::ceil(source - 0.5));
+    }
+    if (c.text("mode", "") == "cubic") {
+      double sum = 0;
+      for (const double step : {-1, 0, 1, 2}) {
+        sum += cubic_weight(std::abs(std::floor(source) + step - source)) * read(std::floor(source) + step);
+      }
+      return sum;
     }
     source = std::clamp(source, 0.0, last);
     const double low = std::floor(source);
@@ -68,35 +80,53 @@ Results resize(const Call& c) {
   return {x};
 }
 
-double grid_place(const Call& c, double given, int64_t size) {
-  const bool aligned = c.integer("align_corners", 0) != 0;
+double padded_place(const Call& c, double at, int64_t size) {
   const std::string padding = c.text("padding_mode", "zeros");
-  const double low = aligned ? 0 : -0.5;
-  const double high = static_cast<double>(size - 1) - low;
-  const double at = low + (given + 1) / 2 * (high - low);
+  const double low = c.integer("align_corners", 0) != 0 ? 0 : -0.5;
+  const auto last = static_cast<double>(size - 1);
   if (padding == "zeros") return at;
-  return std::clamp(padding == "reflection" ? folded_into(at, low, high) : at, 0.0,
-                    static_cast<double>(size - 1));
+  return std::clamp(padding == "reflection" ? folded_into(at, low, last - low) : at, 0.0, last);
+}
+
+// The pixels along one axis that a point reads, with their weights.
+std::vector<std::pair<int64_t, double>> grid_taps(const Call& c, double given, int64_t size) {
+  const std::string mode = c.text("mode", "linear");
+  const double low = c.integer("align_corners", 0) != 0 ? 0 : -0.5;
+  const double point = low + (given + 1) / 2 * (static_cast<double>(size - 1) - 2 * low);
+  const double at = padded_place(c, point, size);
+  if (mode == "nearest") return {{std::lrint(at), 1}};
+  const int64_t cell = std::lround(std::floor(at));
+  if (mode == "linear") return {{cell, 1 - (at - std::floor(at))}, {cell + 1, at - std::floor(at)}};
+  std::vector<std::pair<int64_t, double>> taps;
+  for (const double step : {-1, 0, 1, 2}) {
+    const double pixel = std::floor(point) + step;
+    taps.emplace_back(std::lround(padded_place(c, pixel, size)), cubic_weight(std::abs(pixel - point)));
+  }
+  return taps;
 }
 
 Results grid_sample(const Call& c) {
   const Shape& images = c[0].shape;
-  return {generate({images[0], images[1], c[1].shape[1], c[1].shape[2]}, [&](const Shape& at) {
-    const double x = grid_place(c, c[1][{at[0], at[2], at[3], 0}], images[3]);
-    const double y = grid_place(c, c[1][{at[0], at[2], at[3], 1}], images[2]);
-    const auto read = [&](int64_t row, int64_t column) {
-      return row >= 0 && row < images[2] && column >= 0 && column < images[3]
-                 ? c[0][{at[0], at[1], row, column}]
-                 : 0;
-    };
-    if (c.text("mode", "linear") == "nearest") return read(std::lrint(y), std::lrint(x));
-    double sum = 0;
-    for (const double row : {std::floor(y), std::floor(y) + 1}) {
-      for (const double column : {std::floor(x), std::floor(x) + 1}) {
-        sum += read(std::lround(row), std::lround(column)) *
-               ((1 - std::abs(y - row)) * (1 - std::abs(x - column)));
-      }
+  const int64_t axes = c[0].rank() - 2;
+  return {generate(joined(part_of(images, 0, 2), part_of(c[1].shape, 1, axes + 1)), [&](const Shape& at) {
+    std::vector<std::vector<std::pair<int64_t, double>>> taps;
+    for (int64_t axis = 0; axis < axes; ++axis) {
+      const Shape place = joined(joined({at[0]}, part_of(at, 2, axes + 2)), {axes - 1 - axis});
+      taps.push_back(grid_taps(c, c[1][place], images[axis + 2]));
     }
+    double sum = 0;
+    for_each_index(Shape(axes, std::ssize(taps[0])), [&](const Shape& tap) {
+      Shape source = at;
+      double weight = 1;
+      bool is_inside = true;
+      for (int64_t axis = 0; axis < axes; ++axis) {
+        const auto [pixel, own] = taps[axis][tap[axis]];
+        source[axis + 2] = pixel;
+        weight *= own;
+        is_inside = is_inside && pixel >= 0 && pixel < images[axis + 2];
+      }
+      sum += is_inside ? c[0][source] * weight : 0;
+    });
     return sum;
   })};
 }
@@ -112,6 +142,10 @@ std::vector<Case> grid_cases() {
   std::vector<Case> cases = {{{any({0, 2, 3, 4}), given({0, 2, 2, 2}, points)}},
                              {{any({2, 3, 9, 7}), given({2, 31, 33, 2}, points)}}};
   for (const std::string padding : {"zeros", "border", "reflection"}) {
+    const std::string mode = fmt::format(R"("padding_mode": "{}", "mode": )", padding);
+    cases.push_back({{any({1, 2, 3, 4}), given({1, 2, 2, 2}, points)}, mode + R"("cubic")"});
+    cases.push_back({{any({2, 1, 2, 3, 4}), given({2, 1, 2, 2, 3}, points)}, mode + R"("linear")"});
+    cases.push_back({{any({1, 2, 4}), given({1, 5, 1}, points)}, mode + R"("linear")"});
     for (const std::string rest : {R"("mode": "linear")", R"("align_corners": 1)", R"("mode": "nearest")"}) {
       cases.push_back({{any({2, 2, 3, 4}), given({2, 1, 3, 2}, points)},
                        fmt::format(R"("padding_mode": "{}", {})", padding, rest)});
@@ -144,6 +178,7 @@ std::vector<Row> sampling_rows() {
         {{any({3, 2, 3}), skip(), skip(), list({5, 2, 2})},
          R"("mode": "linear", "coordinate_transformation_mode": "align_corners")",
          true},
+        {{any({2, 3, 4}), skip(), scales({1, 2, 0.5})}, R"("mode": "cubic")", true},
         {{any({0, 3}), skip(), scales({1, 2})}},
         {{any({3, 31, 33}), skip(), scales({1, 2, 2})}, R"("mode": "linear")", true}}},
       {"GridSample", Absolute, grid_sample, grid_cases()},

@@ -123,6 +123,23 @@ Results average_pool(const Call& c) {
   })};
 }
 
+Results adaptive_average_pool(const Call& c) {
+  const Shape& images = c[0].shape;
+  const Shape shape = joined(part_of(images, 0, 2), c.get("output_shape", Shape{}));
+  return {generate(shape, [&](const Shape& at) {
+    Terms terms;
+    for_each_index(joined({1, 1}, part_of(images, 2, c[0].rank())), [&](const Shape& pixel) {
+      // A window has each pixel that its share of the image touches.
+      for (size_t i = 2; i < at.size(); ++i) {
+        if ((pixel[i] + 1) * shape[i] <= at[i] * images[i] || pixel[i] * shape[i] >= (at[i] + 1) * images[i])
+          return;
+      }
+      terms.push_back(c[0][with(with(pixel, 0, at[0]), 1, at[1])]);
+    });
+    return mean_of(terms);
+  })};
+}
+
 Results max_pool(const Call& c) {
   Windows windows(c, c.get("kernel_shape", Shape{}));
   const Array& x = c[0];
@@ -177,6 +194,9 @@ std::vector<Row> window_rows() {
          R"("group": 2, "dilations": [2, 1], "kernel_shape": [2, 1])"},
         {{any({1, 2, 3, 4}), any({2, 1, 2, 2})}, R"("group": 2, "auto_pad": "SAME_UPPER")"},
         {{any({1, 1, 6}), any({1, 1, 3})}, R"("auto_pad": "SAME_LOWER", "strides": [2])"},
+        {{any({2, 2, 4, 2, 3}), any({2, 1, 2, 2, 2}), any({2})},
+         R"("group": 2, "pads": [1, 0, 1, 0, 0, 1], "strides": [2, 1, 2], "dilations": [2, 1, 1])"},
+        {{any({1, 2, 3, 2, 2}), any({2, 2, 2, 1, 2})}},
         {{any({0, 2, 3}), any({2, 2, 2}), any({2})}},
         {{any({2, 0, 3}), any({2, 0, 2}), any({2})}},
         {{any({2, 3, 13, 17}), any({4, 3, 3, 3}), any({4})}, R"("pads": [1, 1, 1, 1])"}}},
@@ -187,9 +207,18 @@ std::vector<Row> window_rows() {
         {{any({1, 2, 2, 3}), any({2, 1, 3, 2})},
          R"("pads": [1, 0, 0, 1], "strides": [2, 3], "output_padding": [1, 2])"},
         {{any({1, 4, 2, 2}), any({4, 1, 2, 2}), any({2})}, R"("group": 2, "dilations": [1, 2])"},
+        {{any({1, 2, 2, 2, 2}), any({2, 1, 3, 1, 2})}, R"("strides": [2, 1, 1], "pads": [1, 0, 0, 0, 0, 1])"},
         {{any({0, 2, 3}), any({2, 2, 2})}},
         {{any({2, 3, 13, 17}), any({3, 2, 2, 2})}, R"("strides": [2, 2])"}}},
       {"AveragePool", Absolute, average_pool, pool_cases(R"("count_include_pad": 1)")},
+      {"AdaptiveAveragePool",
+       Absolute,
+       adaptive_average_pool,
+       {{{any({2, 2, 7})}, R"("output_shape": [3])"},
+        {{any({1, 2, 5, 2})}, R"("output_shape": [3, 5])"},
+        {{any({1, 1, 4, 3, 3})}, R"("output_shape": [2, 1, 2])"},
+        {{any({0, 2, 3})}, R"("output_shape": [2])"},
+        {{any({2, 3, 31, 33})}, R"("output_shape": [7, 5])"}}},
       {"MaxPool", Exact, max_pool, pool_cases(R"("storage_order": 1)")},
       global_pool("GlobalAveragePool", Absolute, mean_of),
       global_pool("GlobalMaxPool", Exact, greatest_of),

@@ -151,6 +151,38 @@ def test_each_finding_has_its_own_remedy_and_is_verified_by_itself(detcheck, gpu
     assert not any("use_deterministic_algorithms(True)" in fix["advice"] for fix in fixes.values())
 
 
+def test_a_pin_mends_an_op_that_pytorch_has_no_deterministic_kernel_for(detcheck, gpu_program):
+    train = gpu_program("""
+    toy_gpu.take_reference_kernels()
+    weight = nn.Parameter(torch.rand(1, 2, 7, 7).to(device))
+    optimizer = torch.optim.SGD([weight], lr=0.1)
+    for step in range(2):
+        with pin():
+            pooled = F.adaptive_avg_pool2d(weight, 4)  # pool
+        update(optimizer, pooled.square().sum())
+    """)
+    (error,) = detcheck("run", *train.command).errors
+    assert (error["source"], error["fix"]["verified"]) == (train.at("pool"), True)
+    assert "pin()" in error["fix"]["advice"]
+    assert detcheck("run", *train.command, "--pin").report["findings"] == []
+
+
+def test_the_reference_kernels_give_a_gpu_the_bits_and_the_draws_of_the_cpu(detcheck, gpu_program):
+    train = gpu_program("""
+    toy_gpu.take_reference_kernels()
+    model = nn.Sequential(nn.Conv2d(2, 3, 3), nn.Dropout(0.2), nn.AdaptiveAvgPool2d(4)).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for step in range(2):
+        x = torch.randn(2, 2, 9, 9, device=device)[torch.randperm(2, device=device)]
+        update(optimizer, model(x).square().sum())
+    """)
+    runs = [detcheck("run", "--kernels", "reference", *train.command, *words) for words in ([], ["--cpu"])]
+    assert [(run.report["findings"], run.report["runs"][0]["uncovered_ops"]) for run in runs] == [
+        ([], [])
+    ] * 2
+    assert len({run.report["runs"][0]["fingerprint"] for run in runs}) == 1
+
+
 def test_a_benchmarked_convolution_is_mended_by_not_benchmarking(detcheck, gpu_program):
     train = gpu_program("""
     torch.backends.cudnn.benchmark = True

@@ -14,6 +14,7 @@ def test_the_table_covers_the_installed_versions_own_list(program):
     import re
     from detcheck._adapters.torch.call import Call
     from detcheck._adapters.torch.documented import ENTRIES, documented_items, listing_of
+    from detcheck._adapters.torch.kernels.coverage import rule_of
     from detcheck._adapters.torch.operators import operator_of
 
     items = documented_items()
@@ -25,6 +26,15 @@ def test_the_table_covers_the_installed_versions_own_list(program):
     assert not [item for item in items if not any(re.search(entry.listed_as, item) for entry in ENTRIES)]
     known = {name.split("::")[1].split(".")[0].strip("_") for name in torch._C._dispatch_get_all_op_names()}
     assert not {op for entry in ENTRIES for op in entry.ops} - known
+
+    for name in torch._C._dispatch_get_all_op_names():
+        namespace, packet, overload, *_ = (*re.split("::|\\.", name), "default")
+        for entry in ENTRIES if namespace == "aten" else ():
+            is_mended = all(mended for item, mended in items.items() if re.search(entry.listed_as, item))
+            is_plain = not re.search("out|grad_input|name|values", overload)
+            if packet.strip("_") in entry.ops and is_plain and not is_mended:
+                operator = operator_of(getattr(getattr(torch.ops.aten, packet), overload))
+                assert rule_of(operator) or operator.sort.name == "COMPOSITE", name
 
     def has_remedy(op, *args):
         return listing_of(Call(operator_of(op), args, {})).has_remedy
@@ -80,17 +90,19 @@ def test_record_gives_no_such_warning(detcheck, program):
     assert result.report["findings"] == [] and result.report["coverage"]["replays"] > 0
 
 
-def test_a_warning_advises_no_switch_that_would_raise(detcheck, program):
+def test_an_op_for_which_the_switch_would_raise_is_warned_of_until_it_is_pinned(detcheck, program):
     train = program("""
+    import contextlib, detcheck
     torch.manual_seed(0)
     x = torch.randn(1, 1, 7, 7, requires_grad=True)
-    F.adaptive_avg_pool2d(x, 4).square().sum().backward()
+    with detcheck.torch.pin() if "pin" in sys.argv else contextlib.nullcontext():
+        y = F.adaptive_avg_pool2d(x, 4)
+    y.square().sum().backward()
     print(x.grad)
     """)
     (warning,) = detcheck("run", "--only", "replay", *train.command).findings("warning")
-    assert (
-        "on the CPU" in warning["fix"]["advice"] and "determin" not in warning["fix"]["advice"].split(",")[0]
-    )
+    assert "pin()" in warning["fix"]["advice"] and "use_deterministic" not in warning["fix"]["advice"]
+    assert detcheck("run", "--only", "replay", *train.command, "pin").report["findings"] == []
 
 
 @pytest.mark.real_processes

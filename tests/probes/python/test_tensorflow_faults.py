@@ -168,7 +168,7 @@ def test_an_op_is_replayed_on_the_deterministic_kernels(detcheck, tf_program):
     from detcheck._adapters.tensorflow.execution import TensorFlowExecution, config
     from unittest.mock import Mock
     call = Mock(again=lambda operands: config.is_op_determinism_enabled())
-    for other, expected in ((Side(None, Kernels.REFERENCE), True), (Side(1, None), None)):
+    for other, expected in ((Side(None, Kernels.DETERMINISTIC), True), (Side(1, None), None)):
         execution = TensorFlowExecution(call, [], Side(None, None), other)
         assert execution.again(mode=ReplayMode.OTHER_SIDE) is expected
         assert execution.again() is False

@@ -11,10 +11,10 @@ from onnx import helper, numpy_helper
 from onnx.defs import OpSchema
 
 from detcheck._import import library
-from detcheck._import.graph import OPSET, CannotImport, Node, Origin, Value, constant
+from detcheck._import.graph import OPSET, CannotImport, Node, Origin, Value, constant, value_of_type
 from detcheck._import.origins import origin_of
 from detcheck._import.rewrites import REWRITES, old_resize
-from detcheck._import.support import OPS, unsupported_variant
+from detcheck._import.support import OPS, OWN_OPS, unsupported_variant
 
 _ONNX_DOMAINS = ("", "ai.onnx")
 _MISFITS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
@@ -49,6 +49,7 @@ class Converter:
         self.draws: dict[Value, dict[str, Any]] = {}
         self.origin = Origin("")  # Of the ops that `op` adds.
         self._model = model
+        self._declared = {info.name: info.type for info in (*model.graph.value_info, *model.graph.output)}
         self._functions = {(body.domain, body.name, body.overload): body for body in model.functions}
 
     def convert(self, tensors: dict[str, Value]) -> dict[str, Value]:
@@ -86,6 +87,8 @@ class Converter:
             results = (
                 [value] if value.constant is not None else self._add(node, [Value(value.dtype, value.shape)])
             )
+        elif proto.domain == "detcheck" and node.op in OWN_OPS and proto.output[0] in self._declared:
+            results = self._add(node, [value_of_type(self._declared[proto.output[0]])])
         elif proto.domain not in _ONNX_DOMAINS:
             results = self._refuse(node, f"{proto.domain}.{node.op}")
         elif node.op == "Erfc":  # ONNX has none, but Keras exports its Gelu with one.

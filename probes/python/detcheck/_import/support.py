@@ -16,11 +16,13 @@ _OP_NAMES = """
     Unsqueeze Where
 """
 OPS = frozenset(_OP_NAMES.split())
+# ONNX lacks these. PyTorch's export puts them in the domain `detcheck`.
+OWN_OPS = ("AdaptiveAveragePool", "CTCLoss", "EmbeddingBag", "Histogram")
 TYPES = ("float32", "float64", "float16", "bfloat16", "int32", "int64", "bool")
 # A data file of these is read as the nearest type that holds it, which only a Cast cannot notice.
 WIDENED = dict.fromkeys(("int8", "uint8", "int16", "uint16"), "int32") | {"uint32": "int64"}
 
-_PLANAR_OPS = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "GridSample")
+_SPATIAL_OPS = ("Conv", "ConvTranspose", "GridSample")
 _MOST_NODES_SHOWN = 5
 
 
@@ -33,10 +35,8 @@ def unsupported_variant(node: Node) -> str:
         return f"of type {types[0]}"
     if any(value.items is not None for value in node.given):
         return "of a sequence"
-    if node.op in _PLANAR_OPS and len(node[0].shape or ()) > 4:
+    if node.op in _SPATIAL_OPS and len(node[0].shape or ()) > 5:
         return f"in {len(node[0].shape or ()) - 2}-D"
-    if node.op in ("Resize", "GridSample") and node.get("mode") == "cubic":
-        return "in cubic mode"
     return ""
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from enum import IntEnum
 from typing import Annotated, NamedTuple, Optional, Union
 
-VERSION = 1126099185  # A checksum of the definitions.
+VERSION = 1030075574  # A checksum of the definitions.
 
 Phase = IntEnum("Phase", "INIT INPUT FORWARD BACKWARD REDUCE UPDATE", start=0)
 Origin = IntEnum("Origin", "COMPUTED CONSTANT DATA DRAW ALLOCATION RECEIVED", start=0)
@@ -22,7 +22,7 @@ DType = IntEnum("DType", "FLOAT32 FLOAT64 FLOAT16 BFLOAT16 INT32 INT64 BOOL", st
 OtherSide = IntEnum("OtherSide", "SAME DIFFERS DIFFERS_ON_REFERENCE_KERNELS UNTRIED", start=0)
 Update = IntEnum("Update", "MADE SKIPPED NOT_DUE", start=0)
 Level = IntEnum("Level", "NONE GRADIENTS OPS", start=0)
-Kernels = IntEnum("Kernels", "NATIVE REFERENCE", start=0)
+Kernels = IntEnum("Kernels", "NATIVE REFERENCE DETERMINISTIC", start=0)
 ReplayMode = IntEnum("ReplayMode", "SAME OTHER_SIDE FLOAT64", start=0)
 
 Unsigned = Annotated[int, "unsigned"]
@@ -252,6 +252,7 @@ class Outcome(NamedTuple):
     inputs: Collection[OutsideInput] = ()
     generator_states: Collection[GeneratorState] = ()
     saved_as: dict[str, str] = {}
+    uncovered: Optional[Collection[str]] = None
 
 
 class Values(NamedTuple):

@@ -52,6 +52,9 @@ class Recorder:
         self.seeds = Seeds(self.settings, hooks, self.inputs, at_startup=at_startup)
         self.generator_states = GeneratorStates(self.settings, hooks)
         self.caught = CaughtErrors(hooks, self.working_folder)
+        self.uncovered: list[str] | None = (
+            None  # The ops without a reference kernel, if those were asked for.
+        )
         self.saved_as: dict[str, str] = {}  # The keys of saved state, by the names of its variables.
         self.files = Files(hooks)
         self.adapters: list[Adapter] = []
@@ -174,6 +177,14 @@ class Recorder:
                 self._unseen.add(what)
                 self.send(records.Unseen(what))
 
+    def note_uncovered(self, op: str) -> None:
+        self.unseen_once_probed(
+            f"whether {op} gives the same bits on other machines: it has no reference kernel"
+        )
+        if self.uncovered is not None:
+            self.uncovered.append(op)
+            self.inputs.on_new()
+
     def unseen_once_probed(self, what: str) -> None:
         """It says nothing of a launcher or a helper."""
         self._unseen_once_probed.append(what)
@@ -244,7 +255,7 @@ class Recorder:
             self._channel.flush()
 
     def _feeds_the_run(self) -> bool:
-        return bool(self.seeds.drawn_unseeded() or self.inputs.noted)
+        return bool(self.seeds.drawn_unseeded() or self.inputs.noted or self.uncovered)
 
     def _end_run(self) -> None:
         for adapter in self.adapters:
@@ -295,6 +306,7 @@ class Recorder:
                 inputs=list(self.inputs.noted.values()),
                 generator_states=self.generator_states.of_those_in_use(),
                 saved_as=dict(self.saved_as),
+                uncovered=self.uncovered,
                 files_read=list(self.files.read),
                 files_written=list(self.files.written),
             )

@@ -178,7 +178,6 @@ def test_all_that_is_unsupported_is_listed_at_once(import_command, tmp_path):
     assert done.stderr.splitlines()[1:] == [
         "  Add of type uint8: `small`",
         "  Atan: `last`",
-        "  MaxPool in 3-D: `volume`",
         "  Tan: `first`, `second`",
         "  mine.Mystery: `mystery`",
     ]

@@ -14,7 +14,6 @@ from detcheck._import.importer import import_model
 from detcheck._import.options import Options
 from detcheck._import.support import OPS, TYPES
 
-LEFT_OUT = ("in 3-D", "in cubic mode")
 # Each op of a chain rounds to these types, and two roundings are more than ONNX's tolerance.
 HALF_TOLERANCE = {"float16": 2**-9, "bfloat16": 2**-6}
 
@@ -66,12 +65,8 @@ def outcome(case, path, final_tensors):
     }
     try:
         import_model(case.model, str(path), Options(loss="none", steps=1, arrays=inputs))
-    except CannotImport as error:
-        return (
-            "left out"
-            if all(any(v in line for v in LEFT_OUT) for line in error.args[1:] or [""])
-            else "refused"
-        )
+    except CannotImport:
+        return "refused"
     tensors = final_tensors(path, may_be_nonfinite=True)
     results = [tensors[info.name] for info in graph.output]
     if agree(case, results, map(as_array, expected)):
@@ -100,8 +95,10 @@ def outcomes(folder, final_tensors, *, of_our_ops):
 @pytest.mark.slow
 def test_the_node_tests_of_our_ops_all_pass(tmp_path, final_tensors):
     names = outcomes(tmp_path, final_tensors, of_our_ops=True)
-    assert names["wrong"] + names["refused"] + names["as its expansion"] == []
-    assert len(names["right"]) > 650
+    # It also counts what `ceil_mode` adds beyond the padding. PyTorch does not, and exports the same node.
+    assert names["wrong"] == ["test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"]
+    assert names["refused"] + names["as its expansion"] == []
+    assert len(names["right"]) > 700
     assert len(names["random"]) == 4
 
 

@@ -105,6 +105,39 @@ def test_assorted_ops_have_pytorchs_gradients(check_export):
     check_export(Assorted(), (mask,), squares)
 
 
+class WithoutDeterministicKernels(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.volume = nn.Parameter(torch.randn(2, 2, 4, 5, 7))
+        self.grid = nn.Parameter(torch.rand(2, 2, 2, 2, 3) * 2.4 - 1.2)
+        self.down, self.up = nn.Conv3d(2, 3, 2, padding=1, stride=2), nn.ConvTranspose3d(2, 1, 2, stride=2)
+        self.bags = nn.ModuleList(nn.EmbeddingBag(6, 3, mode=mode) for mode in ("max", "mean", "sum"))
+
+    def forward(self, ids):
+        x, images = self.volume, self.volume[:, 0]
+        scores = images.permute(2, 0, 1, 3).mean(2).log_softmax(-1)
+        parts = [
+            self.down(x),
+            self.up(x),
+            F.max_pool3d(x, 2) + F.avg_pool3d(x, 2),
+            F.adaptive_avg_pool2d(images, (3, None)),
+            F.adaptive_avg_pool3d(x, 3),
+            F.grid_sample(x, self.grid, align_corners=False),
+            F.grid_sample(images, self.grid[:, 0, ..., :2], "bicubic", "border", align_corners=False),
+            F.interpolate(images, (8, 4), mode="bicubic"),
+            F.ctc_loss(scores, ids.view(2, 3), (5, 4), (3, 2)),
+            F.ctc_loss(scores, ids[:5], (5, 5), (3, 2), reduction="none"),
+            *(bag(ids, torch.tensor([0, 2, 2])) for bag in self.bags),
+            self.bags[2](ids.view(3, 2), per_sample_weights=x[0, 0, :3, 0, :2]),
+            x[0, 0, 0, 0] * x.detach().histc(7) / 100,
+        ]
+        return torch.cat([part.flatten() for part in parts])
+
+
+def test_volumes_cubics_ctc_bags_and_histograms_have_pytorchs_gradients(check_export):
+    check_export(WithoutDeterministicKernels(), (torch.tensor([1, 1, 3, 5, 2, 4]),), squares)
+
+
 class Dropping(nn.Module):
     def forward(self, x):
         keys = torch.zeros(1, 1, 1, 1)
@@ -194,6 +227,8 @@ def test_notes_name_the_op_that_was_written(tmp_path):
 
     nodes = exported(tmp_path, Decomposed(), (torch.randn(1, 1, 4, 4), torch.tensor([0, 0, 1, 1])))["forward"]
     notes = {node["op"]: node["note"] for node in nodes if "note" in node}
-    assert "`adaptive_avg_pool2d`" in notes["AveragePool"] and "raises" in notes["AveragePool"]
+    assert (
+        "`adaptive_avg_pool2d`" in notes["AdaptiveAveragePool"] and "raises" in notes["AdaptiveAveragePool"]
+    )
     assert "`upsample_linear`" in notes["GatherND"] and "raises" in notes["GatherND"]
     assert "`index_add`, and PyTorch documents that it varies on CUDA" in notes["ScatterND"]

@@ -77,7 +77,7 @@ class TensorFlowAdapter(Adapter):
         self._watch_checkpoints(hooks)
         _steps.listeners.append(self._end_step_by_request)
         hooks.callback(_steps.listeners.remove, self._end_step_by_request)
-        self._is_pinned = settings.side.kernels is Kernels.REFERENCE or any(
+        self._is_pinned = settings.side.kernels is Kernels.DETERMINISTIC or any(
             pin.kind == "determinism" for pin in settings.pins
         )
         if self._is_pinned:
@@ -91,7 +91,7 @@ class TensorFlowAdapter(Adapter):
         }
         return Outcome(
             device=self._memory.device,
-            kernels="reference" if config.is_op_determinism_enabled() else "native",
+            kernels="deterministic" if config.is_op_determinism_enabled() else "native",
             threads=thread_count(self._recorder.settings.side),
             environment={name: version for name, version in versions.items() if version},
             has_asynchronous_threads=True,

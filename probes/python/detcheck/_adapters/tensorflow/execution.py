@@ -84,7 +84,7 @@ class TensorFlowExecution(Execution):
         # A process cannot change its threads once it has run an op.
         if (
             not self.other_side
-            or self.other_side.kernels is not Kernels.REFERENCE
+            or self.other_side.kernels is not Kernels.DETERMINISTIC
             or config.is_op_determinism_enabled()
         ):
             return None

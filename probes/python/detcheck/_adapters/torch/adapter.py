@@ -23,6 +23,8 @@ from detcheck._adapters.torch.internals import (
     unobserved,
 )
 from detcheck._adapters.torch.keras import KerasOnTorch
+from detcheck._adapters.torch.kernels.mode import Reference
+from detcheck._adapters.torch.kernels.uncovered import uncovered
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.mode import ProbeMode
 from detcheck._adapters.torch.modules import Modules
@@ -84,7 +86,8 @@ class TorchAdapter(Adapter):
 
     def describe(self) -> Outcome:
         versions = {"torch": str(torch.__version__), **self._memory.devices.describe()}
-        kernels = "reference" if torch.are_deterministic_algorithms_enabled() else "native"
+        own = "deterministic" if torch.are_deterministic_algorithms_enabled() else "native"
+        kernels = "reference" if Reference.has_been_on else own
         isa = torch.backends.cpu.get_cpu_capability().lower().replace("default", "scalar")
         return Outcome(self._memory.devices.kind, kernels, isa, torch.get_num_threads(), versions)
 
@@ -126,7 +129,11 @@ class TorchAdapter(Adapter):
         settings = self._recorder.settings
         if settings.side.threads:
             torch.set_num_threads(settings.side.threads)
+        hooks.replace(uncovered, "on_new", self._recorder.note_uncovered)
         if settings.side.kernels is Kernels.REFERENCE:
+            self._recorder.uncovered = []
+            hooks.enter_context(Reference())
+        elif settings.side.kernels is Kernels.DETERMINISTIC:
             set_deterministic(True, warn_only=True)
         if settings.side.threads or settings.other_side:
             hooks.wrap(torch, "set_num_threads", self._set_threads)

@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from detcheck._adapters.torch.generators import default_generator_of
-from detcheck._adapters.torch.internals import NVRTC_LOADER, unobserved
+from detcheck._adapters.torch.internals import NVRTC_LOADER, default_generator_of, unobserved
 from detcheck._adapters.torch.tensors import Layout, values_of
 from detcheck._protocol import pending
 from detcheck._protocol.records import Level

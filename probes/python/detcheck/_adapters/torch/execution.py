@@ -14,6 +14,7 @@ from torch import Tensor
 from detcheck._adapters.torch.call import Call
 from detcheck._adapters.torch.generators import Draw
 from detcheck._adapters.torch.internals import set_threads
+from detcheck._adapters.torch.kernels.mode import is_on_reference, on_kernels, runs_on_reference
 from detcheck._adapters.torch.operators import Role
 from detcheck._adapters.torch.pins import pinning
 from detcheck._adapters.torch.remedies import Remedy, run_with
@@ -70,10 +71,14 @@ class TorchExecution(Execution):
         # A custom kernel may not check its operands' types, and other devices and types draw other numbers.
         if call is None or (call.operator.is_custom and (is_converted or mode is ReplayMode.FLOAT64)):
             return None
-        if is_converted and (self.draw or call["dropout_p"] or call["dropout"]):
+        to_reference = side is not None and side.kernels is Kernels.REFERENCE
+        changes_kernels = side is not None and side.kernels is not None and to_reference != is_on_reference()
+        if (is_converted or changes_kernels) and (self.draw or call["dropout_p"] or call["dropout"]):
             return None
         with ExitStack() as stack:
-            if self.pin or (side and side.kernels is Kernels.REFERENCE):
+            if changes_kernels:
+                stack.enter_context(on_kernels(are_reference=to_reference))
+            if self.pin or (side and side.kernels is Kernels.DETERMINISTIC):
                 stack.enter_context(pinning(call.operator.name))
             if side and side.threads and side.threads != torch.get_num_threads():
                 stack.callback(set_threads, torch.get_num_threads())
@@ -93,6 +98,8 @@ class TorchExecution(Execution):
 
     def may_race(self) -> bool:
         call = self.call
+        if runs_on_reference(call.operator):
+            return False
         if self._scatter:
             return bool(first_elements_of_threads(call, self._scatter))
         return bool(self.remedy and self.remedy.note) and not all(read.is_cpu for read in call.reads)
@@ -106,7 +113,7 @@ class TorchExecution(Execution):
         would_vary = self.remedy and self.remedy.would_vary_on_gpu
         if not would_vary or self.pin or not all(read.is_cpu for read in self.call.reads):
             return False
-        return would_vary(self.call)
+        return not runs_on_reference(self.call.operator) and would_vary(self.call)
 
     def write_reproducer(self, folder: str, site: Site) -> str:
         if self.call.operator.is_custom:  # The script would not know it.
@@ -129,7 +136,7 @@ class TorchExecution(Execution):
 
     @cached_property
     def _scatter(self) -> Scatter | None:
-        return None if self.pin else scatter_of(self.call)
+        return None if self.pin or runs_on_reference(self.call.operator) else scatter_of(self.call)
 
 
 def _substituted(call: Call, substitutes: Sequence[Tensor | None]) -> Call | None:

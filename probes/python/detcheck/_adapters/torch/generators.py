@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from detcheck._adapters.torch.call import Call
-from detcheck._adapters.torch.internals import unobserved
+from detcheck._adapters.torch.internals import default_generator_of, unobserved
+from detcheck._adapters.torch.kernels.mode import runs_on_reference
 
 
 class Draw(NamedTuple):
@@ -43,18 +44,11 @@ class Draw(NamedTuple):
             restore(kept)
 
 
-def default_generator_of(device: torch.device) -> Any:
-    """The CPU's, for a device whose own cannot be had."""
-    module = None if device.type in ("cpu", "meta") else torch.get_device_module(device)
-    if module is None or not hasattr(module, "default_generators"):
-        return torch.default_generator
-    module.init()
-    return module.default_generators[module.current_device() if device.index is None else device.index]
-
-
 def draw_of(call: Call) -> Draw:
     generator = call["generator"]
-    if generator is None:
+    if generator is None and runs_on_reference(call.operator):
+        generator = torch.default_generator
+    elif generator is None:
         tensors = call.targets or call.reads or [value for value in call.args if isinstance(value, Tensor)]
         device = call["device"] or (tensors[0].device if tensors else torch.device("cpu"))
         generator = default_generator_of(device)

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._ops import HigherOrderOperator, OpOverload
+from torch._prims_common import suggest_memory_format
 from torch._subclasses.fake_tensor import is_fake, unset_fake_temporarily
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn.modules.batchnorm import _NormBase as NormBase
@@ -28,6 +29,7 @@ __all__ = [
     "NormBase",
     "OpOverload",
     "is_fake",
+    "suggest_memory_format",
     "tree_leaves",
     "tree_map",
     "tree_map_only",
@@ -55,6 +57,7 @@ WRITE_TRITON_CALL = "torch._inductor.codegen.triton:TritonScheduling.codegen_com
 LOAD_KERNELS = "torch._inductor.async_compile:AsyncCompile.wait"
 MAKE_COMPILED = "torch._inductor.output_code:CompiledFxGraph.__init__"
 RUN_COMPILED = "torch._inductor.output_code:CompiledFxGraph.__call__"
+DYNAMO = "torch._dynamo"
 INDUCTOR_SETTINGS = "torch._inductor.config"
 KERAS_OPTIMIZERS = (
     "keras.src.optimizers.base_optimizer:BaseOptimizer",
@@ -84,6 +87,7 @@ own_parameters_of, own_buffers_of = map(attrgetter, MODULE_TENSORS)
 communication_hooks_of = attrgetter("_comm_hooks")
 loss_scale_of = attrgetter("_scale")
 schema_of = attrgetter("_schema")
+overload_name_of = attrgetter("_overloadname")
 version_of = attrgetter("_version")
 position_of_node = attrgetter("_sort_key")
 identity_of_storage = attrgetter("_cdata")
@@ -103,6 +107,7 @@ set_threads = _C.set_num_threads
 set_deterministic = _C._set_deterministic_algorithms
 set_cudnn_benchmark = _C._set_cudnn_benchmark
 push_mode = _C._push_on_torch_dispatch_stack
+attention_by_parts = torch._scaled_dot_product_attention_math
 NATIVE_LIBRARY: str = _C.__file__
 # It links to NVRTC, where PyTorch has not loaded that yet.
 NVRTC_LOADER = f"{torch.__path__[0]}/lib/libcaffe2_nvrtc.so"
@@ -124,6 +129,10 @@ def pop_all_modes() -> list[Any]:
     return [pop_mode() for _ in range(_C._len_torch_dispatch_stack())][::-1]
 
 
+def current_modes() -> list[Any]:
+    return [_C._get_dispatch_stack_at(at) for at in range(_C._len_torch_dispatch_stack())]
+
+
 def is_tracing() -> bool:
     return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None
 
@@ -140,6 +149,50 @@ def dispatch_key_of(device: torch.device) -> str:
 
 def run_kernel(operator: Any, key: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return operator._op_dk(key, *args, **kwargs)
+
+
+def decomposition_of(operator: Any) -> Function | None:
+    from torch._decomp import decomposition_table
+
+    return decomposition_table.get(operator)
+
+
+@contextmanager
+def replace_composite(operator: Any, function: Function) -> Iterator[None]:
+    """Above autograd, which then records the ops that `function` calls."""
+    library = torch.library.Library("aten", "IMPL")
+    for key in ("AutogradCPU", "AutogradCUDA"):
+        library.impl(operator, function, key)
+    try:
+        yield
+    finally:
+        library._destroy()
+
+
+def attention_backend_for(*args: Any, **kwargs: Any) -> str:
+    """The one that PyTorch would choose. For a subclass, such as a DTensor, it is a guess."""
+    if any(isinstance(one, Tensor) and type(one) not in (Tensor, torch.nn.Parameter) for one in args):
+        return "FLASH_ATTENTION"
+    with _C._DisableTorchDispatch():
+        return str(_C._SDPBackend(torch._fused_sdp_choice(*args, **kwargs)).name)
+
+
+def library_switches() -> list[tuple[Callable[[], bool], Callable[[bool], None]]]:
+    """What makes PyTorch choose an op of oneDNN or cuDNN, or a fused transformer, in place of plain ops."""
+    return [
+        (_C._get_mkldnn_enabled, _C._set_mkldnn_enabled),
+        (_C._get_cudnn_enabled, _C._set_cudnn_enabled),
+        (torch.backends.mha.get_fastpath_enabled, torch.backends.mha.set_fastpath_enabled),
+    ]
+
+
+def default_generator_of(device: torch.device) -> Any:
+    """The CPU's, for a device whose own cannot be had."""
+    module = None if device.type in ("cpu", "meta") else torch.get_device_module(device)
+    if module is None or not hasattr(module, "default_generators"):
+        return torch.default_generator
+    module.init()
+    return module.default_generators[module.current_device() if device.index is None else device.index]
 
 
 def has_declared_effect(operator: Any) -> bool:
@@ -216,15 +269,35 @@ class TransparentMode(TorchDispatchMode):
         return True  # Or torch.compile would fall back to eager ops, which give other bits.
 
 
-def admit_higher_order_ops(hooks: Hooks) -> None:
+class _SubclassConstructor:
+    """A subclass cannot take over a tensor that a mode has seen. Dynamo needs `Tensor`'s own to stay."""
+
+    def __get__(self, _instance: object, owner: type) -> Any:
+        return _C.TensorBase.__new__ if owner is Tensor else self.construct
+
+    @staticmethod
+    def construct(*args: Any, **kwargs: Any) -> Any:
+        with _C._DisableTorchDispatch():
+            return _C.TensorBase.__new__(*args, **kwargs)
+
+
+def admit_modes(hooks: Hooks) -> None:
+    """Mends what fails in PyTorch under any dispatch mode."""
+    skip_compilation(_SubclassConstructor.construct)
+    hooks.replace(Tensor, "__new__", _SubclassConstructor())
+    _admit_higher_order_ops(hooks)
+
+
+def _admit_higher_order_ops(hooks: Hooks) -> None:
     """Before 2.9, each must have a rule for each kind of mode."""
 
     def dispatch(original: Function, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
         def rule(mode: Any, *operands: Any, **options: Any) -> Any:
             return mode.__torch_dispatch__(operator, (), operands, options)
 
-        for kind in TransparentMode.__subclasses__():
-            operator.python_key_table.setdefault(kind, rule)
+        for kind in map(type, current_modes()):
+            if issubclass(kind, TransparentMode):
+                operator.python_key_table.setdefault(kind, rule)
         return original(operator, *args, **kwargs)
 
     if _RELEASE < (2, 9):

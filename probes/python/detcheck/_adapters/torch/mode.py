@@ -16,7 +16,7 @@ from detcheck._adapters.torch.graphs import CudaGraphs
 from detcheck._adapters.torch.internals import (
     HigherOrderOperator,
     TransparentMode,
-    admit_higher_order_ops,
+    admit_modes,
     is_tracing,
     pop_all_modes,
     pop_mode,
@@ -24,6 +24,8 @@ from detcheck._adapters.torch.internals import (
     run_kernel,
     skip_compilation,
 )
+from detcheck._adapters.torch.kernels.choices import CHOICES
+from detcheck._adapters.torch.kernels.mode import KernelMode, is_on_reference
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.observer import Observer
 from detcheck._adapters.torch.operators import Category, Operator, operator_of
@@ -67,7 +69,7 @@ class ProbeMode(TransparentMode):
         if self._pins or self._recorder.settings.probes is Level.OPS:
             hooks.wrap(threading.Thread, "_bootstrap_inner", self._run_thread)
             hooks.callback(self.leave_thread)
-            admit_higher_order_ops(hooks)
+            admit_modes(hooks)
             self.enter_thread_if_due()
 
     def enter_thread_if_due(self) -> None:
@@ -82,7 +84,7 @@ class ProbeMode(TransparentMode):
         if not getattr(self._installed, "here", False):
             self._installed.here = True
             # Under the program's own modes, which expect to find themselves on top when they end.
-            _set_modes([self, *pop_all_modes()])
+            _set_modes(sorted([self, *pop_all_modes()], key=lambda mode: not isinstance(mode, KernelMode)))
 
     def _run_thread(self, original: Function, thread: threading.Thread) -> None:
         self._enter_thread()
@@ -151,6 +153,8 @@ class ProbeMode(TransparentMode):
     def _decompose(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         """Autograd would have, but inference mode skips it."""
         with self._seeing_inside():
+            if operator.function in CHOICES and is_on_reference():
+                return CHOICES[operator.function](*args, **kwargs)
             return run_kernel(operator.function, operator.composite_key, args, kwargs)
 
     def _view(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -46,7 +46,9 @@ _COPIES = {
     "scalar_tensor",
 }
 _VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk"}
-_IGNORED = {"is_same_size", "is_pinned", "record_stream", "_has_same_storage_numel", "is_coalesced", "_nnz"}
+_IGNORED = {"is_same_size", "is_set_to", "is_pinned", "record_stream", "_has_same_storage_numel"} | {
+    *("is_coalesced", "_nnz")
+}
 # Their schemas do not say that they update `running_mean` and `running_var`.
 _BATCH_NORMS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm", "batch_norm_update_stats"} | {
     *("batch_norm_gather_stats", "batch_norm_gather_stats_with_counts")
@@ -141,8 +143,10 @@ class Operator:
         return Category.VIEW if is_view or self.base in _VIEWS else Category.ORDINARY
 
     def decomposes_for(self, args: Any) -> bool:
-        """Of a composite op, for which a GPU may have a kernel of its own."""
-        tensors = (one for one in tree_leaves(args) if isinstance(one, torch.Tensor))
+        """Of a composite op, for which a GPU or a nested tensor may have a kernel of its own."""
+        tensors = [one for one in tree_leaves(args) if isinstance(one, torch.Tensor)]
+        if any(one.is_nested for one in tensors):
+            return False
         device = next((one.device for one in tensors if not one.is_cpu), None)
         if device is None or self.namespace == "fsdp":
             return True

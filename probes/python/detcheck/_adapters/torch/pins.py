@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch.backends import cuda, cudnn
 from torch.overrides import TorchFunctionMode
 
 from detcheck._adapters.torch.compiled.origins import PIN_MARK
@@ -16,65 +14,14 @@ from detcheck._adapters.torch.internals import (
     annotator,
     next_node_number,
     number_of_node,
-    set_cudnn_benchmark,
-    set_deterministic,
     skip_compilation,
     tree_leaves,
 )
+from detcheck._adapters.torch.kernels.mode import mending
+from detcheck._adapters.torch.switches import deterministic, strictly
 from detcheck._recorder.hooks import Function
 
 _ANNOTATE = annotator()
-
-
-class _SharedSettings:
-    """PyTorch's settings are global, so they stay changed until the last thread that wants that is done."""
-
-    def __init__(self, change: Callable[[ExitStack], None]) -> None:
-        self._change = change
-        self._lock = threading.Lock()
-        self._users = 0
-        self._undo = ExitStack()
-
-    @property
-    def is_held(self) -> bool:
-        return self._users > 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            self._users += 1
-            if self._users == 1:
-                self._change(self._undo)
-
-    def __exit__(self, *_error: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if self._users == 0:
-                self._undo.close()
-
-
-def _choose_deterministic_kernels(undo: ExitStack) -> None:
-    if not torch.are_deterministic_algorithms_enabled():
-        undo.callback(set_deterministic, False)
-        set_deterministic(True, warn_only=True)
-    if cudnn.benchmark:
-        undo.callback(set_cudnn_benchmark, True)
-        set_cudnn_benchmark(False)
-    # cuDNN's attention has no deterministic form.
-    if cuda.cudnn_sdp_enabled():
-        undo.callback(cuda.enable_cudnn_sdp, True)
-        undo.callback(cuda.enable_math_sdp, cuda.math_sdp_enabled())
-        cuda.enable_cudnn_sdp(False)
-        cuda.enable_math_sdp(True)
-
-
-def _stop_only_warning(undo: ExitStack) -> None:
-    if torch.is_deterministic_algorithms_warn_only_enabled():
-        undo.callback(set_deterministic, True, warn_only=True)
-        set_deterministic(True, warn_only=False)
-
-
-deterministic = _SharedSettings(_choose_deterministic_kernels)
-_strictly = _SharedSettings(_stop_only_warning)
 
 
 def is_fused_attention(name: str) -> bool:
@@ -88,7 +35,7 @@ def is_fused_attention(name: str) -> bool:
 @contextmanager
 def pinning(name: str) -> Iterator[None]:
     """For one op. Fused attention keeps its atomics while the switch only warns; others could raise."""
-    with deterministic, _strictly if is_fused_attention(name) else ExitStack():
+    with deterministic, mending(), strictly if is_fused_attention(name) else ExitStack():
         yield
 
 
@@ -108,7 +55,7 @@ class PinnedBlock(TorchFunctionMode):
 def call_pinned(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
     """With its gradient. It is never compiled."""
     first = next_node_number()
-    with deterministic:
+    with deterministic, mending():
         result = function(*args, **kwargs)
     if made := range(first, next_node_number()):
         # An assignment returns nothing, and one through a view changes the history of its base.

@@ -17,8 +17,10 @@ from detcheck._adapters.torch import orders
 from detcheck._adapters.torch.call import Call
 from detcheck._adapters.torch.documented import listing_of
 from detcheck._adapters.torch.internals import INDUCTOR_SETTINGS, settings_without_autotuning
-from detcheck._adapters.torch.pins import call_pinned, deterministic, is_fused_attention, pinning
+from detcheck._adapters.torch.kernels.mode import can_mend
+from detcheck._adapters.torch.pins import call_pinned, is_fused_attention, pinning
 from detcheck._adapters.torch.sides import run_on_cpu
+from detcheck._adapters.torch.switches import deterministic
 from detcheck._protocol.records import Kernels, Pin, RunSettings
 from detcheck._recorder.hooks import Function, Hooks
 
@@ -86,25 +88,30 @@ def remedy_for(call: Call, name: str, source: str, *, is_attention: bool = False
     where = "on the CPU and on CUDA" if entry.varies_on_cpu else "on CUDA"
     effect = "selects a kernel that repeats" if has_remedy else "has no kernel that repeats, and raises"
     note = f"PyTorch documents that it varies {where}; torch.use_deterministic_algorithms(True) {effect}"
+    device = next((tensor.device for tensor in call.reads if not tensor.is_cpu), torch.device("cpu"))
+    has_reference_kernel = can_mend(call.operator, device)
 
     def would_vary(call: Call) -> bool:
-        is_mended = has_remedy and torch.are_deterministic_algorithms_enabled()
+        if has_remedy:
+            is_mended = torch.are_deterministic_algorithms_enabled()
+        else:
+            is_mended = has_reference_kernel and deterministic.is_held
         return not is_mended and entry.order_matters is not None and entry.order_matters(call)
 
     if has_remedy:
         is_chosen_in_python = entry.is_chosen_in_python or own.startswith("max_pool3d")
         pin = switch_for(name, source, CALL if is_chosen_in_python else SWITCH)
-    elif own == "put":
-        pin = switch_for(name, source) if is_on_cpu and call["accumulate"] else Pin()
-        pin = pin._replace(
-            advice=f"write the `{name}` at {source} as an `index_put`, inside `with detcheck.torch.pin():`"
+    elif has_reference_kernel:
+        advice = (
+            f"run the `{name}` at {source} inside `with detcheck.torch.pin():`, which has a kernel for it"
         )
+        pin = Pin(SWITCH, f"{name}@{source}", advice)
     elif entry.varies_on_cpu:
         pin = Pin(advice=f"give the `{name}` at {source} indices that do not repeat")
     else:
         advice = (
             f"give the `{name}` at {source} operands on the CPU, "
-            "since PyTorch has no deterministic GPU kernel for it"
+            "since neither PyTorch nor detcheck has a deterministic kernel for it on this device"
         )
         pin = Pin(advice=advice) if is_on_cpu else Pin(ON_CPU, f"{name}@{source}", advice)
     return Remedy(pin, note, would_vary)
@@ -141,12 +148,12 @@ def run_with(pin: Pin | None, call: Call) -> Any:
 
 
 def apply_to_program(settings: RunSettings, hooks: Hooks, current_line: Callable[[], str]) -> None:
-    """The pins that are not for one op, and `--kernels reference`."""
+    """The pins that are not for one op, and `--kernels deterministic`."""
     lines = {pin.subject for pin in settings.pins if pin.kind == CALL}
-    is_reference = settings.side.kernels is Kernels.REFERENCE
+    pins_all = settings.side.kernels is Kernels.DETERMINISTIC
 
     def choose(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or not (is_reference or current_line() in lines):
+        if torch.compiler.is_compiling() or not (pins_all or current_line() in lines):
             return original(*args, **kwargs)
         return call_pinned(original, args, kwargs)
 
@@ -155,7 +162,7 @@ def apply_to_program(settings: RunSettings, hooks: Hooks, current_line: Callable
             *groups, name = path.split(".")
             setattr(reduce(getattr, groups, config), name, value)
 
-    for name in _CHOOSING_FUNCTIONS if lines else _CHOOSING_FUNCTIONS[:1] if is_reference else ():
+    for name in _CHOOSING_FUNCTIONS if lines else _CHOOSING_FUNCTIONS[:1] if pins_all else ():
         hooks.wrap(torch.nn.functional, name, choose)
     if CUBLAS_WORKSPACE in settings.pins:
         os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"

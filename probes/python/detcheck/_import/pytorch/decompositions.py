@@ -1,8 +1,9 @@
-"""Functions that PyTorch's exporter gets wrong or makes unstable, written with ones that it gets right."""
+"""Functions that PyTorch's exporter gets wrong or lacks, written with others or with the engine's own ops."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -68,6 +69,60 @@ def _arange(*bounds: Any, **options: Any) -> Tensor | None:
     return torch.arange(*floats, **options)
 
 
+def _own_op(
+    name: str, inputs: Sequence[Tensor], shape: Sequence[int], dtype: Any = None, **attributes: Any
+) -> Tensor:
+    result = torch.onnx.ops.symbolic(
+        f"detcheck::{name}", inputs, attributes, dtype=dtype or inputs[0].dtype, shape=shape, version=1
+    )
+    return result.to(inputs[0].device)
+
+
+def _adaptive_average_pool(rank: int, input: Tensor, output_size: Any) -> Tensor | None:
+    given = [output_size] * rank if isinstance(output_size, int) else output_size
+    sizes = [size or old for size, old in zip(given, input.shape[-rank:])]
+    if set(sizes) == {1}:
+        return None
+    images = input if input.dim() == rank + 2 else input[None]
+    pooled = _own_op("AdaptiveAveragePool", [images], [*images.shape[:2], *sizes], output_shape=sizes)
+    return pooled if images is input else pooled[0]
+
+
+def _ctc_loss(log_probs: Tensor, targets: Tensor, *lengths: Any, **options: Any) -> Tensor | None:
+    if log_probs.dim() != 3:
+        return None
+    frames, labels = (torch.as_tensor(one, dtype=torch.int64) for one in lengths)
+    if targets.dim() == 1:
+        places = (labels.cumsum(0) - labels)[:, None] + torch.arange(min(len(targets), len(log_probs) + 1))
+        targets = targets[places.clamp(max=len(targets) - 1)]
+    attributes = {name: int(options[name]) for name in ("blank", "zero_infinity")}
+    losses = _own_op("CTCLoss", [log_probs, targets, frames, labels], labels.shape, **attributes)
+    shares = losses / labels.clamp(min=1) if options["reduction"] == "mean" else losses
+    return _reduced(shares, options["reduction"], len(labels))
+
+
+def _embedding_bag(input: Tensor, weight: Tensor, **options: Any) -> Tensor | None:
+    if options["padding_idx"] is not None or options["max_norm"] is not None or options["scale_grad_by_freq"]:
+        return None
+    offsets, factors = options["offsets"], options["per_sample_weights"]
+    if input.dim() == 2:
+        offsets = torch.arange(len(input)) * input.shape[1]
+    inputs = [weight, input.flatten(), offsets, *([] if factors is None else [factors.flatten()])]
+    bags = _own_op("EmbeddingBag", inputs, [len(offsets), weight.shape[1]], mode=options["mode"])
+    return bags[:-1] if options["include_last_offset"] and input.dim() == 1 else bags
+
+
+def _histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    values = input.detach()
+    low, high = (
+        (values.min(), values.max()) if min == max else (values.new_tensor(min), values.new_tensor(max))
+    )
+    margin = (low == high).to(values.dtype)
+    return _own_op("Histogram", [values, low - margin, high + margin], [bins], torch.int64, bins=bins).to(
+        input.dtype
+    )
+
+
 # Each gives None where the exporter's own form will do.
 DECOMPOSITIONS: dict[Any, Callable[..., Tensor | None]] = {
     torch.arange: _arange,
@@ -76,6 +131,13 @@ DECOMPOSITIONS: dict[Any, Callable[..., Tensor | None]] = {
     torch.scatter_reduce: _scatter_reduce,
     Tensor.scatter_reduce: _scatter_reduce,
     Tensor.scatter_reduce_: _scatter_reduce_in_place,
+    F.adaptive_avg_pool1d: partial(_adaptive_average_pool, 1),
+    F.adaptive_avg_pool2d: partial(_adaptive_average_pool, 2),
+    F.adaptive_avg_pool3d: partial(_adaptive_average_pool, 3),
+    F.ctc_loss: _ctc_loss,
+    F.embedding_bag: _embedding_bag,
+    torch.histc: _histc,
+    Tensor.histc: _histc,
     torch.logaddexp: _logaddexp,
     Tensor.logaddexp: _logaddexp,
 }

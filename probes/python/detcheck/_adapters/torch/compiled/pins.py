@@ -18,7 +18,9 @@ from detcheck._adapters.torch.internals import (
     TransparentMode,
     skip_compilation,
 )
-from detcheck._adapters.torch.pins import deterministic, is_fused_attention, pinning
+from detcheck._adapters.torch.kernels.mode import mending
+from detcheck._adapters.torch.pins import is_fused_attention, pinning
+from detcheck._adapters.torch.switches import deterministic
 from detcheck._recorder.hooks import Function, Hooks
 
 KIND = "compiled op"
@@ -79,5 +81,5 @@ def _run(original: Function, /, compiled: Any, inputs: Any) -> Any:
     """The switch is on for all of the region's library calls."""
     if not hasattr(compiled, "detcheck_pins_attention"):
         return original(compiled, inputs)
-    with deterministic, _PinningEachOp() if compiled.detcheck_pins_attention else nullcontext():
+    with deterministic, mending(), _PinningEachOp() if compiled.detcheck_pins_attention else nullcontext():
         return original(compiled, inputs)

@@ -1,0 +1,1 @@
+"""PyTorch's ops on detcheck's reference kernels."""

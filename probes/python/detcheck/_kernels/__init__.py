@@ -1,0 +1,1 @@
+"""The reference kernels, through their C interface. It knows no framework."""
