@@ -49,7 +49,8 @@ def prefix(tmp_path):
 
 def test_cmake_installs_the_tool(prefix, tmp_path):
     check_installed(prefix, tmp_path)
-    built = {path.name for path in (ROOT / "build").glob("detcheck-*.so")} - {"detcheck-emulated-cuda.so"}
+    for_tests = {"detcheck-emulated-cuda.so", "detcheck-faulty.so"}
+    built = {path.name for path in (ROOT / "build").glob("detcheck-*.so")} - for_tests
     assert {path.name for path in (prefix / "lib/detcheck").glob("*.so")} == built
 
 

@@ -227,8 +227,7 @@ def test_notes_name_the_op_that_was_written(tmp_path):
 
     nodes = exported(tmp_path, Decomposed(), (torch.randn(1, 1, 4, 4), torch.tensor([0, 0, 1, 1])))["forward"]
     notes = {node["op"]: node["note"] for node in nodes if "note" in node}
-    assert (
-        "`adaptive_avg_pool2d`" in notes["AdaptiveAveragePool"] and "raises" in notes["AdaptiveAveragePool"]
-    )
+    # The engine has this one as it was written, with a note of its own.
+    assert "AdaptiveAveragePool" in {node["op"] for node in nodes} - notes.keys()
     assert "`upsample_linear`" in notes["GatherND"] and "raises" in notes["GatherND"]
     assert "`index_add`, and PyTorch documents that it varies on CUDA" in notes["ScatterND"]
