@@ -144,6 +144,25 @@ void add_resume(CLI::App& app, Arguments& arguments) {
   add_report_options(resume, arguments);
 }
 
+void add_compare(CLI::App& app, Arguments& arguments) {
+  CLI::App& compare =
+      add_command(app, "compare", "Tell whether two PyTorch programs differ by more than rounding, and where",
+                  {"--reference \"python train.py --fp32\" -- python train.py --fused"});
+  add_target_options(compare, arguments);
+  for (const char* name : {"--from-step", "--set", "--device"})
+    compare.remove_option(compare.get_option(name));
+  compare.get_option("model")->group("");
+  compare.get_option("--steps")->description("Stop after this many steps (default: 3)");
+  compare
+      .add_option("--reference", arguments.reference, "A shell command that runs the program that is right")
+      ->required()
+      ->type_name("COMMAND");
+  compare.add_option("--map", arguments.map, "JSON: the reference's names of modules, by this program's")
+      ->type_name("FILE");
+  compare.add_flag("--no-verify", arguments.no_verify, "Make no run beyond the three that it needs");
+  add_report_options(compare, arguments);
+}
+
 void add_diff(CLI::App& app, Arguments& arguments) {
   CLI::App& diff =
       add_command(app, "diff", "Compare two traces, or two checkpoints", {"main.trace branch.trace"});
@@ -231,6 +250,7 @@ std::optional<Arguments> parse_arguments(std::span<const std::string> words) {
   add_record(app, arguments);
   add_bisect(app, arguments);
   add_resume(app, arguments);
+  add_compare(app, arguments);
   add_diff(app, arguments);
   add_report(app, arguments);
   add_import(app, arguments);

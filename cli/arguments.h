@@ -42,6 +42,8 @@ struct Arguments {
 
   std::optional<int64_t> at;
   std::string resumed;
+  std::string reference;
+  std::string map;
   std::string python = "python3";
 
   std::string import_to;

@@ -19,6 +19,7 @@ int dispatch(const Arguments& arguments) {
   if (arguments.command == "bisect") return bisect_command(arguments);
   if (arguments.command == "report") return report_command(arguments);
   if (arguments.command == "resume") return resume_command(arguments);
+  if (arguments.command == "compare") return compare_command(arguments);
   if (arguments.command == "import") return import_command(arguments);
   if (arguments.command == "selftest") return selftest_command(arguments);
   if (arguments.command == "init") return init_command(arguments);

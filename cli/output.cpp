@@ -59,18 +59,20 @@ fs::path file_named(const std::string& name, const Arguments& check) {
 // Gives the first findings the lines round their own, from the program's source or the model file. A trace
 // may be of another commit, so its findings get none.
 void add_listings(Report& report, const Arguments& check) {
-  int left = kMostListings;
-  for (Finding& finding : report.findings) {
-    const std::string& source = finding.site.source;
+  const auto listing_at = [&](const std::string& source) -> std::optional<Listing> {
     const size_t colon = source.rfind(':');
-    if (colon == std::string::npos || left-- <= 0) continue;
+    if (colon == std::string::npos) return std::nullopt;
     int line = 0;
     std::from_chars(source.data() + colon + 1, source.data() + source.size(), line);
-    finding.listing = listing_of(file_named(source.substr(0, colon), check), line);
+    return listing_of(file_named(source.substr(0, colon), check), line);
+  };
+  int left = kMostListings;
+  for (Finding& finding : report.findings) {
+    if (finding.site.source.empty() || left-- <= 0) continue;
+    finding.listing = listing_at(finding.site.source);
+    if (finding.counterpart) finding.counterpart->listing = listing_at(finding.counterpart->source);
   }
 }
-
-namespace fs = std::filesystem;
 
 // The first word of each line, unless it begins with #.
 std::set<std::string> read_ids(const std::string& path) {

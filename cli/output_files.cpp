@@ -100,7 +100,7 @@ void require_replaceable(const OutputFile& output, const std::vector<std::string
 
 void require_safe_outputs(const Arguments& arguments) {
   std::vector<std::string> taken = arguments.files;
-  taken.insert(taken.end(), {arguments.allow, arguments.baseline});
+  taken.insert(taken.end(), {arguments.allow, arguments.baseline, arguments.map});
   taken.insert(taken.end(), arguments.program.begin(), arguments.program.end());
   for (const OutputFile& output : outputs_of(arguments)) {
     if (std::ranges::any_of(taken,

@@ -157,6 +157,32 @@ void describe(auto& io, Listing& listing) {
   io("lines", listing.lines);
 }
 
+void describe(auto& io, Excess& excess) {
+  io("error", excess.error);
+  io("explained", excess.explained);
+}
+
+void describe(auto& io, Counterpart& counterpart) {
+  io("name", counterpart.name);
+  io("source", counterpart.source);
+  io("listing", counterpart.listing);
+}
+
+void describe(auto& io, Agreement::Point& point) {
+  io("name", point.name);
+  io("phase", point.phase);
+  describe(io, point.excess);
+}
+
+void describe(auto& io, Agreement& agreement) {
+  io("boundaries", agreement.boundaries);
+  io("paired", agreement.paired);
+  io("worst_ratio", agreement.worst_ratio);
+  io("smallest_fault", agreement.smallest_fault);
+  io("median_fault", agreement.median_fault);
+  io("points", agreement.points);
+}
+
 void describe(auto& io, Access& access) {
   io.required("kind", access.kind);
   io("worker", access.worker);
@@ -225,6 +251,8 @@ void describe(auto& io, Finding& finding) {
   io("shrunk", finding.shrunk);
   io("graph", finding.graph);
   io("listing", finding.listing);
+  io("excess", finding.excess);
+  io("reference", finding.counterpart);
 }
 
 void describe(auto& io, GapPoint& point) {
@@ -318,6 +346,7 @@ void describe(auto& io, Report& report) {
   io.required("findings", report.findings);
   io("divergence", report.divergence);
   io("map", report.map);
+  io("agreement", report.agreement);
   io("environment", report.environment);
   io("minimal", report.minimal);
   io("bisection", report.bisection);

@@ -149,7 +149,8 @@ std::string basis_in_words(const Report& report) {
                                 counted(report.runs[0].steps, "step"), report.runs[1].steps));
   } else if (!report.runs.empty()) {
     const bool compared = report.runs.size() > 1;
-    const bool agree = compared && !report.divergence && report.inconclusive.empty();
+    const bool agree =
+        compared && report.command != "compare" && !report.divergence && report.inconclusive.empty();
     parts.push_back(fmt::format("{} of {}{}", counted(std::ssize(report.runs), "run"),
                                 counted(report.runs[0].steps, "step"),
                                 agree ? " agree bit for bit" : (compared ? " compared" : "")));

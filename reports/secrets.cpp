@@ -221,9 +221,13 @@ void Secrets::mask(Report& report) const {
   for (std::string* line : {&report.command_line, &report.target})
     *line = without(*line, values_of_options(*line));
   report.last_output = masked(report.last_output);
+  const auto mask_lines = [](std::optional<Listing>& listing) {
+    if (!listing) return;
+    for (std::string& line : listing->lines) line = without(line, values_of_fields(line, true));
+  };
   for (Finding& finding : report.findings) {
-    if (!finding.listing) continue;
-    for (std::string& line : finding.listing->lines) line = without(line, values_of_fields(line, true));
+    mask_lines(finding.listing);
+    if (finding.counterpart) mask_lines(finding.counterpart->listing);
   }
   // The cells of a map are letters, and no text.
   std::vector<std::string> cells;

@@ -147,6 +147,21 @@ std::vector<std::string> same_bits_lines(const Report& report) {
   return lines;
 }
 
+std::vector<std::string> agreement_lines(const Report& report) {
+  if (!report.agreement) return {};
+  const Agreement& agreement = *report.agreement;
+  std::vector<std::string> lines = {fmt::format("{} of the {} at the reference's module boundaries",
+                                                with_commas(agreement.paired),
+                                                counted(agreement.boundaries, "tensor"))};
+  if (report.verdict() != Verdict::Pass) return lines;
+  lines.push_back(
+      fmt::format("the worst error is {:.2g} times what rounding explains", agreement.worst_ratio));
+  lines.push_back(
+      fmt::format("a relative error of {:.1e} would have shown in half of the tensors, and {:.1e} at best",
+                  agreement.median_fault, agreement.smallest_fault));
+  return lines;
+}
+
 }  // namespace
 
 Section finding_section(const Finding& finding, const Report& report) {
@@ -157,6 +172,8 @@ Section finding_section(const Finding& finding, const Report& report) {
   if (finding.size) add(section, "size", size_in_words(*finding.size));
   if (finding.errors) add(section, "truth", errors_in_words(*finding.errors));
   add(section, "cause", finding.cause);
+  if (finding.counterpart && !finding.counterpart->source.empty())
+    add(section, "against", finding.counterpart->source + " in the reference");
   add_lines(section, "kernels", launch_lines(finding), Form::Aligned);
   add_lines(section, "chain", chain_lines(finding));
   if (finding.approximate && !finding.chain.empty())
@@ -229,6 +246,7 @@ Section verdict_section(const Report& report) {
     }
     if (run.fingerprint) add(section, "final", fmt::format("fingerprint {:016x}", *run.fingerprint));
   }
+  add_lines(section, "paired", agreement_lines(report));
   add_lines(section, "bits", same_bits_lines(report));
   add_lines(section, "unseen", {report.coverage.not_seen.begin(), report.coverage.not_seen.end()});
   add_lines(section, "files", first_lines(report.files, file_note_in_words));

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/events/event.h"
+#include "core/events/forcing.h"
 #include "core/events/schedule.h"
 #include "core/events/site.h"
 
@@ -66,6 +67,8 @@ struct RunSettings {
   // In an inspected run of a program, each call of a compiled region is an op whose parts can be compared
   // with their eager form.
   bool offers_eager_forms = false;
+
+  std::optional<Forcing> forcing;  // Only for a program.
 
   // Each of these takes an ability.
   bool reorder = false;  // Let the run itself take another order that its kernels are allowed to.
@@ -178,6 +181,7 @@ struct Outcome {
   std::map<std::string, std::string> saved_as;   // The keys of state, by the names of its variables.
   // Only of a program that was put on the reference kernels: the ops that had none.
   std::optional<std::set<std::string>> uncovered;
+  std::optional<Forced> forced;  // See RunSettings::forcing.
   Ranks ranks;
   bool is_refused = false;  // It cannot be probed, however often it is run. `failure` says why.
   Launches launches;

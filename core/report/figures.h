@@ -76,4 +76,27 @@ struct Listing {
   std::vector<std::string> lines;
 };
 
+// Both are relative to the size of the reference's tensor.
+struct Excess {
+  double error = 0;
+  double explained = 0;  // By rounding.
+};
+
+// How closely one program follows another.
+struct Agreement {
+  struct Point {
+    std::string name;
+    Phase phase = Phase::Forward;
+    Excess excess;  // In its worst step.
+  };
+
+  int64_t boundaries = 0;  // The different tensors at the boundaries of the reference's modules, in a step.
+  int64_t paired = 0;
+  double worst_ratio = 0;
+  // The least relative error that would have been a fault: in any tensor, and in half of them.
+  double smallest_fault = 0;
+  double median_fault = 0;
+  std::vector<Point> points;  // In the order of a step.
+};
+
 }  // namespace detcheck

@@ -106,6 +106,13 @@ struct TensorChange {
   std::optional<Difference> size;
 };
 
+// Where the reference does what a finding's ops should.
+struct Counterpart {
+  std::string name;
+  std::string source;
+  std::optional<Listing> listing;
+};
+
 struct Finding {
   FindingKind kind = FindingKind::Nondeterministic;
   Severity severity = Severity::Error;
@@ -133,6 +140,8 @@ struct Finding {
   std::vector<TensorChange> changes;
   std::optional<Graph> graph;
   std::optional<Listing> listing;
+  std::optional<Excess> excess;
+  std::optional<Counterpart> counterpart;
   std::string saved_id;    // Of one that was read from a report, which lacks what an id is made from.
   std::string other_kind;  // The name of a kind that is Other.
 };
@@ -243,6 +252,7 @@ struct Report {
   std::string rerun_options;  // What `detcheck run` needs besides a model's reproducer, as shell words.
   std::string command_line;   // As shell words.
   std::optional<StepMap> map;
+  std::optional<Agreement> agreement;
   Severity fails_on = Severity::Error;  // The least grave finding that fails it.
 
   bool is_failed_by(const Finding& finding) const { return finding.severity <= fails_on; }

@@ -25,6 +25,9 @@ void put(ByteWriter& out, const T& value) {
   } else if constexpr (kIs<T, std::variant>) {
     out.put(static_cast<uint8_t>(value.index()));
     std::visit([&](const auto& held) { put(out, held); }, value);
+  } else if constexpr (kIs<T, std::pair>) {
+    put(out, value.first);
+    put(out, value.second);
   } else if constexpr (std::ranges::range<T>) {
     out.put(std::ssize(value));
     for (const auto& item : value) put(out, item);

@@ -60,6 +60,10 @@ void add_to(Outcome& all, const Outcome& own) {
   all.files_written.insert(own.files_written.begin(), own.files_written.end());
   all.has_asynchronous_threads = all.has_asynchronous_threads || own.has_asynchronous_threads;
   all.add_uncovered(own);
+  if (own.forced) {
+    Forced& forced = all.forced ? *all.forced : all.forced.emplace();
+    std::ranges::copy(own.forced->deviations, std::back_inserter(forced.deviations));
+  }
   all.saved_as.insert(own.saved_as.begin(), own.saved_as.end());
   std::ranges::copy(own.generator_states, std::back_inserter(all.generator_states));
   for (const OutsideInput& input : own.inputs) {
@@ -251,6 +255,7 @@ Outcome ProgramRun::outcome() const {
   if (!processes_.empty()) outcome = std::ranges::min_element(processes_, {}, precedence)->state().outcome;
   outcome.inputs.clear();
   outcome.generator_states.clear();
+  if (outcome.forced) outcome.forced->deviations.clear();
   outcome.entropy = entropy_;
   const bool has_probes =
       std::ranges::any_of(processes_, [](const Process& one) { return one.state().has_probes; });

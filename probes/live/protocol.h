@@ -7,7 +7,7 @@
 namespace detcheck::protocol {
 
 // A checksum of the definitions.
-constexpr int64_t kVersion = 1030075574;
+constexpr int64_t kVersion = 3525688543;
 
 // Dense and row-major.
 struct Values {
@@ -141,15 +141,23 @@ DETCHECK_RECORD(SharedVariable, r.storage, r.name);
 DETCHECK_RECORD(Invalid, r.site, r.cause);
 DETCHECK_RECORD(Unseen, r.what);
 DETCHECK_RECORD(Side, r.threads, r.kernels, r.device, r.in_float64);
+DETCHECK_RECORD(Noise, r.key, r.epsilon, r.quantum);
+DETCHECK_RECORD(Forcing, r.role, r.folder, r.most_bytes, r.names, r.released, r.noises, r.noise_inside);
 DETCHECK_RECORD(RunSettings, r.side, r.probes, r.steps, r.ops_from_step, r.pins, r.replay, r.provoke,
-                r.inspect, r.other_side, r.entropy, r.probes_all_state, r.offers_eager_forms,
-                r.list_launches);
+                r.inspect, r.other_side, r.entropy, r.probes_all_state, r.offers_eager_forms, r.list_launches,
+                r.forcing);
 DETCHECK_RECORD(Line, r.name, r.source, r.what);
 DETCHECK_RECORD(OutsideInput, r.lines, r.value, r.pin, r.reordering, r.is_racy);
 DETCHECK_RECORD(GeneratorState, r.step, r.pin);
+DETCHECK_RECORD(Fit, r.kind, r.residual, r.amount, r.places);
+DETCHECK_RECORD(Deviation, r.meeting, r.name, r.keys, r.step, r.elements, r.error, r.size, r.epsilon,
+                r.quantum, r.is_narrower, r.narrow_terms, r.factor, r.sources, r.rank, r.site, r.ops,
+                r.reference_source, r.reference_name, r.shape, r.worst, r.fits);
+DETCHECK_RECORD(Forced, r.deviations, r.values, r.paired_values, r.paired_weights, r.is_end_paired,
+                r.unpaired_weights, r.unused_names, r.unpaired_data);
 DETCHECK_RECORD(Outcome, r.device, r.kernels, r.isa, r.threads, r.environment, r.failure, r.unseeded,
                 r.files_read, r.files_written, r.has_asynchronous_threads, r.unfinished, r.perhaps_unseeded,
-                r.inputs, r.generator_states, r.saved_as, r.uncovered);
+                r.inputs, r.generator_states, r.saved_as, r.uncovered, r.forced);
 DETCHECK_RECORD(Values, r.dtype, r.shape, r.content);
 DETCHECK_RECORD(Start, r.version, r.settings, r.working_folder);
 DETCHECK_RECORD(Hello, r.version, r.rank, r.ranks, r.name, r.joins, r.job);

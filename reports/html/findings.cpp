@@ -39,6 +39,19 @@ std::string listing_of(const Listing& listing) {
   return "<pre class=\"listing\"><code>" + lines + "</code></pre>\n";
 }
 
+std::string listings_of(const Finding& finding) {
+  const std::string own = finding.listing ? listing_of(*finding.listing) : "";
+  if (!finding.counterpart || !finding.counterpart->listing) return own;
+  const auto side = [](std::string_view caption, const std::string& source, const std::string& listing) {
+    return fmt::format("<figure><figcaption>{}: {}</figcaption>{}</figure>", caption, markup_text(source),
+                       listing);
+  };
+  return fmt::format(
+      "<div class=\"sides\">{}{}</div>\n",
+      side("The reference", finding.counterpart->source, listing_of(*finding.counterpart->listing)),
+      side("This program", finding.site.source, own));
+}
+
 std::string effects_of(const Finding& finding) {
   if (finding.tensors.empty() || !finding.changes.empty() || !finding.accesses.empty()) return "";
   std::string names;
@@ -68,8 +81,7 @@ std::string card_of(const Finding& finding, const Report& report, const std::str
       "class=\"place\">{}</span></summary>\n"
       "<div class=\"body\">{}{}{}</div></details>\n",
       anchor, section.label, open ? " open" : "", heading_of(section, anchor), markup_text(section.place),
-      finding.listing ? listing_of(*finding.listing) : "", details_list(parts[0]) + details_list(parts[1]),
-      effects_of(finding));
+      listings_of(finding), details_list(parts[0]) + details_list(parts[1]), effects_of(finding));
 }
 
 using Json = nlohmann::ordered_json;

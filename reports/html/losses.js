@@ -62,6 +62,7 @@ function gapFigure(report) {
 }
 
 function lossesCard(report) {
+  if (report.agreement) return null; // The second run was forced to the first's values.
   const figures = [lossFigure(report), gapFigure(report)].filter(Boolean);
   return figures.length > 0 ? html("div", { class: "card figures" }, figures) : null;
 }

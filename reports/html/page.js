@@ -37,6 +37,8 @@ function addFigures(article, report) {
     maps.push(new StepMap(report));
     (part("runs") ?? ending).before(titledSection(article, "map", "Map", maps.at(-1).element));
   }
+  const agreement = agreementCard(report);
+  if (agreement) (part("runs") ?? ending).before(titledSection(article, "agreement", "Agreement", agreement));
   const losses = lossesCard(report);
   if (losses) part("runs")?.querySelector(".scrolls").before(losses);
   const blocks = report.findings.map((finding) => evidenceBlock(finding, report)).filter(Boolean);

@@ -68,6 +68,11 @@ def _attach_to(
         reason = f"the reference kernels are for PyTorch: for {framework.name}, use `--kernels deterministic`"
         _refuse(framework, f"{reason}, which does what `--kernels reference` once did", recorder, hooks)
         return
+    if framework is not PYTORCH and recorder.settings.forcing:
+        _refuse(
+            framework, f"`compare` is for PyTorch, and this program uses {framework.name}", recorder, hooks
+        )
+        return
     own = hooks.enter_context(Hooks(note_lack))
     try:
         add_adapter(own)

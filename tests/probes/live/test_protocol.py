@@ -28,6 +28,9 @@ ENUMS = {
     "Update": ("core/events/event.h", "Update"),
     "Level": ("core/events/target.h", "ProbeLevel"),
     "ReplayMode": ("core/events/target.h", "Mode"),
+    "Role": ("core/events/forcing.h", "Role"),
+    "Meeting": ("core/events/forcing.h", "Meeting"),
+    "Explanation": ("core/events/forcing.h", "Explanation"),
     "DType": ("core/tensor/dtype.h", "DType"),
 }
 

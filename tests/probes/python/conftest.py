@@ -1,5 +1,6 @@
 """Writes small training programs, which share an interpreter unless the test is marked `real_processes`."""
 
+import shlex
 import textwrap
 from functools import partial
 
@@ -82,3 +83,40 @@ def small_program(program_with, torch_python):
 @pytest.fixture
 def tf_program(program_with, tensorflow_python):
     return partial(program_with, tensorflow_python, TENSORFLOW_PRELUDE)
+
+
+@pytest.fixture
+def on_two_ranks(tmp_path, monkeypatch):
+    """Has torchrun start a program."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    meeting = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={tmp_path}/meeting"]
+
+    def launch(train):
+        train.command = [
+            "--before-each",
+            "rm -f meeting",
+            "--",
+            train.python,
+            *launcher,
+            *meeting,
+            "train.py",
+        ]
+        return train
+
+    return launch
+
+
+@pytest.fixture
+def compare(detcheck, program):
+    """Gives the result, with the script as `script`."""
+
+    def run(body, reference="", candidate="", *options):
+        script = program(body)
+        theirs = f"{shlex.quote(str(script.python))} train.py {reference}"
+        result = detcheck("compare", *options, "--reference", theirs, *script.command, *candidate.split())
+        result.script = script
+        return result
+
+    return run

@@ -17,30 +17,10 @@ RANKS = """
 
 
 @pytest.fixture
-def torchrun(program, tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
-
-    def write(body):
-        train = program(RANKS + body + "\n    dist.barrier()\n    dist.destroy_process_group()")
-        launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
-        meeting = [
-            "--rdzv-backend=c10d",
-            "--rdzv-conf=store_type=file",
-            f"--rdzv-endpoint={tmp_path}/meeting",
-        ]
-        train.command = [
-            "--before-each",
-            "rm -f meeting",
-            "--",
-            train.python,
-            *launcher,
-            *meeting,
-            "train.py",
-        ]
-        return train
-
-    return write
+def torchrun(program, on_two_ranks):
+    return lambda body: on_two_ranks(
+        program(RANKS + body + "\n    dist.barrier()\n    dist.destroy_process_group()")
+    )
 
 
 def test_ranks_with_their_own_data_and_their_own_shard_pass(detcheck, torchrun):

@@ -71,6 +71,8 @@ def unpack(kind: Any, source: io.BufferedIOBase) -> Any:
         return unpack(held[0], source) if unpack(bool, source) else None
     if origin is Union:
         return unpack(held[source.read(1)[0]], source)
+    if origin is dict:
+        return {unpack(str, source): unpack(str, source) for _ in range(unpack(int, source))}
     if origin is not None:
         items = [unpack(held[0], source) for _ in range(unpack(int, source))]
         return frozenset(items) if origin is frozenset else items

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from enum import IntEnum
 from typing import Annotated, NamedTuple, Optional, Union
 
-VERSION = 1030075574  # A checksum of the definitions.
+VERSION = 3525688543  # A checksum of the definitions.
 
 Phase = IntEnum("Phase", "INIT INPUT FORWARD BACKWARD REDUCE UPDATE", start=0)
 Origin = IntEnum("Origin", "COMPUTED CONSTANT DATA DRAW ALLOCATION RECEIVED", start=0)
@@ -24,6 +24,11 @@ Update = IntEnum("Update", "MADE SKIPPED NOT_DUE", start=0)
 Level = IntEnum("Level", "NONE GRADIENTS OPS", start=0)
 Kernels = IntEnum("Kernels", "NATIVE REFERENCE DETERMINISTIC", start=0)
 ReplayMode = IntEnum("ReplayMode", "SAME OTHER_SIDE FLOAT64", start=0)
+Role = IntEnum("Role", "RECORDED CANDIDATE PERTURBED", start=0)
+Meeting = IntEnum(
+    "Meeting", "WEIGHT DATA VALUE LOSS FIRST_GRADIENT GRADIENT RAW_GRADIENT GIVEN_GRADIENT UPDATE", start=0
+)
+Explanation = IntEnum("Explanation", "FACTOR OFFSET SHIFT TRANSPOSITION POSITIONS", start=0)
 
 Unsigned = Annotated[int, "unsigned"]
 
@@ -174,6 +179,22 @@ class Side(NamedTuple):
     in_float64: bool = False
 
 
+class Noise(NamedTuple):
+    key: str
+    epsilon: float
+    quantum: float
+
+
+class Forcing(NamedTuple):
+    role: Role
+    folder: str
+    most_bytes: int
+    names: dict[str, str]
+    released: Collection[str]
+    noises: Sequence[Noise]
+    noise_inside: float
+
+
 class RunSettings(NamedTuple):
     side: Side
     probes: Level
@@ -188,6 +209,7 @@ class RunSettings(NamedTuple):
     probes_all_state: bool
     offers_eager_forms: bool
     list_launches: bool
+    forcing: Optional[Forcing]
 
 
 class Start(NamedTuple):
@@ -236,6 +258,48 @@ class GeneratorState(NamedTuple):
     pin: Pin
 
 
+class Fit(NamedTuple):
+    kind: Explanation
+    residual: float
+    amount: float
+    places: Sequence[int] = ()
+
+
+class Deviation(NamedTuple):
+    meeting: Meeting
+    name: str
+    keys: Sequence[str]
+    step: int
+    elements: int
+    error: float
+    size: float = 0
+    epsilon: float = 0
+    quantum: float = 0
+    is_narrower: bool = False
+    narrow_terms: int = 0
+    factor: float = 1
+    sources: Sequence[str] = ()
+    rank: int = 0
+    site: Optional[Site] = None
+    ops: Sequence[Site] = ()
+    reference_source: str = ""
+    reference_name: str = ""
+    shape: Sequence[int] = ()
+    worst: Sequence[int] = ()
+    fits: Sequence[Fit] = ()
+
+
+class Forced(NamedTuple):
+    deviations: Sequence[Deviation] = ()
+    values: int = 0
+    paired_values: int = 0
+    paired_weights: float = 0
+    is_end_paired: bool = False
+    unpaired_weights: Sequence[str] = ()
+    unused_names: Sequence[str] = ()
+    unpaired_data: Sequence[str] = ()
+
+
 class Outcome(NamedTuple):
     device: str = "cpu"
     kernels: str = "native"
@@ -253,6 +317,7 @@ class Outcome(NamedTuple):
     generator_states: Collection[GeneratorState] = ()
     saved_as: dict[str, str] = {}
     uncovered: Optional[Collection[str]] = None
+    forced: Optional[Forced] = None
 
 
 class Values(NamedTuple):

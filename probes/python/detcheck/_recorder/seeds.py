@@ -85,9 +85,9 @@ class Seeds:
         self._given: Counter[str] = Counter()
         # Nothing tells one child of multiprocessing from another this early, and they must not draw alike.
         is_child = "--multiprocessing-fork" in getattr(sys, "argv", ())
-        self._entropy = (
-            None if is_child else (settings.entropy, os.environ.get("RANK"), list(getattr(sys, "argv", ())))
-        )
+        process = (os.environ.get("RANK"), list(getattr(sys, "argv", ())))
+        # The two programs of a comparison are to draw alike.
+        self._entropy = None if is_child else (settings.entropy, *(() if settings.forcing else process))
         if at_startup:
             self._python = self.watch(_PYTHON, random.seed, random.getstate)
             self._drawn_from.append((random, self._python))

@@ -4,6 +4,7 @@ import os
 import random
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +14,9 @@ from detcheck._adapters.torch.boundary import Boundary
 from detcheck._adapters.torch.by_hand import UpdatesByHand
 from detcheck._adapters.torch.compiled.eager_form import EagerForms
 from detcheck._adapters.torch.compiled.regions import CompiledRegions
+from detcheck._adapters.torch.forcing.candidate import Candidate
+from detcheck._adapters.torch.forcing.follower import Follower, Surroundings
+from detcheck._adapters.torch.forcing.reference import Perturbing, Recording
 from detcheck._adapters.torch.graphs import CudaGraphs
 from detcheck._adapters.torch.internals import (
     LAUNCH_AGENT,
@@ -38,12 +42,18 @@ from detcheck._adapters.torch.results import WaysOut
 from detcheck._adapters.torch.sites import SEED, Sites
 from detcheck._adapters.torch.state import TorchState
 from detcheck._adapters.torch.tensors import values_of
-from detcheck._protocol.records import Kernels, Outcome
+from detcheck._protocol.records import Kernels, Outcome, Role
 from detcheck._recorder.adapter import Adapter
 from detcheck._recorder.hooks import Function, Hooks
 from detcheck._recorder.probes import Probes
 from detcheck._recorder.recorder import Recorder
 from detcheck._recorder.steps import Steps
+
+_FOLLOWERS: dict[Role, Callable[[Surroundings], Follower]] = {
+    Role.RECORDED: Recording,
+    Role.CANDIDATE: Candidate,
+    Role.PERTURBED: Perturbing,
+}
 
 
 class TorchAdapter(Adapter):
@@ -83,13 +93,19 @@ class TorchAdapter(Adapter):
         if threading.current_thread() is not threading.main_thread():
             recorder.unseen("the ops of the main thread, because another thread imported torch")
         self._mode.install(hooks)
+        self._follower = None
+        if forcing := recorder.settings.forcing:
+            surroundings = Surroundings(recorder, forcing, modules, sites, self.place_among_ranks)
+            self._follower = boundary.follower = _FOLLOWERS[forcing.role](surroundings)
+            self._follower.install(hooks)
 
     def describe(self) -> Outcome:
         versions = {"torch": str(torch.__version__), **self._memory.devices.describe()}
         own = "deterministic" if torch.are_deterministic_algorithms_enabled() else "native"
         kernels = "reference" if Reference.has_been_on else own
         isa = torch.backends.cpu.get_cpu_capability().lower().replace("default", "scalar")
-        return Outcome(self._memory.devices.kind, kernels, isa, torch.get_num_threads(), versions)
+        outcome = Outcome(self._memory.devices.kind, kernels, isa, torch.get_num_threads(), versions)
+        return outcome._replace(forced=self._follower.outcome() if self._follower else None)
 
     def place_among_ranks(self) -> tuple[int, int]:
         if torch.distributed.is_available() and torch.distributed.is_initialized():

@@ -17,6 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from detcheck import _steps
 from detcheck._adapters.torch.by_hand import UpdatesByHand
+from detcheck._adapters.torch.forcing.follower import Follower
 from detcheck._adapters.torch.internals import current_backward_pass, is_functorch_tensor, skip_compilation
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.sites import Sites
@@ -51,6 +52,7 @@ class Boundary:
         self._wants_gradients = recorder.settings.probes is not Level.NONE
         self._unscaled: dict[Tensor, Tensor] = WeakIdKeyDictionary()  # type: ignore[assignment]
         self._updates = 0
+        self.follower: Follower | None = None  # In a run of `compare`.
         self._in_dry_run: int | None = None  # The optimizer's address.
 
     def install(self, hooks: Hooks, on_step: Callable[[], None]) -> None:
@@ -93,7 +95,11 @@ class Boundary:
         outputs = _tensors_in(tensors)
         self._note_caller()
         self._probe_loss(outputs)
+        if self.follower:
+            self.follower.before_backward(outputs)
         result = original(tensors, *args, **kwargs)
+        if self.follower:
+            self.follower.after_backward()
         self._after_backward(outputs)
         return result
 
@@ -260,12 +266,16 @@ class Boundary:
             self._steps.before_update(optimizer, optimizer)
 
     def _probe_gradients(self, optimizer: Update) -> None:
+        if self.follower:
+            self.follower.before_update(optimizer)
         with self._probing():
             self._steps.note_gradients(
                 self._state.probe_gradients([optimizer]) if self._wants_gradients else []
             )
 
     def _end_update(self, optimizer: Update, *, is_applied: bool, may_accumulate: bool = False) -> None:
+        if self.follower:
+            self.follower.after_update(optimizer, is_applied=is_applied)
         with self._probing():
             self._steps.after_update(optimizer, is_applied=is_applied, may_accumulate=may_accumulate)
         if not self._steps.program_ends_steps:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from operator import attrgetter, methodcaller
 from types import CellType, CodeType, FunctionType
@@ -193,6 +193,13 @@ def default_generator_of(device: torch.device) -> Any:
         return torch.default_generator
     module.init()
     return module.default_generators[module.current_device() if device.index is None else device.index]
+
+
+def start_of_shard(tensor: Any) -> Sequence[int]:
+    """Where this rank's part of a DTensor lies in the whole."""
+    from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
+
+    return compute_local_shape_and_global_offset(tensor.shape, tensor.device_mesh, tensor.placements)[1]
 
 
 def has_declared_effect(operator: Any) -> bool:

@@ -1,0 +1,1 @@
+"""The runs of `detcheck compare`: one keeps its values, and the others are forced to them."""
