@@ -40,7 +40,7 @@ std::string listing_of(const Listing& listing) {
 }
 
 std::string listings_of(const Finding& finding) {
-  const std::string own = finding.listing ? listing_of(*finding.listing) : "";
+  std::string own = finding.listing ? listing_of(*finding.listing) : "";
   if (!finding.counterpart || !finding.counterpart->listing) return own;
   const auto side = [](std::string_view caption, const std::string& source, const std::string& listing) {
     return fmt::format("<figure><figcaption>{}: {}</figcaption>{}</figure>", caption, markup_text(source),
