@@ -16,7 +16,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-COMMANDS = ["run", "record", "diff", "bisect", "resume", "report", "import", "init", "ops", "selftest"]
+COMMANDS = ["run", "record", "diff", "bisect", "resume", "compare", "report"]
+COMMANDS += ["import", "init", "ops", "selftest"]
 # It takes whatever options a page gives it. With a checkpoint's name, or --resume, it goes on from step 1.
 TRAIN = """import sys, torch
 w = torch.nn.Parameter(torch.ones(3))
