@@ -10,6 +10,15 @@ namespace {
 // The change in so few elements may be small by chance.
 constexpr int64_t kFewElements = 64;
 
+// In a sum that is kept in a narrow type, terms of either sign leave errors that grow as the root of their
+// count. Terms of one sign are lost once the sum is large enough, and at worst all of it is.
+double relative_rounding(const Deviation& deviation) {
+  constexpr double kWholeSum = 1.0 / 8;
+  const auto terms = static_cast<double>(deviation.narrow_terms);
+  const double unit = deviation.epsilon / 2;
+  return std::max(unit, std::min(kWholeSum, unit * std::max(std::sqrt(terms) / 4, terms / 32)));
+}
+
 }  // namespace
 
 std::vector<Noise> noises_for(std::span<const Deviation> deviations) {
@@ -53,9 +62,7 @@ double Yardstick::explained(const Deviation& deviation) const {
   const auto elements = static_cast<double>(deviation.elements);
   double share = whole.elements > 0 ? std::sqrt(elements / static_cast<double>(whole.elements)) : 0;
   if (share < 1 && whole.size > 0) share = std::max(share, std::min(1.0, deviation.size / whole.size));
-  const double roundings = std::max(1.0, std::sqrt(static_cast<double>(deviation.narrow_terms)) / 4);
-  const double own =
-      roundings * deviation.epsilon / 2 * deviation.size + deviation.quantum * std::sqrt(elements);
+  const double own = relative_rounding(deviation) * deviation.size + deviation.quantum * std::sqrt(elements);
   return std::max(whole.error * share, own) * (deviation.elements < kFewElements ? 1 + 2 / elements : 1);
 }
 

@@ -446,3 +446,18 @@ def test_ranks_and_shards_pair_with_one_process(detcheck, program, on_two_ranks,
     )
     assert places_in(result) == [("forward", "blocks.0.attention")], result.stdout
     assert result.report["agreement"]["paired"] >= 0.9 * result.report["agreement"]["boundaries"]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_long_sum_of_one_sign_that_pytorch_keeps_in_bfloat16_is_rounding(compare, threads):
+    body = f"""
+        torch.set_num_threads({threads})
+        torch.manual_seed(0)
+        dtype = torch.bfloat16 if "narrow" in sys.argv else torch.float32
+        model = nn.Sequential(nn.Linear(8, 32), nn.LayerNorm(32), nn.Linear(32, 1)).to(dtype)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        for x in torch.randn(2, 2048, 8):
+            update(optimizer, (model(x.to(dtype)).float() - 3).square().mean())
+        """
+    result = compare(body, "", "narrow")
+    assert result.status == 0, result.stdout
