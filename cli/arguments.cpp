@@ -163,6 +163,22 @@ void add_compare(CLI::App& app, Arguments& arguments) {
   add_report_options(compare, arguments);
 }
 
+void add_watch(CLI::App& app, Arguments& arguments) {
+  CLI::App& watch =
+      add_command(app, "watch", "Run a PyTorch job once, and explain a NaN or a spike when it comes",
+                  {"--html report.html -- python train.py"});
+  watch.add_option("model", arguments.files)->group("");
+  watch.add_flag("--stop", arguments.stop, "End the job before the update of a bad step");
+  watch
+      .add_option("--capsule-size", arguments.capsule_size,
+                  "The most that a capsule may take (default: 2GiB)")
+      ->transform(CLI::AsSizeValue(true).description(""))
+      ->check(at_least(0, std::numeric_limits<int64_t>::max()))
+      ->type_name("SIZE");
+  add_report_options(watch, arguments);
+  watch.get_option("--out")->description("For capsules (default: detcheck-out)");
+}
+
 void add_diff(CLI::App& app, Arguments& arguments) {
   CLI::App& diff =
       add_command(app, "diff", "Compare two traces, or two checkpoints", {"main.trace branch.trace"});
@@ -251,6 +267,7 @@ std::optional<Arguments> parse_arguments(std::span<const std::string> words) {
   add_bisect(app, arguments);
   add_resume(app, arguments);
   add_compare(app, arguments);
+  add_watch(app, arguments);
   add_diff(app, arguments);
   add_report(app, arguments);
   add_import(app, arguments);

@@ -44,6 +44,8 @@ struct Arguments {
   std::string resumed;
   std::string reference;
   std::string map;
+  bool stop = false;
+  int64_t capsule_size = int64_t{2} << 30U;
   std::string python = "python3";
 
   std::string import_to;

@@ -16,6 +16,7 @@ int bisect_command(const Arguments& arguments);
 int report_command(const Arguments& arguments);
 int resume_command(const Arguments& arguments);
 int compare_command(const Arguments& arguments);
+int watch_command(const Arguments& arguments);
 int import_command(const Arguments& arguments);
 int init_command(const Arguments& arguments);
 int ops_command(const Arguments& arguments);

@@ -20,6 +20,7 @@ int dispatch(const Arguments& arguments) {
   if (arguments.command == "report") return report_command(arguments);
   if (arguments.command == "resume") return resume_command(arguments);
   if (arguments.command == "compare") return compare_command(arguments);
+  if (arguments.command == "watch") return watch_command(arguments);
   if (arguments.command == "import") return import_command(arguments);
   if (arguments.command == "selftest") return selftest_command(arguments);
   if (arguments.command == "init") return init_command(arguments);
@@ -44,6 +45,8 @@ int status_of_words(const std::vector<std::string>& words) {
     require_printed();
     return status;
   };
+  // Under a launcher, each rank's job has a watch of its own, and may use MPI itself.
+  if (!words.empty() && words[0] == "watch") return status_of(words, command);
   return status_of(words, [&] { return run_in_job([&] { return status_of(words, command); }); });
 }
 

@@ -107,14 +107,16 @@ std::string as_shell_words(const std::vector<std::string>& words) {
 }
 
 // A file that cannot be written does not cost the others.
-void save(const Reports& reports, const Arguments& arguments) {
+void save(const Reports& reports, const Arguments& arguments, bool is_final = true) {
   std::string failures;
   for (const auto& [path, render] : {std::pair{&arguments.json, &json_report},
                                      {&arguments.html, &html_report},
                                      {&arguments.junit, &junit_report},
                                      {&arguments.markdown, &markdown_report}}) {
     try {
-      if (!path->empty()) write_file(*path, {render(reports)});
+      // A pipe or a device cannot be written over.
+      std::error_code ignored;
+      if (!path->empty() && (is_final || !fs::is_other(*path, ignored))) write_file(*path, {render(reports)});
     } catch (const Error& error) {
       failures += (failures.empty() ? "" : "; ") + std::string(error.what());
     }
@@ -122,9 +124,9 @@ void save(const Reports& reports, const Arguments& arguments) {
   if (!failures.empty()) throw Error(failures);
 }
 
-bool wants_colour() {
+bool wants_colour(int descriptor) {
   const char* refused = std::getenv("NO_COLOR");
-  return is_terminal(STDOUT_FILENO) && (refused == nullptr || *refused == '\0');
+  return is_terminal(descriptor) && (refused == nullptr || *refused == '\0');
 }
 
 }  // namespace
@@ -159,6 +161,16 @@ Report Output::labelled(Report report, const Arguments& check) const {
 
 int Output::deliver(Report report) const { return publish({labelled(std::move(report), arguments_)}); }
 
+void Output::update(Report so_far, const std::vector<Finding>& findings) const {
+  Report news = labelled({.findings = findings, .coverage = so_far.coverage}, arguments_);
+  secrets_.mask(news);
+  if (!findings.empty())
+    print_note("\ndetcheck: " + text_of_findings(news, wants_colour(STDERR_FILENO)) + "\n");
+  so_far = labelled(std::move(so_far), arguments_);
+  secrets_.mask(so_far);
+  save({so_far}, arguments_, false);
+}
+
 int Output::publish(Reports reports) const {
   for (Report& report : reports) {
     // A report that an earlier version saved may hold secrets of its own.
@@ -166,7 +178,12 @@ int Output::publish(Reports reports) const {
     secrets.add_command_line(report.command_line);
     secrets.mask(report);
   }
-  print(text_report(reports, wants_colour()));
+  // Standard output is the watched job's own.
+  if (arguments_.command == "watch") {
+    print_note(text_report(reports, wants_colour(STDERR_FILENO)));
+  } else {
+    print(text_report(reports, wants_colour(STDOUT_FILENO)));
+  }
   save(reports, arguments_);
   if (verdict_of(reports) == Verdict::Fail && arguments_.fail_on != "never") return kExitFail;
   const bool in_doubt = std::ranges::count(reports, Verdict::Inconclusive, &Report::verdict) > 0;

@@ -26,6 +26,9 @@ class Output {
   Report labelled(Report report, const Arguments& check) const;
   int publish(Reports reports) const;
 
+  // While a watched job runs: prints these findings, and rewrites the files. Throws Error if one cannot be.
+  void update(Report so_far, const std::vector<Finding>& findings) const;
+
   bool allows(const Finding& finding) const { return allowed_.contains(id_of(finding)); }
   const Secrets& secrets() const { return secrets_; }
 

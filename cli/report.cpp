@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "probes/checks/checks.h"
+#include "probes/checks/watch/watch.h"
 #include "probes/trace/trace_file.h"
 #include "probes/trace/trace_folder.h"
 #include "reports/formats.h"
@@ -23,7 +24,7 @@ int report_command(const Arguments& arguments) {
       reports.push_back(std::move(report));
     }
   }
-  return output.publish(reports);
+  return output.publish(join_watched(std::move(reports)));
 }
 
 }  // namespace detcheck

@@ -13,7 +13,7 @@ endfunction()
 read_files(PAGE ${html}/page.html)
 read_files(STYLE ${html}/page.css ${html}/figures.css)
 read_files(SCRIPT ${html}/elements.js ${html}/chart.js ${html}/layout.js ${html}/losses.js ${html}/map.js
-           ${html}/agreement.js ${views} ${html}/page.js)
+           ${html}/agreement.js ${html}/course.js ${views} ${html}/page.js)
 configure_file(html/assets.cpp.in assets.cpp @ONLY)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp html/*.cpp)

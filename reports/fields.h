@@ -183,6 +183,25 @@ void describe(auto& io, Agreement& agreement) {
   io("points", agreement.points);
 }
 
+void describe(auto& io, Course::Layer& layer) {
+  io("name", layer.name);
+  io("norms", layer.norms);
+}
+
+void describe(auto& io, Course& course) {
+  io("steps_per_point", course.steps_per_point);
+  io("losses", course.losses);
+  io("layers", course.layers);
+  io.or_null("job", course.job);
+  io("ranks", course.ranks);
+  io("ranks_in_job", course.ranks_in_job);
+  const auto is_whole = [&](const Course::Layer& layer) {
+    return layer.norms.size() == course.losses.size();
+  };
+  io.check(course.steps_per_point > 0 && std::ranges::all_of(course.layers, is_whole),
+           "each layer needs a norm for each point");
+}
+
 void describe(auto& io, Access& access) {
   io.required("kind", access.kind);
   io("worker", access.worker);
@@ -229,6 +248,7 @@ void describe(auto& io, Finding& finding) {
   io("step", finding.step);
   io("rank", finding.stream);
   io.or_null("host", finding.host);
+  io.or_null("device", finding.device);
   io("source", finding.site.source);
   io("module", finding.site.module);
   io("stack", finding.site.stack);
@@ -347,6 +367,7 @@ void describe(auto& io, Report& report) {
   io("divergence", report.divergence);
   io("map", report.map);
   io("agreement", report.agreement);
+  io("course", report.course);
   io("environment", report.environment);
   io("minimal", report.minimal);
   io("bisection", report.bisection);

@@ -13,6 +13,9 @@ namespace detcheck {
 // For a terminal: each finding, then how the runs parted, then the verdict and what it rests on.
 std::string text_report(const Reports& reports, bool colour);
 
+// Only the findings.
+std::string text_of_findings(const Report& report, bool colour);
+
 // As a terminal without colour shows them.
 std::string plain_text(const std::vector<Section>& sections);
 

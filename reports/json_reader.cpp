@@ -74,7 +74,7 @@ class Reader {
 
   template <class T>
   void take(std::optional<T>& value) {
-    take(value.emplace(T{}));
+    if (tree_.as<std::monostate>() == nullptr) take(value.emplace(T{}));
   }
 
   template <class T>

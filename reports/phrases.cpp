@@ -56,6 +56,10 @@ std::string headline(const Finding& finding) {
                                                 : "the resumed run goes another way";
     case FindingKind::ProbeEffect:
       return "probing changed the result";
+    case FindingKind::Spike:
+      return "spike in " + place;
+    case FindingKind::Transient:
+      return "a step went wrong, and was sound when done again";
     case FindingKind::Other:
       break;
   }

@@ -183,7 +183,8 @@ Section finding_section(const Finding& finding, const Report& report) {
   add_lines(section, "switch", first_lines(finding.schedule.value_or(Schedule()), switch_in_words));
   add_lines(section, finding.tensors.empty() ? "differs" : "tensors",
             first_lines(finding.changes, change_in_words));
-  if (!finding.tensors.empty() && finding.changes.empty() && finding.accesses.empty())
+  if (!finding.tensors.empty() && finding.changes.empty() && finding.accesses.empty() &&
+      finding.kind != FindingKind::Transient)
     add(section, "reaches", names_in_words(finding.tensors));
   add(section, "note", site.note);
   add(section, "fix", fix_in_words(finding.fix));
@@ -244,7 +245,8 @@ Section verdict_section(const Report& report) {
           fmt::format("{:.7g} at first, {:.7g} at last", unsigned_if_nan(run.losses.front()),
                       unsigned_if_nan(run.losses.back())));
     }
-    if (run.fingerprint) add(section, "final", fmt::format("fingerprint {:016x}", *run.fingerprint));
+    if (run.fingerprint && !report.course)
+      add(section, "final", fmt::format("fingerprint {:016x}", *run.fingerprint));
   }
   add_lines(section, "paired", agreement_lines(report));
   add_lines(section, "bits", same_bits_lines(report));

@@ -57,13 +57,17 @@ std::string marked_line(const Finding& finding) {
   return line.substr(std::min(line.size(), line.find_first_not_of(" \t")));
 }
 
-void add_report(Page& page, const Report& report) {
+void add_findings(Page& page, const Report& report) {
   for (const Finding& finding : report.findings) {
     Section section = finding_section(finding, report);
     if (std::string line = marked_line(finding); !line.empty())
       section.details.insert(section.details.begin(), {"line", {std::move(line)}, Detail::Form::Code});
     page.add(section, kSeverityColours[static_cast<size_t>(finding.severity)]);
   }
+}
+
+void add_report(Page& page, const Report& report) {
+  add_findings(page, report);
   for (const Section& section : comparison_sections(report)) page.add(section);
   page.add(verdict_section(report), kVerdictColours[static_cast<size_t>(report.verdict())]);
 }
@@ -81,6 +85,12 @@ std::string text_report(const Reports& reports, bool colour) {
     all.details.push_back({name_of(report.verdict()), {report.target + ": " + verdict_in_words(report)}});
   }
   if (several) page.add(all, kVerdictColours[static_cast<size_t>(verdict)]);
+  return page.text();
+}
+
+std::string text_of_findings(const Report& report, bool colour) {
+  Page page(colour);
+  add_findings(page, report);
   return page.text();
 }
 

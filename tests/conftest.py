@@ -85,7 +85,7 @@ class Detcheck:
         )
         written = json.loads(report.read_text()) if report.exists() else None
         if written and command not in ("ops", "selftest"):
-            self.check_saved(report, done.stdout)
+            self.check_saved(report, done.stderr if command == "watch" else done.stdout)
             for model in arguments:
                 if isinstance(model, dict) and "--set" not in arguments:
                     MODELS.validate(json.loads(json.dumps(model)))

@@ -69,6 +69,7 @@ struct RunSettings {
   bool offers_eager_forms = false;
 
   std::optional<Forcing> forcing;  // Only for a program.
+  bool watches = false;            // The program is a Job, and gives only its vitals.
 
   // Each of these takes an ability.
   bool reorder = false;  // Let the run itself take another order that its kernels are allowed to.

@@ -99,4 +99,21 @@ struct Agreement {
   std::vector<Point> points;  // In the order of a step.
 };
 
+// The course of a watched job. Each point has the highest value of its steps, on any of these ranks.
+struct Course {
+  using Curve = std::vector<std::optional<double>>;
+
+  struct Layer {
+    std::string name;
+    Curve norms;  // Of its gradients.
+  };
+
+  int64_t steps_per_point = 1;
+  Curve losses;
+  std::vector<Layer> layers;
+  std::string job;  // See Ranks::job.
+  std::vector<int> ranks;
+  int ranks_in_job = 1;
+};
+
 }  // namespace detcheck

@@ -27,11 +27,14 @@ enum class FindingKind : uint8_t {
   Stalled,
   Race,
   Resume,
+  Spike,
+  Transient,
   Other  // Of a report that a later version saved.
 };
 constexpr auto kFindingKindNames = std::to_array<std::string_view>(
     {"nondeterministic", "nonfinite", "mismatch", "invalid", "replica", "idle_op", "probe_effect", "crash",
-     "near_overflow", "underflow", "falling_scale", "stalled", "race", "resume", "other"});
+     "near_overflow", "underflow", "falling_scale", "stalled", "race", "resume", "spike", "transient",
+     "other"});
 static_assert(kFindingKindNames.size() == static_cast<size_t>(FindingKind::Other) + 1);
 
 enum class Severity : uint8_t { Error, Warning, Note };
@@ -119,7 +122,8 @@ struct Finding {
   Site site;  // For a finding about a tensor alone, only its node and phase.
   int64_t step = 0;
   int stream = 0;
-  std::string host;  // Of that rank, in a job on several machines.
+  std::string host;    // Of that rank, in a job on several machines or for a transient fault.
+  std::string device;  // Of a transient fault.
   std::optional<Evidence> evidence;
   std::vector<std::string> tensors;  // What it reached.
   std::string seen;
@@ -253,6 +257,7 @@ struct Report {
   std::string command_line;   // As shell words.
   std::optional<StepMap> map;
   std::optional<Agreement> agreement;
+  std::optional<Course> course;
   Severity fails_on = Severity::Error;  // The least grave finding that fails it.
 
   bool is_failed_by(const Finding& finding) const { return finding.severity <= fails_on; }

@@ -16,6 +16,13 @@ constexpr size_t kTailSize = 4000;
 
 }  // namespace
 
+std::string failure_of(int status) {
+  if (WIFSIGNALED(status))
+    return fmt::format("the command was ended by signal {} ({})", WTERMSIG(status),
+                       strsignal(WTERMSIG(status)));
+  return status == 0 ? "" : fmt::format("the command exited with status {}", WEXITSTATUS(status));
+}
+
 Child::Child(const std::vector<std::string>& command,
              const std::function<Launch(const std::filesystem::path&)>& prepare) {
   try {
@@ -73,11 +80,8 @@ void Child::read_status() {
   const int status = receive_from_keeper(keeper_socket_.get());
   if (failure_) {
     is_gone_ = true;
-  } else if (WIFSIGNALED(status)) {
-    failure_ =
-        fmt::format("the command was ended by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
   } else {
-    failure_ = status == 0 ? "" : fmt::format("the command exited with status {}", WEXITSTATUS(status));
+    failure_ = failure_of(status);
   }
 }
 

@@ -22,6 +22,9 @@ struct Launch {
   bool traps_file_calls = false;
 };
 
+// Of a wait status: why the command failed, or "".
+std::string failure_of(int status);
+
 // A command, every process that it starts, and a private folder for talking to them.
 //
 // A keeper process stands between detcheck and the command, and adopts its orphans. When this object or

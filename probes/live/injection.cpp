@@ -72,7 +72,7 @@ Variables inject_probe(const RunSettings& settings, uint64_t entropy, const std:
   variables["DETCHECK_PROBE"] = folder;
   variables["PYTHONPATH"] = python_path();
   // A crash would otherwise take the last output with it.
-  variables["PYTHONUNBUFFERED"] = "1";
+  if (!settings.watches) variables["PYTHONUNBUFFERED"] = "1";
   if (settings.pins.contains(hash_seed_pin())) variables["PYTHONHASHSEED"] = "0";
   if (settings.side.threads) {
     variables["OMP_NUM_THREADS"] = variables["MKL_NUM_THREADS"] = variables["TF_NUM_INTRAOP_THREADS"] =

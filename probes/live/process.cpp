@@ -1,6 +1,7 @@
 #include "probes/live/process.h"
 
 #include <sys/socket.h>
+#include <sys/utsname.h>
 
 #include <algorithm>
 #include <array>
@@ -32,6 +33,12 @@ KernelLaunch launch_of(const Launched& launched) {
 }
 
 }  // namespace
+
+std::string host_name() {
+  utsname system{};
+  uname(&system);
+  return system.nodename;
+}
 
 void Process::receive() {
   received_.erase(0, received_.size() - untaken_.size());
@@ -70,6 +77,17 @@ Event* Process::next() {
     }
   }
   return nullptr;
+}
+
+std::optional<Vitals> Process::next_vitals() {
+  while (std::optional<Message> message = take_message()) {
+    if (auto* vitals = std::get_if<Vitals>(&*message)) {
+      state_.has_probes = state_.has_steps = true;
+      return std::move(*vitals);
+    }
+    take_note(*message);
+  }
+  return std::nullopt;
 }
 
 pid_t Process::id() const {
@@ -118,8 +136,14 @@ void Process::send(const Request& request) {
 
 Reply Process::ask(const Request& request) {
   send(request);
+  return await_reply();
+}
+
+Reply Process::await_reply() {
   std::optional<Message> reply;
   while (!(reply = take_message()) && socket_.get() >= 0) receive();
+  if (const auto* refusal = reply ? std::get_if<Refusal>(&*reply) : nullptr)
+    throw Error(state_.refusal = refusal->reason);
   if (!reply || !std::holds_alternative<Reply>(*reply))
     throw Error("the program died while one of its ops was being inspected");
   return std::get<Reply>(std::move(*reply));

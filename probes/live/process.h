@@ -7,6 +7,9 @@
 
 namespace detcheck {
 
+// Of this machine.
+std::string host_name();
+
 // One probed process, at the far end of a socket. While it is paused it is its last event's inspector.
 class Process : public Inspector {
  public:
@@ -43,6 +46,12 @@ class Process : public Inspector {
   std::string_view message() const { return message_; }
   const std::shared_ptr<std::vector<const Site*>>& sites() const { return sites_; }
   bool is_paused() const { return paused_; }
+  // For a process of a watched job, which sends no events.
+  std::optional<Vitals> next_vitals();
+  void send(const protocol::Request& request);
+  // Both throw Error if it has died.
+  protocol::Reply await_reply();
+  protocol::Reply ask(const protocol::Request& request);
   // Tells it to exit if it is waiting for detcheck. What it sends from now on is no part of the run.
   void dismiss();
 
@@ -58,8 +67,6 @@ class Process : public Inspector {
  private:
   std::optional<protocol::Message> take_message();
   void take_note(protocol::Message& message);
-  void send(const protocol::Request& request);
-  protocol::Reply ask(const protocol::Request& request);
   std::vector<Tensor> ask_for_tensors(const protocol::Request& request);
 
   Descriptor socket_;

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/utsname.h>
 
 #include <algorithm>
 #include <fstream>
@@ -26,12 +25,6 @@ constexpr auto kGraceOfRealJob = 60s;
 uint64_t fresh_entropy() {
   std::random_device device;
   return std::uniform_int_distribution<uint64_t>()(device);
-}
-
-std::string host_name() {
-  utsname system{};
-  uname(&system);
-  return system.nodename;
 }
 
 // Whose word counts for the device and environment: the first rank that trains.

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "core/events/target.h"
+#include "core/events/job.h"
 
 // What detcheck and a probed process say to each other. detcheck/_protocol/records.py defines the records and
 // their encoding, and a test holds those here to it. A message is a 64-bit size and then its bytes.
 namespace detcheck::protocol {
 
 // A checksum of the definitions.
-constexpr int64_t kVersion = 3525688543;
+constexpr int64_t kVersion = 185742969;
 
 // Dense and row-major.
 struct Values {
@@ -81,11 +81,12 @@ struct Reply {
   std::string error;
   std::vector<Site> sites;
   std::optional<std::vector<Gap>> gaps;
+  std::optional<Redone> redone;
 };
 
 // A site is sent once, and is then known by its position among those of its process.
-using Message =
-    std::variant<Hello, Site, Observed, Outcome, Stepless, Stopped, Finished, Reply, Launched, Refusal>;
+using Message = std::variant<Hello, Site, Observed, Outcome, Stepless, Stopped, Finished, Reply, Launched,
+                             Refusal, Vitals>;
 
 struct Resume {};
 struct Exit {};
@@ -108,7 +109,21 @@ struct CompareParts {
   int end = 0;
 };
 
-using Request = std::variant<Resume, Exit, Show, Replay, Reproduce, ListParts, CompareParts>;
+struct GatherWeights {};
+
+// A traced step comes as a run of its own, which has the folder `redo` inside the job's.
+struct RedoStep {
+  Redo how = Redo::AsRun;
+};
+
+struct WriteCapsule {
+  std::string folder;
+  int64_t most_bytes = 0;
+  std::string title;
+};
+
+using Request = std::variant<Resume, Exit, Show, Replay, Reproduce, ListParts, CompareParts, GatherWeights,
+                             RedoStep, WriteCapsule>;
 
 // The fields of a record that are sent, in their order.
 template <class Record>
@@ -145,7 +160,7 @@ DETCHECK_RECORD(Noise, r.key, r.epsilon, r.quantum);
 DETCHECK_RECORD(Forcing, r.role, r.folder, r.most_bytes, r.names, r.released, r.noises, r.noise_inside);
 DETCHECK_RECORD(RunSettings, r.side, r.probes, r.steps, r.ops_from_step, r.pins, r.replay, r.provoke,
                 r.inspect, r.other_side, r.entropy, r.probes_all_state, r.offers_eager_forms, r.list_launches,
-                r.forcing);
+                r.forcing, r.watches);
 DETCHECK_RECORD(Line, r.name, r.source, r.what);
 DETCHECK_RECORD(OutsideInput, r.lines, r.value, r.pin, r.reordering, r.is_racy);
 DETCHECK_RECORD(GeneratorState, r.step, r.pin);
@@ -166,7 +181,17 @@ DETCHECK_RECORD(Refusal, r.reason);
 DETCHECK_RECORD(Differing, r.evidence, r.distinct, r.first, r.second);
 DETCHECK_RECORD(Observed, r.thread_stream, r.thread, r.step, r.is_paused, r.differing, r.what);
 DETCHECK_RECORD(Gap, r.is_gradient, r.size, r.error, r.eager_error, r.noise);
-DETCHECK_RECORD(Reply, r.tensors, r.file, r.error, r.sites, r.gaps);
+DETCHECK_RECORD(Spoiled, r.name, r.part, r.has_nan, r.how, r.first_step, r.last_step, r.source);
+DETCHECK_RECORD(Vitals, r.step, r.optimizer, r.occasion, r.update, r.is_paused, r.has_bad_weights, r.rows,
+                r.rate, r.scale, r.loss, r.norms, r.names, r.spoiled, r.source);
+DETCHECK_RECORD(Measure, r.name, r.source, r.phase, r.before, r.again);
+DETCHECK_RECORD(Activation, r.module, r.source, r.phase, r.is_outermost, r.backward_pass, r.size, r.rows,
+                r.row, r.share, r.bad_rows);
+DETCHECK_RECORD(Redone, r.obstacle, r.doubt, r.is_shared, r.passes, r.loss, r.norm, r.measures, r.activations,
+                r.grown);
+DETCHECK_RECORD(Reply, r.tensors, r.file, r.error, r.sites, r.gaps, r.redone);
+DETCHECK_RECORD(RedoStep, r.how);
+DETCHECK_RECORD(WriteCapsule, r.folder, r.most_bytes, r.title);
 DETCHECK_RECORD(CompareParts, r.begin, r.end);
 DETCHECK_RECORD(Show, r.is_result, r.position);
 DETCHECK_RECORD(Replay, r.mode, r.substitutes);

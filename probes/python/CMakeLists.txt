@@ -21,7 +21,7 @@ endforeach()
 add_custom_target(detcheck_python ALL DEPENDS ${copies})
 
 detcheck_python_library(digest detcheck_digest)
-target_sources(detcheck_python_digest PRIVATE native/digest.cpp)
+target_sources(detcheck_python_digest PRIVATE native/digest.cpp native/norms.cpp)
 detcheck_python_library(launches)
 target_sources(detcheck_python_launches PRIVATE native/launches.cpp)
 detcheck_python_library(kernels detcheck_c_interface)

@@ -2,11 +2,11 @@
 
 const CHART = { height: 210, left: 52, right: 14, top: 18, bottom: 36 };
 
-function resizing(label, draw) {
-  const holder = html("div", { class: "chart", style: `height: ${CHART.height}px` });
+function resizing(label, draw, height = CHART.height) {
+  const holder = html("div", { class: "chart", style: `height: ${height}px` });
   new ResizeObserver(() => {
     const width = holder.clientWidth;
-    if (width > 0) holder.replaceChildren(svg("svg", { width, height: CHART.height, role: "img", "aria-label": label }, draw(width)));
+    if (width > 0) holder.replaceChildren(svg("svg", { width, height, role: "img", "aria-label": label }, draw(width)));
   }).observe(holder);
   return holder;
 }

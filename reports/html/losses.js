@@ -62,7 +62,8 @@ function gapFigure(report) {
 }
 
 function lossesCard(report) {
-  if (report.agreement) return null; // The second run was forced to the first's values.
+  // The second run of `compare` was forced to the first's values, and a watched job has its course.
+  if (report.agreement || report.course) return null;
   const figures = [lossFigure(report), gapFigure(report)].filter(Boolean);
   return figures.length > 0 ? html("div", { class: "card figures" }, figures) : null;
 }

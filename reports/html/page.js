@@ -39,6 +39,8 @@ function addFigures(article, report) {
   }
   const agreement = agreementCard(report);
   if (agreement) (part("runs") ?? ending).before(titledSection(article, "agreement", "Agreement", agreement));
+  const course = courseCard(report);
+  if (course) (part("runs") ?? ending).before(titledSection(article, "course", "Course", course));
   const losses = lossesCard(report);
   if (losses) part("runs")?.querySelector(".scrolls").before(losses);
   const blocks = report.findings.map((finding) => evidenceBlock(finding, report)).filter(Boolean);

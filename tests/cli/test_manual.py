@@ -16,7 +16,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-COMMANDS = ["run", "record", "diff", "bisect", "resume", "compare", "report"]
+COMMANDS = ["run", "record", "diff", "bisect", "resume", "compare", "watch", "report"]
 COMMANDS += ["import", "init", "ops", "selftest"]
 # It takes whatever options a page gives it. With a checkpoint's name, or --resume, it goes on from step 1.
 TRAIN = """import sys, torch

@@ -13,7 +13,7 @@ import transformers_models
 MODELS = transformers_models.MODELS | timm_models.MODELS
 
 
-def train(name: str, *, is_compiled: bool = False) -> journal.Outcome:
+def train(name: str, *, is_compiled: bool = False, steps: int = 2) -> journal.Outcome:
     random.seed(0)
     np.random.seed(0)
     torch.manual_seed(0)
@@ -24,11 +24,13 @@ def train(name: str, *, is_compiled: bool = False) -> journal.Outcome:
         torch.compiler.reset()
         model.compile()
     optimizer = torch.optim.AdamW(model.parameters())
-    for step in range(2):
+    for step in range(steps):
         optimizer.zero_grad()
         loss = next_loss()
         loss.backward()
         optimizer.step()
+        if step < steps - 2:
+            continue
         gradients = [parameter.grad for parameter in model.parameters()]
         bits.note(outcome, f"step {step}", [loss, *gradients, *model.parameters()])
     return outcome

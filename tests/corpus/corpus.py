@@ -17,19 +17,28 @@ from pathlib import Path
 from typing import NamedTuple
 
 import journal
-from judge import WHOLE_BATCH, Evidence, Remark, judge_architectures, judge_ops, judge_same_bits
+from judge import (
+    WHOLE_BATCH,
+    Evidence,
+    Remark,
+    judge_architectures,
+    judge_ops,
+    judge_same_bits,
+    judge_watched,
+)
 
 
 class Part(NamedTuple):
     judge: Callable[[Evidence], Iterator[Remark]] | None  # None for a part on the reference kernels.
     batch_size: int
-    options: tuple[str, ...] = ()
+    words: tuple[str, ...] = ("run",)
 
 
 PARTS = {
     "ops": Part(judge_ops, 240),
     "architectures": Part(judge_architectures, 40),
-    "compiled": Part(judge_architectures, 5, ("--against", "compile=off")),
+    "compiled": Part(judge_architectures, 5, ("run", "--against", "compile=off")),
+    "watched": Part(judge_watched, 10, ("watch",)),
     "reference_ops": Part(None, 120),
     "reference_architectures": Part(None, 20),
 }
@@ -68,15 +77,7 @@ class Batch:
             if crashed := alone[0].crashed_in:
                 remarks.append(Remark(crashed, "crashes even without detcheck"))
             else:
-                check = [
-                    str(detcheck),
-                    "run",
-                    "--json",
-                    "report.json",
-                    *PARTS[self.part].options,
-                    "--",
-                    *command,
-                ]
+                check = [str(detcheck), *PARTS[self.part].words, "--json", "report.json", "--", *command]
                 checked = run(check, folder / "checked", threads)
                 crashed = next((one.crashed_in for one in checked if one.crashed_in), None)
                 if not crashed:

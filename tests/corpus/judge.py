@@ -9,6 +9,7 @@ from journal import Journal, Outcome
 
 Json = dict[str, Any]
 WHOLE_BATCH = "(batch)"
+WATCHED_STEPS = 200
 
 
 class Remark(NamedTuple):
@@ -53,6 +54,17 @@ def judge_architectures(evidence: Evidence) -> Iterator[Remark]:
     if (steps := [run["steps"] for run in report["runs"]]) != [2 * len(names)] * 2:
         yield Remark(WHOLE_BATCH, f"the compared runs have {steps} steps, not {2 * len(names)} each")
     yield from judge_runs(evidence, warned=set())
+
+
+def judge_watched(evidence: Evidence) -> Iterator[Remark]:
+    names, report = list(evidence.alone), evidence.report
+    for finding in report["findings"]:
+        yield remark_on(names[finding["step"] // WATCHED_STEPS], finding)
+    if (report["verdict"], report["runs"][0]["steps"]) != ("pass", WATCHED_STEPS * len(names)):
+        yield Remark(WHOLE_BATCH, f"{report['verdict']} after {report['runs'][0]['steps']} steps")
+    for name, alone in evidence.alone.items():
+        if [run.outcomes.get(name) for run in evidence.checked] != [alone]:
+            yield Remark(name, "gives other bits when it is watched")
 
 
 def op_at(place: str | None) -> str:

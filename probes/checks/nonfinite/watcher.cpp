@@ -180,7 +180,7 @@ void NonfiniteWatcher::judge_step(StreamState& stream, bool skipped) {
     }
     // A gate has done its job.
     if (arrival.part == Part::Gradient && skipped && !arrival.is_beyond_scaler) continue;
-    if (arrival.part == Part::Gradient || (arrival.part == Part::Loss && skipped)) {
+    if ((arrival.part == Part::Gradient && !ends_before_update_) || (arrival.part == Part::Loss && skipped)) {
       arrival.severity = Severity::Warning;
     }
     keep(arrival);

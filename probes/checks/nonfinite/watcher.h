@@ -25,6 +25,8 @@ class NonfiniteWatcher : public Watcher {
   const std::shared_ptr<const Snapshot>& last_sound_state() const { return last_sound_state_; }
   // For a run that begins at `last_sound_state` of the other.
   void continue_from(const NonfiniteWatcher& earlier) { growth_.continue_from(earlier.growth_); }
+  // For a run that ends before its update. A bad gradient is then taken to reach the parameters.
+  void end_before_update() { ends_before_update_ = true; }
   // Whether it has passed something that only per-op probes can clear.
   bool has_doubt() const { return has_doubt_ || has_untested_skip_; }
 
@@ -71,6 +73,7 @@ class NonfiniteWatcher : public Watcher {
   Growth growth_;
   std::map<int, StreamState> streams_;
   int64_t settled_ = 0;
+  bool ends_before_update_ = false;
   bool has_doubt_ = false;
   bool has_untested_skip_ = false;
   std::shared_ptr<const Snapshot> last_sound_state_;

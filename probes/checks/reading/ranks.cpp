@@ -29,6 +29,10 @@ std::string flaw_of(const Ranks& ranks) {
       unseen_ranks_in_words(ranks));
 }
 
+std::string unseen_of_watched(const Ranks& ranks) {
+  return unseen_ranks_in_words(ranks) + "; `detcheck report` joins the JSON reports of all machines";
+}
+
 void add_hosts(const Ranks& ranks, std::vector<Finding>& findings) {
   for (Finding& finding : findings) {
     // A thread that counts its own steps has its rank's number, plus a multiple of the count.

@@ -25,28 +25,21 @@ with socket.socket(socket.AF_UNIX) as block:
 
 
 class CheckProcess:
-    def __init__(self, stack: ExitStack, options: list[str]) -> None:
+    def __init__(
+        self, stack: ExitStack, words: list[str], *, report: str = "", shows_errors: bool = False
+    ) -> None:
+        """`words` are the command and its options."""
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="detcheck-"))
-        self._report = os.path.join(folder, "report.json")
+        self._report = report or os.path.join(folder, "report.json")
         listener = stack.enter_context(socket.socket(socket.AF_UNIX))
         listener.bind(os.path.join(folder, "block"))
         listener.listen()
         stand_in = [sys.executable, "-I", "-S", "-c", _STAND_IN, listener.getsockname()]
         self._process = subprocess.Popen(
-            [
-                executable(),
-                "run",
-                "--only=replay",
-                "--in-place",
-                "--json",
-                self._report,
-                *options,
-                "--",
-                *stand_in,
-            ],
+            [executable(), *words, "--json", self._report, "--", *stand_in],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stderr=None if shows_errors else subprocess.PIPE,
             text=True,
             start_new_session=True,  # A notebook's interrupt is for the block.
         )
@@ -62,7 +55,7 @@ class CheckProcess:
         self._stand_in.shutdown(socket.SHUT_RDWR)
         text, errors = self._process.communicate()
         if not os.path.exists(self._report):
-            raise RuntimeError(errors.strip())
+            raise RuntimeError((errors or "detcheck has written no report").strip())
         with open(self._report, encoding="utf-8") as file:
             report.update(json.load(file))
         return self._process.returncode, text
@@ -76,7 +69,7 @@ class CheckProcess:
                 continue
             connection.settimeout(None)
             return connection
-        raise RuntimeError(self._process.communicate()[1].strip())
+        raise RuntimeError((self._process.communicate()[1] or "detcheck could not start").strip())
 
 
 def executable() -> str:

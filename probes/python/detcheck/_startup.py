@@ -10,15 +10,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from detcheck._protocol.channel import read_start
 from detcheck._protocol.records import Kernels
 from detcheck._recorder.hooks import Function, Hooks
 from detcheck._recorder.recorder import Recorder
+from detcheck._recorder.sentry import Sentry
 from detcheck._recorder.versions import PYTORCH, TENSORFLOW, Framework
 
-_attached: list[Recorder] = []
+_attached: list[Recorder | Sentry] = []
 
 
-def attached() -> Recorder | None:
+def attached() -> Recorder | Sentry | None:
     return _attached[0] if _attached else None
 
 
@@ -98,9 +100,51 @@ def _refuse(framework: Framework, reason: str, recorder: Recorder, hooks: Hooks)
         own.wrap_at(place, train)
 
 
+def attach_watch(folder: str, library: str, hooks: Hooks, *, at_startup: bool) -> Sentry:
+    """Watches this process for `detcheck watch`, until `hooks` is closed."""
+    sentry = Sentry(folder)
+    _attached.append(sentry)
+    hooks.callback(_attached.remove, sentry)
+
+    def refuse(framework: Framework, reason: str) -> None:
+        def train(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+            sentry.refuse(reason)
+            return original(*args, **kwargs)
+
+        own = hooks.enter_context(Hooks(lambda _module, _error: None))
+        for place in framework.trains_by:
+            own.wrap_at(place, train)
+
+    def attach_to_torch(module: Any) -> None:
+        named = f"{PYTORCH.name} {module.__version__}"
+        if PYTORCH.is_too_old(str(module.__version__)):
+            refuse(PYTORCH, f"{named} is too old: {PYTORCH.support}")
+            return
+        own = hooks.enter_context(Hooks(lambda _module, _error: None))
+        try:
+            from detcheck._adapters.torch.watch.training import TrainingWatch
+
+            watch = TrainingWatch(sentry, own, library)
+            if not at_startup:
+                watch.add_existing()
+        except Exception as error:
+            own.close()
+            refuse(PYTORCH, f"the probe failed on {named} ({error!r}): {PYTORCH.support}")
+
+    hooks.when_imported(PYTORCH.module, attach_to_torch)
+    refuse(TENSORFLOW, "`watch` is for PyTorch; for TensorFlow, `detcheck record` finds the first bad tensor")
+    return sentry
+
+
 def start(folder: str) -> None:
-    hooks = Hooks()
-    recorder = attach(folder, os.path.join(os.path.dirname(__file__), "libdigest.so"), hooks, at_startup=True)
+    try:
+        watches = read_start(folder).settings.watches
+    except FileNotFoundError:  # The job has outlived detcheck.
+        return
+    hooks, library = Hooks(), os.path.join(os.path.dirname(__file__), "libdigest.so")
+    recorder: Recorder | Sentry = (attach_watch if watches else attach)(
+        folder, library, hooks, at_startup=True
+    )
 
     def finish() -> None:
         error = getattr(sys, "last_value", None)
@@ -115,6 +159,6 @@ def start(folder: str) -> None:
 
     atexit.register(finish)
     # detcheck ends a program by SIGINT, which a shell's background jobs start out ignoring.
-    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN and not watches:
         signal.signal(signal.SIGINT, signal.default_int_handler)
     hooks.wrap(os, "_exit", exit_at_once)

@@ -31,6 +31,9 @@ ENUMS = {
     "Role": ("core/events/forcing.h", "Role"),
     "Meeting": ("core/events/forcing.h", "Meeting"),
     "Explanation": ("core/events/forcing.h", "Explanation"),
+    "Occasion": ("core/events/job.h", "Occasion"),
+    "Spoilage": ("core/events/job.h", "Spoilage"),
+    "Redo": ("core/events/job.h", "Redo"),
     "DType": ("core/tensor/dtype.h", "DType"),
 }
 

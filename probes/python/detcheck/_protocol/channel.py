@@ -29,7 +29,8 @@ def read_start(folder: str) -> Start:
 class Channel:
     """Connects at the first flush, so that a process with nothing to say stays unknown."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, timeout: float | None = None) -> None:
+        self._timeout = timeout
         self._path = os.path.join(folder, "socket")
         self._socket: socket.socket | None = None
         self._waiting: list[bytes | Callable[[], Message | None]] = []
@@ -53,7 +54,7 @@ class Channel:
     def flush(self) -> None:
         messages, self._waiting = self._waiting, []
         framed = (one if isinstance(one, bytes) else self._framed(one()) for one in messages)
-        self._connected().sendall(pending.filled_in(b"".join(framed)))
+        self._connected().sendall(pending.filled_in(b"".join(framed)), socket.MSG_NOSIGNAL)
 
     def receive(self) -> Request:
         self.flush()
@@ -84,6 +85,6 @@ class Channel:
     def _connected(self) -> socket.socket:
         if self._socket is None:
             self._socket = socket.socket(socket.AF_UNIX)
-            self._socket.settimeout(None)  # The program may have set a default.
+            self._socket.settimeout(self._timeout)  # The program may have set a default.
             self._socket.connect(self._path)
         return self._socket

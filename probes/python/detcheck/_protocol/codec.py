@@ -45,6 +45,8 @@ def packer(kind: Any) -> Callable[[Any], bytes]:
         return lambda texts: (
             SIZE.pack(len(texts)) + b"".join(map(packer(str), itertools.chain(*texts.items())))
         )
+    if origin is not None and held[0] is float:
+        return lambda items: struct.pack(f"<Q{len(items)}d", len(items), *items)
     if origin is not None:
         pack_item = packer(held[0])
         return lambda items: SIZE.pack(len(items)) + b"".join(map(pack_item, items))

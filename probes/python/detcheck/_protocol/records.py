@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from enum import IntEnum
 from typing import Annotated, NamedTuple, Optional, Union
 
-VERSION = 3525688543  # A checksum of the definitions.
+VERSION = 185742969  # A checksum of the definitions.
 
 Phase = IntEnum("Phase", "INIT INPUT FORWARD BACKWARD REDUCE UPDATE", start=0)
 Origin = IntEnum("Origin", "COMPUTED CONSTANT DATA DRAW ALLOCATION RECEIVED", start=0)
@@ -29,6 +29,9 @@ Meeting = IntEnum(
     "Meeting", "WEIGHT DATA VALUE LOSS FIRST_GRADIENT GRADIENT RAW_GRADIENT GIVEN_GRADIENT UPDATE", start=0
 )
 Explanation = IntEnum("Explanation", "FACTOR OFFSET SHIFT TRANSPOSITION POSITIONS", start=0)
+Occasion = IntEnum("Occasion", "STEP LOGGED ABANDONED END", start=0)
+Spoilage = IntEnum("Spoilage", "INITIAL FORWARD UPDATE BETWEEN_STEPS", start=0)
+Redo = IntEnum("Redo", "AS_RUN LAYERS EARLIER_BATCH TRACED TRACED_WITH_REPLAYS TRACED_UPDATE", start=0)
 
 Unsigned = Annotated[int, "unsigned"]
 
@@ -210,6 +213,7 @@ class RunSettings(NamedTuple):
     offers_eager_forms: bool
     list_launches: bool
     forcing: Optional[Forcing]
+    watches: bool
 
 
 class Start(NamedTuple):
@@ -359,15 +363,76 @@ class Gap(NamedTuple):
     noise: float
 
 
+class Spoiled(NamedTuple):
+    name: str
+    part: Part
+    has_nan: bool
+    how: Spoilage
+    first_step: int
+    last_step: int
+    source: str = ""
+
+
+class Vitals(NamedTuple):
+    step: int
+    optimizer: int
+    occasion: Occasion
+    update: Update
+    is_paused: bool
+    has_bad_weights: bool
+    rows: int
+    rate: float
+    scale: float
+    loss: Optional[float]
+    norms: Sequence[float]
+    names: Sequence[str]
+    spoiled: Sequence[Spoiled]
+    source: str
+
+
+class Measure(NamedTuple):
+    name: str
+    source: str
+    phase: Phase
+    before: float
+    again: float
+
+
+class Activation(NamedTuple):
+    module: str
+    source: str
+    phase: Phase
+    is_outermost: bool
+    backward_pass: int
+    size: float
+    rows: int
+    row: int
+    share: float
+    bad_rows: int
+
+
+class Redone(NamedTuple):
+    obstacle: str = ""
+    doubt: str = ""
+    is_shared: bool = False
+    passes: int = 0
+    loss: Optional[float] = None
+    norm: float = 0
+    measures: Sequence[Measure] = ()
+    activations: Sequence[Activation] = ()
+    grown: Optional[Measure] = None
+
+
 class Reply(NamedTuple):
     tensors: Sequence[Optional[Values]] = ()
     file: str = ""
     error: str = ""
     sites: Sequence[Site] = ()
     gaps: Optional[Sequence[Gap]] = None
+    redone: Optional[Redone] = None
 
 
-Message = Union[Hello, Site, Observed, Outcome, Stepless, Stopped, Finished, Reply, Launched, Refusal]
+Message = Union[Hello, Site, Observed, Outcome, Stepless, Stopped, Finished, Reply, Launched, Refusal, Vitals]
 
 
 class Resume(NamedTuple): ...
@@ -398,4 +463,19 @@ class CompareParts(NamedTuple):
     end: int
 
 
-Request = Union[Resume, Exit, Show, Replay, Reproduce, ListParts, CompareParts]
+class GatherWeights(NamedTuple): ...
+
+
+class RedoStep(NamedTuple):
+    how: Redo
+
+
+class WriteCapsule(NamedTuple):
+    folder: str
+    most_bytes: int
+    title: str
+
+
+Request = Union[
+    Resume, Exit, Show, Replay, Reproduce, ListParts, CompareParts, GatherWeights, RedoStep, WriteCapsule
+]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import ctypes
 import hashlib
 import struct
@@ -19,6 +20,8 @@ class Digester:
         self._alone.argtypes = (ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p)
         self._together.argtypes = (*self._alone.argtypes, ctypes.c_void_p, ctypes.c_uint)
         self._alone.restype = self._together.restype = None
+        self._norms, self._norms.restype = functions.detcheck_norms, None
+        self._norms.argtypes = (*[ctypes.c_char_p] * 2, ctypes.c_int64, *[ctypes.c_void_p] * 2, ctypes.c_uint)
         self._parallel = getattr(ctypes.CDLL(framework), "GOMP_parallel", None)
         self._digest = ctypes.create_string_buffer(24)
 
@@ -28,6 +31,14 @@ class Digester:
         else:
             self._alone(address, walk, self._digest)
         return self._digest.raw
+
+    def norms(self, addresses: list[int], sizes: list[int], threads: int = 1) -> list[float]:
+        """Of dense float32 tensors in host memory."""
+        count = len(addresses)
+        norms = (ctypes.c_double * count)()
+        places = (array.array("q", numbers).tobytes() for numbers in (addresses, sizes))
+        self._norms(*places, count, norms, self._parallel, threads)
+        return norms[:]
 
 
 def pack_walk(dtype: int, sizes: Sequence[int], strides: Sequence[int]) -> bytes:

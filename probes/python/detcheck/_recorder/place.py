@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import lru_cache
 from types import FrameType
@@ -114,3 +114,8 @@ def user_frames(frame: FrameType | None) -> list[Frame]:
             frames.append((code.co_filename, frame.f_lineno, code.co_name))
         frame = frame.f_back
     return frames
+
+
+def call_from_past(past: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """To the ops of this call, the frames outside it are those that begin at `past`."""
+    return function(*args, **kwargs)

@@ -243,6 +243,16 @@ class Recorder:
             self.is_on = False
             self._channel.close()
 
+    def hang_up(self) -> None:
+        """Ends a run that is only one step done again."""
+        with self.lock, suppress(OSError):
+            self.is_on = False
+            self.last_op.close()
+            try:
+                self._channel.flush()
+            finally:
+                self._channel.close()
+
     def begin_unprobed(self) -> None:
         """For a loader's worker, whose ops are not wanted. It may be killed, so it reports as it goes."""
         self.is_on = False
@@ -325,6 +335,11 @@ class LastOp:
             self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT)
         # Only the first line is read.
         os.pwrite(self._file, os.fsencode(f"{op} at {source}\n"), 0)
+
+    def close(self) -> None:
+        if self._file is not None:
+            os.close(self._file)
+            self._file = None
 
     def forget(self) -> None:
         """The file stays open, for threads that are still at work."""

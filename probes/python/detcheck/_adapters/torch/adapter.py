@@ -1,11 +1,10 @@
 """Attaches all the parts of the probe to PyTorch."""
 
-import os
+from __future__ import annotations
+
 import random
 import threading
-import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -22,7 +21,6 @@ from detcheck._adapters.torch.internals import (
     LAUNCH_AGENT,
     LOADER_START,
     LOADER_WORKER,
-    NEW_PROCESS_GROUP,
     set_deterministic,
     unobserved,
 )
@@ -35,14 +33,15 @@ from detcheck._adapters.torch.modules import Modules
 from detcheck._adapters.torch.nvtx import name_ranges
 from detcheck._adapters.torch.observer import Observer
 from detcheck._adapters.torch.places import Places
+from detcheck._adapters.torch.process import describe_process, on_joining_job, place_among_ranks
 from detcheck._adapters.torch.regions import OpaqueRegions
 from detcheck._adapters.torch.remedies import apply_to_program
 from detcheck._adapters.torch.replicas import Replicas
 from detcheck._adapters.torch.results import WaysOut
 from detcheck._adapters.torch.sites import SEED, Sites
 from detcheck._adapters.torch.state import TorchState
-from detcheck._adapters.torch.tensors import values_of
-from detcheck._protocol.records import Kernels, Outcome, Role
+from detcheck._adapters.torch.tensors import parts_of, values_of
+from detcheck._protocol.records import Kernels, Outcome, Part, Phase, Role
 from detcheck._recorder.adapter import Adapter
 from detcheck._recorder.hooks import Function, Hooks
 from detcheck._recorder.probes import Probes
@@ -57,13 +56,14 @@ _FOLLOWERS: dict[Role, Callable[[Surroundings], Follower]] = {
 
 
 class TorchAdapter(Adapter):
-    def __init__(self, recorder: Recorder, hooks: Hooks, library: str) -> None:
+    def __init__(self, recorder: Recorder, hooks: Hooks, library: str, known: Modules | None = None) -> None:
+        """With modules that are `known`, it follows only ops, and the caller says what to probe."""
         self._recorder = recorder
-        self.modules = modules = Modules(hooks)
-        sites = Sites(Places(modules, recorder.working_folder))
+        self.modules = modules = known or Modules(hooks)
+        self.sites = sites = Sites(Places(modules, recorder.working_folder))
         self._memory = memory = Memory(recorder, sites, library)
         self._observer = Observer(recorder, memory, modules, sites)
-        probes = Probes(recorder, memory)
+        self._probes = probes = Probes(recorder, memory)
         state = TorchState(
             recorder, modules, Replicas(modules, sites, hooks, probes.digest_of), memory, probes
         )
@@ -74,6 +74,10 @@ class TorchAdapter(Adapter):
         boundary = Boundary(recorder, sites, memory, state, self._steps, by_hand)
         graphs = CudaGraphs(recorder, regions, boundary)
         self._mode = ProbeMode(recorder, sites, memory, self._observer, regions, by_hand, graphs)
+        self._follower = None
+        if known:
+            self._mode.install_here(hooks)
+            return
 
         self._take_side(hooks)
         apply_to_program(recorder.settings, hooks, lambda: sites.here().source)
@@ -89,49 +93,30 @@ class TorchAdapter(Adapter):
         hooks.wrap_at(LOADER_WORKER, self._run_loader_worker)
         hooks.wrap_at(LOADER_START, self._start_loader)
         hooks.wrap_at(LAUNCH_AGENT, _launch)
-        hooks.wrap_at(NEW_PROCESS_GROUP, self._join_job)
+        on_joining_job(hooks, recorder.join_job)
         if threading.current_thread() is not threading.main_thread():
             recorder.unseen("the ops of the main thread, because another thread imported torch")
         self._mode.install(hooks)
-        self._follower = None
         if forcing := recorder.settings.forcing:
             surroundings = Surroundings(recorder, forcing, modules, sites, self.place_among_ranks)
             self._follower = boundary.follower = _FOLLOWERS[forcing.role](surroundings)
             self._follower.install(hooks)
 
+    def probe(self, name: str, tensor: torch.Tensor, part: Part, phase: Phase, **fields: Any) -> None:
+        with self._memory.probing():
+            self._probes.probe(name, tensor, part, phase, **fields)
+
+    def meet(self, data: torch.Tensor) -> None:
+        with self._memory.probing():
+            for part in parts_of(data):
+                self._memory.meet(part, "tensor")
+
     def describe(self) -> Outcome:
-        versions = {"torch": str(torch.__version__), **self._memory.devices.describe()}
-        own = "deterministic" if torch.are_deterministic_algorithms_enabled() else "native"
-        kernels = "reference" if Reference.has_been_on else own
-        isa = torch.backends.cpu.get_cpu_capability().lower().replace("default", "scalar")
-        outcome = Outcome(self._memory.devices.kind, kernels, isa, torch.get_num_threads(), versions)
+        outcome = describe_process(self._memory.devices.kind, self._memory.devices.describe())
         return outcome._replace(forced=self._follower.outcome() if self._follower else None)
 
     def place_among_ranks(self) -> tuple[int, int]:
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            return torch.distributed.get_rank(), torch.distributed.get_world_size()
-        rank, ranks = (os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE"))
-        return int(rank) if rank.isdecimal() else 0, int(ranks) if ranks.isdecimal() else 1
-
-    def _join_job(
-        self,
-        original: Function,
-        /,
-        ranks: int,
-        rank: int,
-        members: list[int],
-        backend: Any,
-        store: Any,
-        *args: Any,
-        **kwargs: Any,
-    ) -> Any:
-        """The ranks agree on a name for this start of the job, through the store that they meet at."""
-        if ranks > 1 and not members and not torch.distributed.is_initialized():
-            job = b""
-            with suppress(RuntimeError):  # Not every store can.
-                job = store.compare_set("detcheck job", "", f"{time.time_ns():x}")
-            self._recorder.join_job(rank, ranks, job.decode())
-        return original(ranks, rank, members, backend, store, *args, **kwargs)
+        return place_among_ranks()
 
     def end_open_step(self) -> None:
         self._by_hand.end_step_if_updated()

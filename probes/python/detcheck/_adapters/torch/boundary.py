@@ -192,7 +192,7 @@ class Boundary:
         return result
 
     def _before_update(self, optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> Any:
-        if not self._recorder.is_on or _is_nested_update():
+        if not self._recorder.is_on or is_nested_update():
             return None
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if not callable(closure) and self._is_dry_run(optimizer):
@@ -221,7 +221,7 @@ class Boundary:
             return self._steps.is_dry_run(optimizer, lambda: _has_nothing_to_apply(optimizer))
 
     def _after_update(self, optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
-        if not self._recorder.is_on or _is_nested_update():
+        if not self._recorder.is_on or is_nested_update():
             return
         if self._in_dry_run == id(optimizer):
             self._in_dry_run = None
@@ -311,7 +311,7 @@ def _has_nothing_to_apply(optimizer: Optimizer) -> bool:
     return needs_gradients and not any(part.any() for part in parts)
 
 
-def _is_nested_update() -> bool:
+def is_nested_update() -> bool:
     """Whether one optimizer's step has called another's. A counter would be left wrong by an exception."""
     frame: FrameType | None = sys._getframe(1)
     steps = 0

@@ -43,6 +43,7 @@ _RELEASE = release_of(torch.__version__)
 # Places for `Hooks.wrap_at`.
 LOADER_WORKER = "torch.utils.data._utils.worker:_worker_loop"
 LOADER_START = "torch.utils.data.dataloader:_MultiProcessingDataLoaderIter.__init__"
+LOADER_NEXT = "torch.utils.data.dataloader:_BaseDataLoaderIter.__next__"
 LAUNCH_AGENT = "torch.distributed.launcher.api:launch_agent"
 NEW_PROCESS_GROUP = "torch.distributed.distributed_c10d:_new_process_group_helper"
 DISTRIBUTED_SAVE = "torch.distributed.checkpoint.state_dict_saver:_save_state_dict"
@@ -57,6 +58,7 @@ WRITE_TRITON_CALL = "torch._inductor.codegen.triton:TritonScheduling.codegen_com
 LOAD_KERNELS = "torch._inductor.async_compile:AsyncCompile.wait"
 MAKE_COMPILED = "torch._inductor.output_code:CompiledFxGraph.__init__"
 RUN_COMPILED = "torch._inductor.output_code:CompiledFxGraph.__call__"
+MODULES_OF_OPERATORS = ("torch._ops", "torch.ops")
 DYNAMO = "torch._dynamo"
 INDUCTOR_SETTINGS = "torch._inductor.config"
 KERAS_OPTIMIZERS = (
@@ -69,6 +71,7 @@ MODULE_CALL: CodeType = torch.nn.Module._call_impl.__code__
 BACKWARD_CALL: CodeType = torch.autograd.graph._engine_run_backward.__code__
 MODULE_CHILDREN = "_modules"
 MODULE_TENSORS = ("_parameters", "_buffers")
+MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks")
 # Attributes by which wrappers hold the user's model.
 WRAPPED_MODULES = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 MARKS_OF_FSDP_SHARDS = ("_is_flat_param", "_fsdp_flattened")
@@ -85,6 +88,7 @@ GRAPH_SWITCHES = (
 children_of = attrgetter(MODULE_CHILDREN)
 own_parameters_of, own_buffers_of = map(attrgetter, MODULE_TENSORS)
 communication_hooks_of = attrgetter("_comm_hooks")
+accumulation_hooks_of = attrgetter("_post_accumulate_grad_hooks")
 loss_scale_of = attrgetter("_scale")
 schema_of = attrgetter("_schema")
 overload_name_of = attrgetter("_overloadname")
@@ -107,17 +111,32 @@ set_threads = _C.set_num_threads
 set_deterministic = _C._set_deterministic_algorithms
 set_cudnn_benchmark = _C._set_cudnn_benchmark
 push_mode = _C._push_on_torch_dispatch_stack
+is_any_autocast_on = _C._is_any_autocast_enabled
+are_transforms_active = _C._are_functorch_transforms_active
+foreach_mul = torch._foreach_mul
+keeping_version = torch.autograd.grad_mode._unsafe_preserve_version_counter
 attention_by_parts = torch._scaled_dot_product_attention_math
 NATIVE_LIBRARY: str = _C.__file__
 # It links to NVRTC, where PyTorch has not loaded that yet.
 NVRTC_LOADER = f"{torch.__path__[0]}/lib/libcaffe2_nvrtc.so"
 
 
-@contextmanager
-def unobserved() -> Iterator[None]:
+class unobserved:  # noqa: N801
     """For the probe's own ops outside the dispatcher, which no mode, subclass or autograd should see."""
-    with _C._DisableTorchDispatch(), _C.DisableTorchFunction(), _C._DisableAutocast(), torch.no_grad():
-        yield
+
+    __slots__ = ("_guards", "_had_gradients")
+
+    def __enter__(self) -> None:
+        self._guards = (_C._DisableTorchDispatch(), _C.DisableTorchFunction(), _C._DisableAutocast())
+        for guard in self._guards:
+            guard.__enter__()
+        self._had_gradients = torch.is_grad_enabled()
+        _C._set_grad_enabled(False)
+
+    def __exit__(self, *_: object) -> None:
+        _C._set_grad_enabled(self._had_gradients)
+        for guard in reversed(self._guards):
+            guard.__exit__(None, None, None)
 
 
 def pop_mode() -> Any:
@@ -131,6 +150,59 @@ def pop_all_modes() -> list[Any]:
 
 def current_modes() -> list[Any]:
     return [_C._get_dispatch_stack_at(at) for at in range(_C._len_torch_dispatch_stack())]
+
+
+def enter_function_mode(mode: Any) -> None:
+    """Under the program's own modes, but for that of `torch.device`, which must be the lowest."""
+    others = [_C._pop_torch_function_stack() for _ in range(_C._len_torch_function_stack())]
+    is_device = [type(one).__name__ == "DeviceContext" for one in others[-1:]]
+    others.insert(len(others) - any(is_device), mode)
+    for one in reversed(others):
+        _C._push_on_torch_function_stack(one)
+
+
+def leave_function_mode(mode: Any) -> bool:
+    """Returns whether it was on."""
+    modes = [_C._pop_torch_function_stack() for _ in range(_C._len_torch_function_stack())]
+    for one in reversed(modes):
+        if one is not mode:
+            _C._push_on_torch_function_stack(one)
+    return mode in modes
+
+
+def foreach_norm(tensors: list[Tensor], dtype: torch.dtype | None) -> Sequence[Tensor]:
+    return torch._foreach_norm(tensors, 2, dtype=dtype)
+
+
+def is_compiled(thing: Any) -> bool:
+    """Of a module or a function."""
+    own = getattr(thing, "__dict__", {})
+    is_wrapped = "_torchdynamo_orig_callable" in own or own.get("_compiled_call_impl") is not None
+    return is_wrapped or "_torchdynamo_orig_callable" in getattr(own.get("forward"), "__dict__", ())
+
+
+def is_reentrant_checkpoint(node: Any) -> bool:
+    """Those of DeepSpeed and Megatron have this name too."""
+    return "Checkpoint" in type(node).__name__
+
+
+def default_store() -> Any:
+    return torch.distributed.distributed_c10d._get_default_store()
+
+
+def sharding_of(module: Any) -> tuple[Any, list[int]] | None:
+    """Of a module that FSDP2 has sharded: its policy for mixed precision, and the numbers of its hooks."""
+    if not hasattr(type(module), "_get_fsdp_state"):
+        return None
+    state = module._get_fsdp_state()
+    handles = (state._pre_forward_hook_handle, state._post_forward_hook_handle)
+    return state._mp_policy, [one.id for handle in handles for one in getattr(handle, "handles", [handle])]
+
+
+def is_sharded_another_way(module: Any) -> bool:
+    """By the first FSDP, or by DeepSpeed."""
+    has_shards = any(hasattr(one, "ds_id") for one in own_parameters_of(module).values())
+    return has_shards or "_fsdp_wrapped_module" in children_of(module)
 
 
 def is_tracing() -> bool:
@@ -314,9 +386,18 @@ def _admit_higher_order_ops(hooks: Hooks) -> None:
 
 def skip_compilation(function: Function, *, callees: bool = True) -> None:
     """Keeps torch.compile from tracing a function. `torch.compiler.disable` takes seconds to import."""
+    vars(getattr(function, "__func__", function))["_torchdynamo_disable"] = True
+    _skip_frames(function, callees=callees)
+
+
+def skip_own_frame(function: Function) -> None:
+    """torch.compile may still trace through it, as through PyTorch's own wrappers."""
+    _skip_frames(function, callees=False)
+
+
+def _skip_frames(function: Function, *, callees: bool) -> None:
     function = getattr(function, "__func__", function)
     frames = _C._dynamo.eval_frame
-    vars(function)["_torchdynamo_disable"] = True
     if _RELEASE >= (2, 7):
         actions = frames._FrameAction
         strategy = frames._FrameExecStrategy(actions.SKIP, actions.SKIP if callees else actions.DEFAULT)

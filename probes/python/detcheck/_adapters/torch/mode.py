@@ -72,6 +72,11 @@ class ProbeMode(TransparentMode):
             admit_modes(hooks)
             self.enter_thread_if_due()
 
+    def install_here(self, hooks: Hooks) -> None:
+        """In this thread alone. One that starts meanwhile is the job's, and would keep the mode for life."""
+        hooks.callback(self.leave_thread)
+        self._enter_thread()
+
     def enter_thread_if_due(self) -> None:
         if self._pins or self._recorder.sees_ops():
             self._enter_thread()

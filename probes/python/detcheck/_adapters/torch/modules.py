@@ -41,6 +41,7 @@ class Modules:
         self._prefixes: dict[int, str] = {}  # Of models, which keep theirs for life.
         self._paths: dict[int, str] | None = None
         self._models: list[list[int]] = []
+        self.changes = 0  # Counts the children and tensors that modules have been given.
         hooks.callback(registration.register_module_module_registration_hook(self._on_child).remove)
         hooks.callback(registration.register_module_parameter_registration_hook(self._on_tensor).remove)
         hooks.callback(registration.register_module_buffer_registration_hook(self._on_tensor).remove)
@@ -61,6 +62,10 @@ class Modules:
 
     def path_of(self, module: Module) -> str:
         return self._named().get(id(module)) or type(module).__name__
+
+    def name_in(self, module: Module, name: str) -> str:
+        """Of one of its own parameters or buffers."""
+        return _joined(self._named().get(id(module), ""), name)
 
     def models(self) -> list[list[NamedTensor]]:
         """The parameters and buffers of each outermost module."""
@@ -83,10 +88,12 @@ class Modules:
         if not torch.compiler.is_dynamo_compiling():
             self.add(module)
             self._paths = None
+            self.changes += 1
 
     def _on_tensor(self, module: Module, _name: str, _tensor: Any) -> None:
         if not torch.compiler.is_dynamo_compiling():
             self.add(module)
+            self.changes += 1
 
     def _on_copy(self, original: Function, module: Module, state: Any) -> None:
         original(module, state)

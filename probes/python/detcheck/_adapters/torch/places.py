@@ -11,18 +11,26 @@ import torch
 
 from detcheck._adapters.torch.internals import BACKWARD_CALL, MODULE_CALL
 from detcheck._adapters.torch.modules import Modules
-from detcheck._recorder.place import MOST_LIBRARY_FRAMES, MOST_USER_FRAMES, Owner, Place, owner_of
+from detcheck._recorder.place import (
+    MOST_LIBRARY_FRAMES,
+    MOST_USER_FRAMES,
+    Owner,
+    Place,
+    call_from_past,
+    owner_of,
+)
 
 _TORCH = (os.path.dirname(torch.__file__) + "/",)
 _CHECKPOINT = _TORCH[0] + "utils/checkpoint.py"
 _DISTRIBUTED = (_TORCH[0] + "distributed/", _TORCH[0] + "nn/parallel/distributed.py")
+_CALL_FROM_PAST = call_from_past.__code__
 USER, LIBRARY, RUNTIME = Owner
 
 
 class Places:
     def __init__(self, modules: Modules, working_folder: str) -> None:
         self._modules = modules
-        self._working_folder = working_folder
+        self.working_folder = working_folder
         self._owners: dict[str, Owner] = {}
         self._places: dict[tuple[Any, ...], Place] = {}
 
@@ -42,6 +50,9 @@ class Places:
                     module = frame.f_locals["self"]
                 elif code is BACKWARD_CALL and within_backward:
                     break
+                elif code is _CALL_FROM_PAST:
+                    frame = frame.f_locals["past"]
+                    continue
             elif owner is USER:
                 if users < MOST_USER_FRAMES:
                     users += 1
@@ -55,7 +66,7 @@ class Places:
         place = self._places.get(tuple(key))
         if place is None:
             frames = list(zip(key[:-1:3], key[1::3], key[2::3]))
-            place = Place(frames, libraries if users else None, key[-1], self._working_folder)
+            place = Place(frames, libraries if users else None, key[-1], self.working_folder)
             self._places[tuple(key)] = place
         return place
 

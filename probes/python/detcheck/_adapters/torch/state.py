@@ -241,10 +241,14 @@ class TorchState(TrainingState):
 
 def leaves_of(outputs: Sequence[Tensor]) -> list[Tensor]:
     """The tensors whose `grad` a backward pass from these fills."""
+    return [node.variable for node in nodes_behind(outputs) if type(node).__name__ == "AccumulateGrad"]
+
+
+def nodes_behind(outputs: Sequence[Tensor]) -> list[Any]:
     waiting: list[Any] = [output.grad_fn for output in outputs]
     seen: dict[Any, None] = {}
     while waiting:
         if (node := waiting.pop()) is not None and node not in seen:
             seen[node] = None
             waiting.extend(following for following, _ in node.next_functions)
-    return [node.variable for node in seen if type(node).__name__ == "AccumulateGrad"]
+    return list(seen)

@@ -1,0 +1,1 @@
+"""`detcheck watch`: a tape of each step, from which a bad one is done again."""
