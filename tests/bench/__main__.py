@@ -4,13 +4,14 @@ import argparse
 import importlib
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 from table import HEADING, NotComparable, Setup
 
-MODELS = Path(__file__).resolve().parents[3] / "shared" / "cases" / "bench"
 # Each is a function `NAME_rows` of this module.
 GROUPS = {
+    **dict.fromkeys(("small", "large", "tensorflow", "nan"), "live_rows"),
     "step": "step_rows",
     "product": "product_rows",
     "probe": "check_rows",
@@ -36,24 +37,28 @@ def count(text: str) -> int:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("models", type=Path, nargs="*", help="by default, those in ../shared/cases/bench")
+    parser.add_argument(
+        "models", type=Path, nargs="*", help="model files, in place of the three that it generates"
+    )
     parser.add_argument("--only", choices=GROUPS, action="append", help="a group of rows; may be repeated")
     parser.add_argument("--threads", type=count, default=min(2, len(os.sched_getaffinity(0))))
     parser.add_argument("--rounds", type=count, default=7, help="turns that each contender takes")
     parser.add_argument("--avx2", action="store_true", help="keep all contenders to AVX2")
     arguments = parser.parse_args()
-    models = [path.resolve() for path in arguments.models or sorted(MODELS.glob("*.json"))]
-    if not models:
-        parser.error(f"there are no models in {MODELS}, so name some")
-    setup = Setup(models, arguments.threads, arguments.rounds, "avx2" if arguments.avx2 else "")
     # The libraries read these as they load, so they are imported only now.
-    os.environ.update({"OPENBLAS_NUM_THREADS": str(setup.threads)} | (AVX2_ONLY if arguments.avx2 else {}))
+    os.environ.update(
+        {"OPENBLAS_NUM_THREADS": str(arguments.threads)} | (AVX2_ONLY if arguments.avx2 else {})
+    )
 
     print(HEADING)
     try:
-        for group in arguments.only or GROUPS:
-            for row in getattr(importlib.import_module(GROUPS[group]), f"{group}_rows")(setup):
-                print(row, flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            models = [path.resolve() for path in arguments.models]
+            models = models or importlib.import_module("models").write_models(Path(folder))
+            setup = Setup(models, arguments.threads, arguments.rounds, "avx2" if arguments.avx2 else "")
+            for group in arguments.only or GROUPS:
+                for row in getattr(importlib.import_module(GROUPS[group]), f"{group}_rows")(setup):
+                    print(row, flush=True)
     except (NotComparable, OSError) as error:
         print(error, file=sys.stderr)
         return 2

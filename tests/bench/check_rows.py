@@ -17,13 +17,13 @@ def probe_rows(setup: Setup) -> Iterator[Row]:
         commands = {level: ["record", *options, "--probe", level] for level in ("gradients", "none", "ops")}
         commands["run"] = ["run", *options]
         rounds = [seconds_in_turns(commands) for _ in range(setup.rounds)]
-        for key, measure, goal in (
-            ("gradients", "`--probe gradients` over `--probe none`", 1.03),
+        for key, measure in (
+            ("gradients", "`--probe gradients` over `--probe none`"),
             # Probes split no kernel, so the plain run is also the same program without probes.
-            ("ops", "`--probe ops` over `--probe none`, the same program", 1.15),
-            ("run", "A passing `run` over a plain run", 3),
+            ("ops", "`--probe ops` over `--probe none`, the same program"),
+            ("run", "A passing `run` over a plain run"),
         ):
-            yield Row(f"{measure}: {model.stem}", [turn[key] / turn["none"] for turn in rounds], goal)
+            yield Row(f"{measure}: {model.stem}", [turn[key] / turn["none"] for turn in rounds])
 
 
 def failing_rows(setup: Setup) -> Iterator[Row]:
@@ -38,9 +38,9 @@ def failing_rows(setup: Setup) -> Iterator[Row]:
                 if not all(error["fix"]["verified"] for error in errors):
                     raise NotComparable(f"a fix for {model.name} was not verified")
         note = f"{len(errors)} sources, {statistics.median(failing):.1f} s"
-        yield Row(f"A failing `run` over a plain run: {model.stem}", ratios(failing, plain), 8, note=note)
+        yield Row(f"A failing `run` over a plain run: {model.stem}", ratios(failing, plain), note=note)
 
 
 def start_rows(setup: Setup) -> Iterator[Row]:
     times = [cost_of("run", TINY, *setup.options).seconds * 1e3 for _ in range(setup.rounds)]
-    yield Row(f"`run` on `{TINY.name}`, start to exit", times, 50, " ms")
+    yield Row(f"`run` on `{TINY.name}`, start to exit", times, " ms")

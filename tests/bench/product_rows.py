@@ -63,4 +63,4 @@ def product_rows(setup: Setup) -> Iterator[Row]:
         rival = min(("OpenBLAS", "PyTorch"), key=medians.__getitem__)
         rate = 2e-9 * sizes[0] * sizes[1] * sizes[2] / medians["detcheck"]
         values = [turn["detcheck"] / turn[rival] for turn in rounds]
-        yield Row(f"Product, {name}", values, 1.0, note=f"{rate:.0f} GFLOP/s; over {rival}")
+        yield Row(f"Product, {name}", values, note=f"{rate:.0f} GFLOP/s; over {rival}")

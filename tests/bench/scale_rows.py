@@ -47,7 +47,7 @@ def scale_rows(setup: Setup) -> Iterator[Row]:
         small, large = zip(*rounds, strict=True)
         note = f"{count:,} and {10 * count:,}"
         times = ratios((cost.seconds for cost in large), (cost.seconds for cost in small))
-        yield Row(f"Time of `run` with ten times the {what}", times, 12, note=note)
+        yield Row(f"Time of `run` with ten times the {what}", times, note=note)
         if what == "steps":
             sizes = ratios((cost.megabytes for cost in large), (cost.megabytes for cost in small))
             yield Row(

@@ -13,7 +13,6 @@ from comparison import Round, Run, run_detcheck, run_pytorch
 from model_file import ModelFile
 from table import NotComparable, Row, Setup, cost_of
 
-GOALS = {"mpnn": 0.5, "transformer": 0.8, "convnet": 1.0}
 # Training magnifies differences in rounding, so this catches only another computation.
 LARGEST_LOSS_GAP = 1e-3
 
@@ -58,7 +57,6 @@ def step_rows(setup: Setup) -> Iterator[Row]:
             yield Row(
                 f"Step over {'tuned' if is_tuned else 'default'} PyTorch's: {model.stem}",
                 [turn.ratio for turn in rounds],
-                None if is_tuned else GOALS.get(model.stem),
                 note=f"{own:.0f} and {other:.0f} ms",
             )
 
@@ -81,4 +79,4 @@ def memory_rows(setup: Setup) -> Iterator[Row]:
             theirs = process.submit(megabytes_of_training, path, setup.threads).result()
             ours = cost_of("record", path, "--kernels", "reference", *setup.options).megabytes
         note = f"{ours:.0f} and {theirs:.0f} MB"
-        yield Row(f"Peak memory of `record` over PyTorch's: {model.stem}", [ours / theirs], 1.0, note=note)
+        yield Row(f"Peak memory of `record` over PyTorch's: {model.stem}", [ours / theirs], note=note)

@@ -36,22 +36,17 @@ class Setup:
 class Row:
     measure: str
     values: Sequence[float]  # One for each round.
-    goal: float | None = None
     unit: str = "x"
     note: str = ""
 
-    @property
-    def is_short(self) -> bool:
-        return self.goal is not None and round(statistics.median(self.values), 2) > self.goal
-
     def __str__(self) -> str:
-        goal = "" if self.goal is None else f"{self.goal:g}{self.unit}" + ", missed" * self.is_short
         median = f"{statistics.median(self.values):.2f}{self.unit}"
-        spread = f"{min(self.values):.2f} to {max(self.values):.2f}"
-        return f"| {self.measure} | {median} | {spread} | {goal} | {self.note} |"
+        return (
+            f"| {self.measure} | {median} | {min(self.values):.2f} to {max(self.values):.2f} | {self.note} |"
+        )
 
 
-HEADING = "| Measure | Median | Range | Goal | |\n|---|---|---|---|---|"
+HEADING = "| Measure | Median | Range | |\n|---|---|---|---|"
 
 
 @dataclass

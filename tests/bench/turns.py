@@ -1,4 +1,4 @@
-"""A contender's side of `overhead.py`."""
+"""A contender's side of `referee.py`."""
 
 import socket
 import statistics
