@@ -55,7 +55,7 @@ class ByteReader {
   bool empty() const { return rest_.empty(); }
 
   std::string_view take_raw(size_t size) {
-    if (size > rest_.size()) throw Error("a record ends early");
+    if (size > rest_.size()) end_early();
     const std::string_view taken(rest_.data(), size);
     rest_.remove_prefix(size);
     return taken;
@@ -75,7 +75,7 @@ class ByteReader {
   // Of things that take at least a byte each, so that a bad count cannot exhaust memory.
   size_t take_count() {
     const auto count = take<uint32_t>();
-    if (count > rest_.size()) throw Error("a record ends early");
+    if (count > rest_.size()) end_early();
     return count;
   }
   void take_numbers(std::vector<int64_t>& numbers) {
@@ -90,6 +90,8 @@ class ByteReader {
   }
 
  private:
+  [[noreturn, gnu::noinline, gnu::cold]] static void end_early() { throw Error("a record ends early"); }
+
   std::string_view rest_;
 };
 

@@ -13,6 +13,7 @@
 #include "core/events/forcing.h"
 #include "core/events/schedule.h"
 #include "core/events/site.h"
+#include "core/events/sorts.h"
 
 // What the checks see of a model file, a live program or a saved trace.
 namespace detcheck {
@@ -109,6 +110,19 @@ class Inspector {
   // The op's results if each substitute with storage stood for the read at its position; the list may be
   // short. It leaves the run as it was. Empty if the op refuses them, or cannot be run again.
   virtual std::vector<Tensor> replay(const std::vector<Tensor>& substitutes, Mode mode) = 0;
+
+  // These four follow from those above. A run in another process answers them itself, so that no tensor
+  // travels.
+  struct Place {
+    bool is_result = false;
+    size_t position = 0;
+  };
+  virtual Sorts sorts(Place place);
+  virtual std::optional<double> element(Place place, int64_t at);
+  // Of the results of a replay.
+  virtual std::vector<Sorts> sorts_after(const Repair& repair);
+  virtual std::optional<double> element_in_float64(const Repair& repair, size_t write, int64_t at);
+
   // The ops of a compiled region, in order.
   virtual std::vector<Site> parts() { return {}; }
   // Compiles those from `begin` up to `end` alone. Nothing if they cannot be compared.

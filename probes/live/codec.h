@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "core/base/bytes.h"
 #include "probes/live/protocol.h"
 
@@ -57,6 +59,11 @@ class Decoder {
       take_alternative(value, in_.take<uint8_t>());
     } else if constexpr (kIs<T, std::map>) {
       for (auto left = in_.take<uint64_t>(); left > 0; --left) take(value[taken<std::string>()]);
+    } else if constexpr (kIs<T, std::vector>) {
+      constexpr uint64_t kMostReserved = 16;  // The count may be damaged.
+      auto left = in_.take<uint64_t>();
+      value.reserve(std::min(left, kMostReserved));
+      for (; left > 0; --left) take(value.emplace_back());
     } else if constexpr (std::ranges::range<T>) {
       for (auto left = in_.take<uint64_t>(); left > 0; --left)
         value.insert(value.end(), taken<typename T::value_type>());

@@ -32,6 +32,22 @@ KernelLaunch launch_of(const Launched& launched) {
           .step = launched.step};
 }
 
+std::vector<Sorts> sorts_in(const Reply& reply) {
+  std::vector<Sorts> all;
+  for (const std::string& bytes : reply.sorts) {
+    const auto* first = reinterpret_cast<const Sort*>(bytes.data());
+    all.emplace_back(first, first + bytes.size());
+  }
+  return all;
+}
+
+ReplayRepaired request_for(const Repair& repair, size_t write, std::optional<int64_t> element) {
+  ReplayRepaired request{repair.stand_in, {}, static_cast<int>(write), element};
+  for (const Sorts& sorts : repair.replaced)
+    request.replaced.emplace_back(reinterpret_cast<const char*>(sorts.data()), sorts.size());
+  return request;
+}
+
 }  // namespace
 
 std::string host_name() {
@@ -163,6 +179,22 @@ std::vector<Tensor> Process::replay(const std::vector<Tensor>& substitutes, Mode
   Replay request{mode};
   std::ranges::transform(substitutes, std::back_inserter(request.substitutes), values_of);
   return ask_for_tensors(std::move(request));
+}
+
+Sorts Process::sorts(Place place) {
+  return std::move(sorts_in(ask(Inspect{place.is_result, static_cast<int>(place.position), {}})).at(0));
+}
+
+std::optional<double> Process::element(Place place, int64_t at) {
+  return ask(Inspect{place.is_result, static_cast<int>(place.position), at}).element;
+}
+
+std::vector<Sorts> Process::sorts_after(const Repair& repair) {
+  return sorts_in(ask(request_for(repair, 0, {})));
+}
+
+std::optional<double> Process::element_in_float64(const Repair& repair, size_t write, int64_t at) {
+  return ask(request_for(repair, write, at)).element;
 }
 
 // The process writes in the run's folder: what it wrote in the user's would be undone with its other writes.

@@ -58,6 +58,10 @@ class Process : public Inspector {
   Tensor operand(size_t read) override;
   Tensor result(size_t write) override;
   std::vector<Tensor> replay(const std::vector<Tensor>& substitutes, Mode mode) override;
+  Sorts sorts(Place place) override;
+  std::optional<double> element(Place place, int64_t at) override;
+  std::vector<Sorts> sorts_after(const Repair& repair) override;
+  std::optional<double> element_in_float64(const Repair& repair, size_t write, int64_t at) override;
   std::vector<Site> parts() override { return ask(protocol::ListParts{}).sites; }
   std::optional<std::vector<Gap>> compare_parts(int begin, int end) override {
     return ask(protocol::CompareParts{begin, end}).gaps;

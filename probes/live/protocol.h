@@ -7,7 +7,7 @@
 namespace detcheck::protocol {
 
 // A checksum of the definitions.
-constexpr int64_t kVersion = 185742969;
+constexpr int64_t kVersion = 64059713;
 
 // Dense and row-major.
 struct Values {
@@ -82,6 +82,8 @@ struct Reply {
   std::vector<Site> sites;
   std::optional<std::vector<Gap>> gaps;
   std::optional<Redone> redone;
+  std::vector<std::string> sorts;  // Each has the bytes of some Sorts.
+  std::optional<double> element;
 };
 
 // A site is sent once, and is then known by its position among those of its process.
@@ -97,6 +99,19 @@ struct Show {
 struct Replay {
   Inspector::Mode mode = Inspector::Mode::Same;
   Tensors substitutes;
+};
+// It asks for a tensor's sorts, or for one of its elements.
+struct Inspect {
+  bool is_result = false;
+  int position = 0;
+  std::optional<int64_t> element;
+};
+// It asks for the sorts of all results, or for one element of one result in float64.
+struct ReplayRepaired {
+  double stand_in = 0;
+  std::vector<std::string> replaced;
+  int write = 0;
+  std::optional<int64_t> element;
 };
 struct Reproduce {
   std::string folder;
@@ -122,8 +137,8 @@ struct WriteCapsule {
   std::string title;
 };
 
-using Request = std::variant<Resume, Exit, Show, Replay, Reproduce, ListParts, CompareParts, GatherWeights,
-                             RedoStep, WriteCapsule>;
+using Request = std::variant<Resume, Exit, Show, Replay, Inspect, ReplayRepaired, Reproduce, ListParts,
+                             CompareParts, GatherWeights, RedoStep, WriteCapsule>;
 
 // The fields of a record that are sent, in their order.
 template <class Record>
@@ -189,12 +204,14 @@ DETCHECK_RECORD(Activation, r.module, r.source, r.phase, r.is_outermost, r.backw
                 r.row, r.share, r.bad_rows);
 DETCHECK_RECORD(Redone, r.obstacle, r.doubt, r.is_shared, r.passes, r.loss, r.norm, r.measures, r.activations,
                 r.grown);
-DETCHECK_RECORD(Reply, r.tensors, r.file, r.error, r.sites, r.gaps, r.redone);
+DETCHECK_RECORD(Reply, r.tensors, r.file, r.error, r.sites, r.gaps, r.redone, r.sorts, r.element);
 DETCHECK_RECORD(RedoStep, r.how);
 DETCHECK_RECORD(WriteCapsule, r.folder, r.most_bytes, r.title);
 DETCHECK_RECORD(CompareParts, r.begin, r.end);
 DETCHECK_RECORD(Show, r.is_result, r.position);
 DETCHECK_RECORD(Replay, r.mode, r.substitutes);
+DETCHECK_RECORD(Inspect, r.is_result, r.position, r.element);
+DETCHECK_RECORD(ReplayRepaired, r.stand_in, r.replaced, r.write, r.element);
 DETCHECK_RECORD(Reproduce, r.folder);
 
 }  // namespace detcheck::protocol

@@ -21,7 +21,8 @@ endforeach()
 add_custom_target(detcheck_python ALL DEPENDS ${copies})
 
 detcheck_python_library(digest detcheck_digest)
-target_sources(detcheck_python_digest PRIVATE native/digest.cpp native/norms.cpp)
+target_sources(detcheck_python_digest PRIVATE native/digest.cpp native/norms.cpp native/shortcut.cpp native/calls.cpp
+               native/views.cpp native/frames.cpp)
 detcheck_python_library(launches)
 target_sources(detcheck_python_launches PRIVATE native/launches.cpp)
 detcheck_python_library(kernels detcheck_c_interface)

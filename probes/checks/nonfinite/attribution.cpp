@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <map>
 #include <optional>
 
@@ -21,25 +20,23 @@ std::string in_words(double value) {
 std::optional<double> operand_at(const Op& op, Inspector& inspector, size_t read, const Shape& shape,
                                  const Shape& element) {
   if (read >= op.reads.size() || broadcast(op.reads[read].shape, shape) != shape) return std::nullopt;
-  const Tensor operand = inspector.operand(read);
-  if (!operand.has_storage()) return std::nullopt;
-  const Shape strides = broadcast_strides(operand.shape(), shape);
+  const Shape strides = broadcast_strides(op.reads[read].shape, shape);
   int64_t position = 0;
   for (size_t axis = 0; axis < shape.size(); ++axis) position += element[axis] * strides[axis];
-  return operand.at(position);
+  return inspector.element({false, read}, position);
 }
 
 // Fills in the element at which the inspected op first made the link's value, and what it computed there.
-// `substitutes` are its operands without the NaNs and Infs that came from elsewhere.
-void describe_element(const Op& op, Inspector& inspector, const std::vector<Tensor>& substitutes,
-                      size_t write, int64_t at, Link& link) {
+// `repair` rids its operands of the NaNs and Infs that came from elsewhere.
+void describe_element(const Op& op, Inspector& inspector, const Repair& repair, size_t write, int64_t at,
+                      Link& link) {
   static const std::map<std::string, char> symbols = {
       {"add", '+'}, {"sub", '-'}, {"mul", '*'}, {"div", '/'}, {"pow", '^'}};
   constexpr std::array kFunctions = {"sqrt",  "rsqrt", "reciprocal", "exp",  "expm1", "log",
                                      "log1p", "log2",  "log10",      "acos", "asin",  "atanh"};
   const TensorUse& result = op.writes[write];
   link.element = coordinates_of(at, result.shape);
-  if (link.use && !link.use->is_presumed && inspector.result(write).at(at) > 0) link.use.reset();
+  if (link.use && !link.use->is_presumed && inspector.element({true, write}, at) > 0) link.use.reset();
   if (link.kind != Link::Kind::Born && link.kind != Link::Kind::InfToNan) return;
 
   const auto operand = [&](size_t read) {
@@ -66,10 +63,7 @@ void describe_element(const Op& op, Inspector& inspector, const std::vector<Tens
   }
   if ((link.nan && op.site->phase < Phase::Backward) || !result.dtype) return;
 
-  if (!wide) {
-    const std::vector<Tensor> results = inspector.replay(substitutes, Inspector::Mode::Float64);
-    if (write < results.size() && results[write].has_storage()) wide = results[write].at(at);
-  }
+  if (!wide) wide = inspector.element_in_float64(repair, write, at);
   if (wide) link.is_overflow = std::isfinite(*wide);
   if (link.nan || !wide || !std::isfinite(*wide)) return;
   link.overflowed = result.dtype;
@@ -80,18 +74,6 @@ void describe_element(const Op& op, Inspector& inspector, const std::vector<Tens
 }
 
 using Kind = Link::Kind;
-
-enum class Sort : uint8_t { Finite, Inf, Nan };
-using Sorts = std::vector<Sort>;
-
-Sorts sorts_of(const Tensor& tensor) {
-  Sorts sorts(tensor.has_storage() && is_float(tensor.dtype()) ? tensor.size() : 0);
-  for (size_t i = 0; i < sorts.size(); ++i) {
-    const double value = tensor.at(static_cast<int64_t>(i));
-    if (!std::isfinite(value)) sorts[i] = std::isnan(value) ? Sort::Nan : Sort::Inf;
-  }
-  return sorts;
-}
 
 Kind kind_of_birth(const Op& op, bool nan) {
   switch (op.site->origin) {
@@ -165,8 +147,7 @@ class Experiment {
   Experiment(const Op& op, const std::vector<ElementOrigins>& reads, Inspector& inspector)
       : op_(op), reads_(reads), inspector_(inspector) {
     for (size_t i = 0; i < reads.size(); ++i) {
-      operands_.push_back(op.reads[i].digest.finite() ? Tensor() : inspector.operand(i));
-      operand_sorts_.push_back(sorts_of(operands_.back()));
+      operand_sorts_.push_back(op.reads[i].digest.finite() ? Sorts() : inspector.sorts({false, i}));
       ElementOrigins::Set used = 0;
       for (int64_t element = 0; element < std::ssize(operand_sorts_[i]); ++element) {
         used |= links_at(i, element);
@@ -178,7 +159,7 @@ class Experiment {
       possible_ = possible_ && (op.reads[i].digest.finite() || used != 0);
     }
     for (size_t i = 0; i < op.writes.size(); ++i) {
-      results_.push_back(op.writes[i].digest.finite() ? Sorts() : sorts_of(inspector.result(i)));
+      results_.push_back(op.writes[i].digest.finite() ? Sorts() : inspector.sorts({true, i}));
       possible_ = possible_ && (op.writes[i].digest.finite() || !results_.back().empty());
     }
   }
@@ -226,33 +207,26 @@ class Experiment {
     return fitting != 0 ? fitting : marked;
   }
 
-  // With every bad operand made finite, but for those of one chain.
-  std::vector<Tensor> substitutes_for(const Link* kept, double stand_in) const {
-    std::vector<Tensor> substitutes(operands_.size());
-    for (size_t i = 0; i < operands_.size(); ++i) {
-      if (operand_sorts_[i].empty()) continue;
+  // Of every bad operand, but for the elements of one chain.
+  Repair repair_for(const Link* kept, double stand_in) const {
+    Repair repair{stand_in, operand_sorts_};
+    for (size_t i = 0; i < operand_sorts_.size(); ++i) {
       ElementOrigins::Set keep = 0;
       for (size_t bit = 0; bit < reads_[i].links().size(); ++bit) {
         if (reads_[i].links()[bit].get() == kept) keep |= ElementOrigins::Set{1} << bit;
       }
-      const Tensor filler = Tensor::from_doubles(operands_[i].dtype(), {}, std::array{stand_in});
-      substitutes[i] = Tensor::uninitialized(operands_[i].dtype(), operands_[i].shape());
-      std::memcpy(substitutes[i].bytes(), operands_[i].bytes(), operands_[i].byte_size());
-      for (int64_t element = 0; element < operands_[i].size(); ++element) {
-        if (operand_sorts_[i][element] == Sort::Finite || (links_at(i, element) & keep) != 0) continue;
-        std::memcpy(substitutes[i].bytes() + element * filler.byte_size(), filler.bytes(),
-                    filler.byte_size());
+      for (int64_t element = 0; keep != 0 && element < std::ssize(operand_sorts_[i]); ++element) {
+        if ((links_at(i, element) & keep) != 0) repair.replaced[i][element] = Sort::Finite;
       }
     }
-    return substitutes;
+    return repair;
   }
 
   std::vector<Sorts> replay(const Link* kept, double stand_in) {
-    const std::vector<Tensor> results =
-        inspector_.replay(substitutes_for(kept, stand_in), Inspector::Mode::Same);
-    std::vector<Sorts> sorts(results_.size());
+    std::vector<Sorts> sorts = inspector_.sorts_after(repair_for(kept, stand_in));
+    sorts.resize(results_.size());
     for (size_t i = 0; i < sorts.size(); ++i) {
-      if (i < results.size() && !results_[i].empty()) sorts[i] = sorts_of(results[i]);
+      if (results_[i].empty()) sorts[i] = {};
       possible_ = possible_ && sorts[i].size() == results_[i].size();
     }
     return sorts;
@@ -268,8 +242,8 @@ class Experiment {
         made[which] = which < 2 ? make_link(here, kind_of_birth(op_, which == 1), which == 1, 0)
                                 : make_link(here, Kind::InfToNan, true, 0, incoming_[which - 2]);
         if (!made[which]->is_mask())
-          describe_element(op_, inspector_, which < 2 ? substitutes_for(nullptr, 1) : std::vector<Tensor>(),
-                           write, static_cast<int64_t>(at), *made[which]);
+          describe_element(op_, inspector_, which < 2 ? repair_for(nullptr, 1) : Repair(), write,
+                           static_cast<int64_t>(at), *made[which]);
       }
       ++made[which]->count;
       return origins.add(made[which]);
@@ -299,8 +273,7 @@ class Experiment {
   const Op& op_;
   const std::vector<ElementOrigins>& reads_;
   Inspector& inspector_;
-  std::vector<Tensor> operands_;  // Only those with bad elements.
-  std::vector<Sorts> operand_sorts_;
+  std::vector<Sorts> operand_sorts_;  // Only of those with bad elements.
   std::vector<Sorts> results_;
   std::vector<LinkPtr> incoming_;
   bool possible_ = true;

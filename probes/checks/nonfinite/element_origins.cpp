@@ -58,14 +58,26 @@ ElementOrigins::Set ElementOrigins::add(const LinkPtr& link) {
 }
 
 void ElementOrigins::set(int64_t element, Set links) {
-  if (element >= std::ssize(elements_)) elements_.resize(element + 1, rest_);
-  elements_[element] = links;
+  if (element >= std::ssize(elements_)) elements_.resize(element + 1, position_of(rest_));
+  elements_[element] = position_of(links);
+}
+
+// Once there are too many, the last stands for all its links together.
+uint16_t ElementOrigins::position_of(Set links) {
+  constexpr size_t kMostSets = 1 << 10;
+  const auto position = std::ranges::find(sets_, links) - sets_.begin();
+  if (position == kMostSets) {
+    sets_.back() |= links != 0 ? links : all();
+    return kMostSets - 1;
+  }
+  if (position == std::ssize(sets_)) sets_.push_back(links);
+  return position;
 }
 
 void ElementOrigins::add_everywhere(const LinkPtr& link) {
   const Set added = add(link);
   rest_ |= added;
-  for (Set& element : elements_) element |= added;
+  for (Set& links : sets_) links |= added;
 }
 
 ElementOrigins ElementOrigins::of_view(const TensorUse& view) const {

@@ -90,7 +90,7 @@ class ElementOrigins {
   void replace(size_t position, LinkPtr link) { links_[position] = std::move(link); }
 
   Set at(int64_t element) const {
-    const Set own = element < std::ssize(elements_) ? elements_[element] : rest_;
+    const Set own = element < std::ssize(elements_) ? sets_[elements_[element]] : rest_;
     return own != 0 ? own : all();
   }
   void set(int64_t element, Set links);
@@ -104,9 +104,12 @@ class ElementOrigins {
  private:
   Set all() const { return links_.empty() ? 0 : ~Set{0} >> (64 - links_.size()); }
 
+  uint16_t position_of(Set links);
+
   std::vector<LinkPtr> links_;
-  std::vector<Set> elements_;
-  Set rest_ = 0;  // Of the elements beyond those.
+  std::vector<Set> sets_;           // The few that elements have.
+  std::vector<uint16_t> elements_;  // Positions among those.
+  Set rest_ = 0;                    // Of the elements beyond those.
 };
 
 }  // namespace detcheck

@@ -41,7 +41,10 @@ class Channel:
         return bool(self._socket or self._waiting)
 
     def send(self, message: Message) -> None:
-        self._waiting.append(self._framed(message))
+        self.send_framed(self._framed(message))
+
+    def send_framed(self, messages: bytes) -> None:
+        self._waiting.append(messages)
         if len(self._waiting) >= _BATCH and (
             not pending.has_unread() or len(self._waiting) >= _BATCH_WHILE_PENDING
         ):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from enum import IntEnum
 from typing import Annotated, NamedTuple, Optional, Union
 
-VERSION = 185742969  # A checksum of the definitions.
+VERSION = 64059713  # A checksum of the definitions.
 
 Phase = IntEnum("Phase", "INIT INPUT FORWARD BACKWARD REDUCE UPDATE", start=0)
 Origin = IntEnum("Origin", "COMPUTED CONSTANT DATA DRAW ALLOCATION RECEIVED", start=0)
@@ -430,6 +430,8 @@ class Reply(NamedTuple):
     sites: Sequence[Site] = ()
     gaps: Optional[Sequence[Gap]] = None
     redone: Optional[Redone] = None
+    sorts: Sequence[bytes] = ()
+    element: Optional[float] = None
 
 
 Message = Union[Hello, Site, Observed, Outcome, Stepless, Stopped, Finished, Reply, Launched, Refusal, Vitals]
@@ -449,6 +451,19 @@ class Show(NamedTuple):
 class Replay(NamedTuple):
     mode: ReplayMode
     substitutes: Sequence[Optional[Values]]
+
+
+class Inspect(NamedTuple):
+    is_result: bool
+    position: int
+    element: Optional[int]
+
+
+class ReplayRepaired(NamedTuple):
+    stand_in: float
+    replaced: Sequence[bytes]
+    write: int
+    element: Optional[int]
 
 
 class Reproduce(NamedTuple):
@@ -477,5 +492,16 @@ class WriteCapsule(NamedTuple):
 
 
 Request = Union[
-    Resume, Exit, Show, Replay, Reproduce, ListParts, CompareParts, GatherWeights, RedoStep, WriteCapsule
+    Resume,
+    Exit,
+    Show,
+    Replay,
+    Inspect,
+    ReplayRepaired,
+    Reproduce,
+    ListParts,
+    CompareParts,
+    GatherWeights,
+    RedoStep,
+    WriteCapsule,
 ]

@@ -20,6 +20,14 @@ class Tensors(Protocol):
     def look_at(self, tensor: Tensor) -> Use:
         """As a probe names it."""
 
+    def look_at_dense(self, tensors: Sequence[Tensor]) -> list[Use | None]:
+        """`look_at` for many at once. It may leave any out, and must those that are not one piece."""
+        return [None] * len(tensors)
+
+    def largest_in(self, tensors: Sequence[Tensor]) -> list[float | None]:
+        """The largest of `sizes_in` for each of some finite, dense ones. It may leave any out."""
+        return [None] * len(tensors)
+
     def content_of(self, tensor: Tensor) -> bytes:
         """Equal for equal values and shapes, and ending in the digest. It sends no event."""
 
@@ -43,6 +51,15 @@ class Tensors(Protocol):
         return None
 
     def tensor_of(self, values: Values) -> Tensor: ...
+
+    def sorts_in(self, tensor: Tensor) -> bytes:
+        """A byte for each element: 0 if it is finite, 1 for Inf and 2 for NaN. Empty unless it is a float."""
+
+    def element_of(self, tensor: Tensor, at: int) -> float | None:
+        """By its row-major position. None for a type that detcheck lacks."""
+
+    def repaired(self, tensor: Tensor, replaced: bytes, stand_in: float) -> Tensor:
+        """A copy with the stand-in for each element whose byte is not 0."""
 
 
 class Execution(Protocol):

@@ -41,6 +41,13 @@ class Digester:
         return norms[:]
 
 
+def bind_native(library: str, name: str, host: object) -> None:
+    """Gives the host some functions of the library; see `native/binding.h`."""
+    bind = ctypes.PyDLL(library)[f"detcheck_bind_{name}"]
+    bind.argtypes, bind.restype = (ctypes.py_object,), ctypes.py_object
+    bind(host)
+
+
 def pack_walk(dtype: int, sizes: Sequence[int], strides: Sequence[int]) -> bytes:
     return struct.pack(f"<{2 + 2 * len(sizes)}q", dtype, len(sizes), *sizes, *strides)
 

@@ -11,6 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from detcheck._protocol import records
+from detcheck._protocol.forms import framed_op
 from detcheck._protocol.pending import resolved
 from detcheck._protocol.records import (
     Differing,
@@ -28,10 +29,13 @@ from detcheck._recorder.adapter import Execution, Tensor, Tensors
 from detcheck._recorder.probes import make_inspector
 from detcheck._recorder.ranges import Ranges
 from detcheck._recorder.recorder import Recorder
+from detcheck._recorder.threads import ProgramThread
 
-# Every execution of an op is replayed, so one replay each adds up. A race may be rare, and gets more chances.
+# An op is replayed in every step, so one replay each adds up. A race may be rare, and gets more chances.
 _REPLAYS = 1
 _REPLAYS_OF_A_RACE = 8
+_FIRST_REPLAYS = 4
+_REPLAY_PERIOD = 3
 # After its first assignments at a line, a worker gives the others time to come between it and its read.
 _PAUSES = 2
 _PAUSE_SECONDS = 0.05
@@ -66,8 +70,10 @@ class Ops:
         self._tensors = tensors
         self._ranges = Ranges(recorder, tensors)
         self._varied: set[Site] = set()
+        self._turns: dict[int, int] = {}  # By the ids of sites that are kept.
         self._vary_elsewhere: set[Site] = set()
         self._shared: set[bytes] = set()
+        self.is_any_shared = False
         self._assignments: Counter[tuple[int, Site]] = Counter()
         self._sent: Counter[int] = Counter()  # By thread.
         # Many programs stop at a NaN loss, before a backward pass could show which tensor the loss is.
@@ -76,7 +82,7 @@ class Ops:
     def may_replay(self, site: Site, may_vary: bool) -> bool:
         """Whether the op's operands must be kept as they are now."""
         settings = self._settings
-        is_sought = (may_vary and self._seeks_variation(site)) or self._ranges.may_replay(site)
+        is_sought = (may_vary and self.seeks_variation(site)) or self._ranges.may_replay(site)
         return settings.inspect or settings.other_side is not None or is_sought
 
     def report(self, call: OpCall, could_be_loss: Callable[[Tensor], bool] | None = None) -> None:
@@ -89,7 +95,19 @@ class Ops:
                 self.unused_loss = (
                     None if is_known_finite(use) else (self._tensors.without_history(loss), use)
                 )
-        self._send(call, lambda op: op)
+        settings, thread = self._settings, self._recorder.threads.current
+        is_remarkable = call.generator or call.assigns or call.has_infinite_argument or call.has_nan_argument
+        if is_remarkable or call.differs or settings.replay or settings.inspect or settings.other_side:
+            self._send(call, lambda op: op)
+            return
+        head, middle = self._recorder.op_form(call.site, thread, call.recomputes, 0)
+        self._send_framed(thread, framed_op(head, call.arguments, middle, call.reads, call.writes))
+
+    def report_framed(self, site: Site, thread: ProgramThread, messages: bytes) -> None:
+        """In place of `report`, for ops whose events are all there is to say. No variable may be shared."""
+        if self.unused_loss is not None and site.phase is Phase.BACKWARD:
+            self.unused_loss = None
+        self._send_framed(thread, messages)
 
     def bring_in(self, site: Site, use: Use, tensor: Tensor) -> None:
         """For values that no op made."""
@@ -126,6 +144,7 @@ class Ops:
         """Names a variable, so that threads which race for it are found. Hold the lock while its ops run."""
         if not self.is_shared(use):
             self._shared.add(use[: STORAGE.size])
+            self.is_any_shared = True
             self._recorder.send(records.SharedVariable(STORAGE.unpack_from(use)[0], name))
 
     def is_shared(self, use: bytes) -> bool:
@@ -140,13 +159,19 @@ class Ops:
             if self._assignments[worker, site] <= _PAUSES:
                 time.sleep(_PAUSE_SECONDS)
 
-    def _seeks_variation(self, site: Site) -> bool:
+    def is_replay_due(self, site: Site) -> bool:
+        """For an op whose order of work does not depend on its data, so that any step can show it to vary."""
+        turn = self._turns[id(site)] = self._turns.get(id(site), 0) + 1
+        # The sites take turns too, so that every step costs the same.
+        return turn <= _FIRST_REPLAYS or (turn + self._recorder.number_of(site)) % _REPLAY_PERIOD == 0
+
+    def seeks_variation(self, site: Site) -> bool:
         return self._settings.replay and site.origin is Origin.COMPUTED and site not in self._varied
 
     def _send(self, call: OpCall, as_event: Callable[[records.Op], records.Event]) -> None:
         recorder, site, execution = self._recorder, call.site, call.execution
         replays, differing, varies_elsewhere = 0, None, False
-        if execution and call.results and call.may_vary and self._seeks_variation(site):
+        if execution and call.results and call.may_vary and self.seeks_variation(site):
             replays, differing = self._replay(site, execution, call.results)
             if differing:
                 self._varied.add(site)
@@ -160,11 +185,7 @@ class Ops:
         inspector, differs = None, other_side is OtherSide.DIFFERS
         if self._settings.inspect and (differs or differing or _has_nonfinite_to_explain(call)):
             inspector = make_inspector(self._tensors, call.operands, call.results, site, execution)
-        thread = recorder.threads.current
-        if thread.has_handed_over and self._shared:
-            recorder.send(records.Handover())
-        thread.has_handed_over = False
-        self._sent[thread.number] += 1
+        self._before_sending(recorder.threads.current)
         is_measured = self._settings.replay and call.results and is_narrow(call.writes[0])
         op = records.Op(
             recorder.number_of(site),
@@ -182,8 +203,22 @@ class Ops:
             call.writes,
         )
         recorder.send(as_event(op), inspector, differing)
-        if len(recorder.released) > _MOST_UNSENT_RELEASES:
-            recorder.send_releases()
+        self._after_sending()
+
+    def _send_framed(self, thread: ProgramThread, messages: bytes) -> None:
+        self._before_sending(thread)
+        self._recorder.send_framed(messages)
+        self._after_sending()
+
+    def _after_sending(self) -> None:
+        if len(self._recorder.released) > _MOST_UNSENT_RELEASES:
+            self._recorder.send_releases()
+
+    def _before_sending(self, thread: ProgramThread) -> None:
+        if thread.has_handed_over and self.is_any_shared:
+            self._recorder.send(records.Handover())
+        thread.has_handed_over = False
+        self._sent[thread.number] += 1
 
     def _compare_with_other_side(self, call: OpCall) -> OtherSide:
         others = call.execution.again(mode=ReplayMode.OTHER_SIDE) if call.execution else None

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from operator import add, itemgetter
+from typing import Any, NamedTuple
 
+from detcheck._protocol.forms import probe_form, with_value
 from detcheck._protocol.pending import is_pending, resolved
 from detcheck._protocol.records import (
     AbandonedLoss,
     CompareParts,
+    Inspect,
     ListParts,
     Part,
     Phase,
     Probe,
     Replay,
+    ReplayMode,
+    ReplayRepaired,
     Reply,
     Reproduce,
     Request,
@@ -26,12 +31,23 @@ from detcheck._recorder.adapter import Execution, Tensor, Tensors
 from detcheck._recorder.recorder import Inspector, Recorder
 
 LOSS_SCALE = "optimizer.loss_scale"
+_digest_in = itemgetter(slice(-DIGEST.size, None))
+
+Named = tuple[str, Tensor, Part]
+
+
+class _Forms(NamedTuple):
+    named: Sequence[Named]
+    fields: dict[int, dict[str, Any]]
+    befores: list[bytes]
+    afters: list[bytes]
 
 
 class Probes:
     def __init__(self, recorder: Recorder, tensors: Tensors) -> None:
         self._recorder = recorder
         self._tensors = tensors
+        self._forms: dict[Phase, _Forms] = {}  # The latest.
 
     def probe(self, name: str, tensor: Tensor, part: Part, phase: Phase, **fields: Any) -> bytes:
         """`fields` are those of `send`. Returns the digest of its values, which may be pending."""
@@ -40,6 +56,57 @@ class Probes:
             use = self._tensors.look_at(piece)
             self.send(name if piece is pieces[-1] else f"{name} (indices)", piece, use, part, phase, **fields)
         return use[-DIGEST.size :]
+
+    def probe_each(
+        self,
+        named: Sequence[Named],
+        tensors: Sequence[Tensor],
+        phase: Phase,
+        fields: dict[int, dict[str, Any]],
+    ) -> list[bytes]:
+        """As `probe` for each parameter, gradient or piece of state.
+
+        `fields` go by the ids of the tensors in `named`. It is quickest if that is the list of last time.
+        """
+        known = self._forms.get(phase)
+        if known is None or known.named is not named or known.fields != fields:
+            forms = [probe_form(name, part, phase, **fields.get(id(one), {})) for name, one, part in named]
+            known = self._forms[phase] = _Forms(
+                named, fields, [one[0] for one in forms], [one[1] for one in forms]
+            )
+        uses: list[Any] = self._tensors.look_at_dense(tensors)
+        afters = self._with_sizes(known, tensors, uses) if self._recorder.settings.inspect else known.afters
+        if None not in uses:
+            self._send_packed(list(map(add, map(add, known.befores, uses), afters)))
+            return list(map(_digest_in, uses))
+        digests: list[bytes] = []
+        packed: list[bytes] = []
+        for (name, key, part), tensor, before, use, after in zip(named, tensors, known.befores, uses, afters):
+            if use is None:
+                self._send_packed(packed)
+                digests.append(self.probe(name, tensor, part, phase, **fields.get(id(key), {})))
+            else:
+                packed.append(before + use + after)
+                digests.append(_digest_in(use))
+        self._send_packed(packed)
+        return digests
+
+    def _with_sizes(self, forms: _Forms, tensors: Sequence[Tensor], uses: list[Any]) -> list[bytes]:
+        """For an inspected run. It strikes out the uses of those that need a probe of their own."""
+        uses[:] = [use if use and is_finite(use) else None for use in uses]
+        afters, parameter = forms.afters.copy(), Part.PARAMETER
+        due = [at for at, held in enumerate(forms.named) if held[2] is parameter and uses[at]]
+        for at, size in zip(due, self._tensors.largest_in([tensors[at] for at in due])):
+            if size is None:
+                uses[at] = None
+            else:
+                afters[at] = with_value(afters[at], size)
+        return afters
+
+    def _send_packed(self, packed: list[bytes]) -> None:
+        if packed:
+            self._recorder.send_packed(packed, are_probes=True)
+            packed.clear()
 
     def send(
         self,
@@ -106,12 +173,33 @@ def make_inspector(
     def reply_with(shown: Sequence[Tensor]) -> Reply:
         return Reply([None if one is None else tensors.values_of(one) for one in shown])
 
+    def look_into(shown: Sequence[Tensor], element: int | None) -> Reply:
+        if element is None:
+            return Reply(sorts=[b"" if one is None else tensors.sorts_in(one) for one in shown] or [b""])
+        return Reply(
+            element=tensors.element_of(shown[0], element) if shown and shown[0] is not None else None
+        )
+
+    def replay_repaired(execution: Execution, request: ReplayRepaired) -> Reply:
+        def repair(operand: Tensor, replaced: bytes) -> Tensor | None:
+            return tensors.repaired(operand, replaced, request.stand_in) if replaced else None
+
+        mode = ReplayMode.SAME if request.element is None else ReplayMode.FLOAT64
+        again = execution.again(list(map(repair, operands, request.replaced)), mode) or []
+        return look_into(again[request.write :], request.element)
+
     def answer(request: Request) -> Reply:
         if isinstance(request, Show):
             return reply_with((results if request.is_result else operands)[request.position :][:1])
         if isinstance(request, Replay) and execution:
             substitutes = [values and tensors.tensor_of(values) for values in request.substitutes]
             return reply_with(execution.again(substitutes, request.mode) or [])
+        if isinstance(request, Inspect):
+            return look_into(
+                (results if request.is_result else operands)[request.position :][:1], request.element
+            )
+        if isinstance(request, ReplayRepaired) and execution:
+            return replay_repaired(execution, request)
         if isinstance(request, Reproduce) and execution and site:
             try:
                 return Reply(file=execution.write_reproducer(request.folder, site))

@@ -7,12 +7,14 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from typing import NoReturn
 
-from detcheck._protocol import records
+from detcheck._protocol import forms, records
 from detcheck._protocol.channel import Channel, read_start
+from detcheck._protocol.codec import SIZE
 from detcheck._protocol.records import (
     Differing,
     Event,
@@ -32,9 +34,10 @@ from detcheck._recorder.generator_states import GeneratorStates
 from detcheck._recorder.hooks import Hooks
 from detcheck._recorder.inputs import Inputs
 from detcheck._recorder.seeds import Seeds
-from detcheck._recorder.threads import Threads, abandon_helpers_at_exit, interrupt_main_thread
+from detcheck._recorder.threads import ProgramThread, Threads, abandon_helpers_at_exit, interrupt_main_thread
 from detcheck._recorder.unfinished import JAX_IS_NOT_SUPPORTED, CaughtErrors, uses_jax
 
+_MOST_FORMS = 1 << 16
 # Answers one request about the event at which the process is paused.
 Inspector = Callable[[Request], Reply]
 
@@ -46,6 +49,7 @@ class Recorder:
         self._folder = folder
         self._hooks = hooks
         _, self.settings, self.working_folder = read_start(folder)
+        self._probes_ops = self.settings.probes is Level.OPS
         self.inputs = Inputs(self.settings, self.working_folder)
         if at_startup:
             self.inputs.install(hooks)
@@ -72,6 +76,7 @@ class Recorder:
         self.released: list[int] = []  # Storages that are gone.
         self._channel = Channel(self._folder)
         self._sites: dict[Site, int] = {}
+        self._op_forms: dict[tuple[int, bool, int], tuple[Site, bytes, bytes]] = {}
         self._unseen: set[str] = set()
         self._has_probes = False
         self._joined: tuple[int, int, str] | None = None
@@ -86,7 +91,8 @@ class Recorder:
         return self.is_on and not self.lock._is_owned()  # type: ignore[attr-defined]
 
     def sees_ops(self) -> bool:
-        return self.settings.probes is Level.OPS and self.is_on and self.step >= self.settings.ops_from_step
+        first = self.settings.ops_from_step
+        return self._probes_ops and self.is_on and (not first or self.step >= first)
 
     def add(self, adapter: Adapter, *, is_first: bool = False) -> None:
         """The first adapter speaks for the process."""
@@ -134,6 +140,32 @@ class Recorder:
                 self._exit()
             self._channel.send(inspector(request))
 
+    def send_packed(self, events: Iterable[bytes], *, are_probes: bool = False) -> None:
+        """For those that `forms` has made."""
+        if not self.is_on:
+            return
+        if are_probes and not self._has_probes:
+            self._begin_probes()
+        thread, size_of = self.threads.current, SIZE.pack
+        head = forms.before_event(thread.stream.number, thread.number, thread.stream.step)
+        self._channel.send_framed(b"".join([size_of(len(head) + len(one)) + head + one for one in events]))
+
+    def send_framed(self, messages: bytes) -> None:
+        if self.is_on:
+            self._channel.send_framed(messages)
+
+    def op_form(
+        self, site: Site, thread: ProgramThread, recomputes: bool, replays: int
+    ) -> tuple[bytes, bytes]:
+        """As `forms.op_form`, from the start of the message."""
+        key = id(site), recomputes, replays
+        if (known := self._op_forms.get(key)) is None:
+            if len(self._op_forms) >= _MOST_FORMS:  # A draw's site is made anew each time.
+                self._op_forms.clear()
+            known = self._op_forms[key] = site, *forms.op_form(self.number_of(site), recomputes, replays)
+        stream = thread.stream
+        return forms.before_event(stream.number, thread.number, stream.step) + known[1], known[2]
+
     def send_later(self, make: Callable[[], Event | None], *, is_probe: bool = False) -> None:
         """For an event that depends on a pending digest. It keeps its place."""
         if not self.is_on:
@@ -168,8 +200,10 @@ class Recorder:
                 self._channel.flush()
 
     def send_releases(self) -> None:
-        while self.released:
-            self.send(records.Release(self.released.pop()))
+        # A storage may be freed at any moment, so the list is not replaced.
+        if count := len(self.released):
+            numbers, self.released[:count] = self.released[:count], ()
+            self.send_packed([forms.RELEASE + SIZE.pack(number) for number in numbers])
 
     def unseen(self, what: str) -> None:
         with self.lock:
@@ -329,12 +363,14 @@ class LastOp:
     def __init__(self, folder: str) -> None:
         self._path = os.path.join(folder, f"{os.getpid()}.began")
         self._file: int | None = None
+        self._line = b""
 
     def begin(self, op: str, source: str) -> None:
         if self._file is None:
             self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT)
-        # Only the first line is read.
-        os.pwrite(self._file, os.fsencode(f"{op} at {source}\n"), 0)
+        if (line := _line_about(op, source)) is not self._line:
+            self._line = line
+            os.pwrite(self._file, line, 0)  # Only the first line is read.
 
     def close(self) -> None:
         if self._file is not None:
@@ -345,3 +381,8 @@ class LastOp:
         """The file stays open, for threads that are still at work."""
         with suppress(FileNotFoundError):
             os.unlink(self._path)
+
+
+@lru_cache(maxsize=1 << 14)
+def _line_about(op: str, source: str) -> bytes:
+    return os.fsencode(f"{op} at {source}\n")

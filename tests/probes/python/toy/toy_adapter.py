@@ -63,6 +63,17 @@ class ToyTensors(Tensors):
     def tensor_of(self, values):
         return toy.Tensor(array.array("d", values.content))
 
+    def sorts_in(self, tensor):
+        return bytes(math.isinf(value) + 2 * math.isnan(value) for value in tensor.values)
+
+    def element_of(self, tensor, at):
+        return tensor.values[at]
+
+    def repaired(self, tensor, replaced, stand_in):
+        return toy.Tensor(
+            [stand_in if is_bad else value for value, is_bad in zip(tensor.values, replaced, strict=False)]
+        )
+
 
 @dataclass
 class ToyExecution(Execution):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from detcheck._adapters.tensorflow.internals import (
@@ -42,7 +43,7 @@ class Call(NamedTuple):
     def hashes(self) -> tuple[int, int]:
         """Of its attributes, and of its seeds."""
         if "seed2" not in self.attributes[::2]:
-            return hash_bytes(repr(self.attributes).encode()), 0
+            return _hash_of(repr(self.attributes)), 0
         seeds = [pair for pair in self.named_attributes() if pair[0] in _SEEDS]
         others = [pair for pair in self.named_attributes() if pair[0] not in _SEEDS]
         return hash_bytes(repr(others).encode()), hash_bytes(repr(seeds).encode())
@@ -90,6 +91,11 @@ class Call(NamedTuple):
     def results_among(self, outputs: Sequence[Tensor]) -> list[Tensor]:
         scratch = self.operator.scratch
         return [one for at, one in enumerate(outputs) if at not in scratch and type_of(one) != RESOURCE]
+
+
+@lru_cache(maxsize=1 << 12)
+def _hash_of(text: str) -> int:
+    return hash_bytes(text.encode())
 
 
 def _widened(tensor: Tensor) -> Tensor:

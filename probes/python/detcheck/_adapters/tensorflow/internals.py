@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import attrgetter, methodcaller
 from typing import Any
 
@@ -122,12 +122,14 @@ XLA_MUST_COMPILE = "_XlaMustCompile"
 READ_VARIABLES = "_ReadVariablesOp"
 
 count_elements = methodcaller("_num_elements")
+type_of: Callable[[Tensor], int] = methodcaller("_datatype_enum")
 view_as_array = methodcaller("_numpy_internal")
 is_reference_type = attrgetter("_is_ref_dtype")
 number_of_op = attrgetter("_id")
 number_of_replica = attrgetter("_replica_id")
 value_in_graph = attrgetter("_graph_element")
 
+_NO_NOTES: dict[str, Any] = {}
 _execute = pywrap.TFE_Py_Execute
 
 
@@ -140,10 +142,6 @@ def execute(
 def make_tensor(value: Any, dtype: int | None = None) -> Tensor:
     context.ensure_initialized()
     return EagerTensor(value, "", dtype)
-
-
-def type_of(tensor: Tensor) -> int:
-    return int(tensor._datatype_enum())
 
 
 def read_variable(handle: Tensor, dtype: int) -> Tensor | None:
@@ -202,3 +200,8 @@ def kept_by(graph: Any, name: str) -> dict[Any, Any]:
         setattr(graph, f"_detcheck_{name}", {})
     table: dict[Any, Any] = getattr(graph, f"_detcheck_{name}")
     return table
+
+
+def note_on(tensor: Tensor | None, name: str) -> Any:
+    """An attribute that the probe has set, or None. A tensor is slow to say that it lacks one."""
+    return getattr(tensor, "__dict__", _NO_NOTES).get(name)

@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import itertools
 
-from detcheck._adapters.tensorflow.internals import RESOURCE, VARIANT, Tensor, count_elements, type_of
+from detcheck._adapters.tensorflow.internals import (
+    RESOURCE,
+    VARIANT,
+    Tensor,
+    count_elements,
+    note_on,
+    type_of,
+)
 from detcheck._adapters.tensorflow.sites import OpLocation, Sites, site_of
 from detcheck._adapters.tensorflow.tensors import (
     NO_CONTENT,
     Content,
     array_of,
     content_of,
+    element_of,
     holds_one_finite_value,
+    repaired,
     sizes_in,
+    sorts_in,
     tensor_of,
     values_of,
 )
@@ -45,7 +55,8 @@ class Block:
 
 
 def block_of(tensor: Tensor) -> Block | None:
-    return getattr(tensor, "_detcheck_block", None)
+    block: Block | None = note_on(tensor, "_detcheck_block")
+    return block
 
 
 def share(tensor: Tensor, copy: Tensor) -> None:
@@ -61,6 +72,9 @@ class Memory(Tensors):
     values_of = staticmethod(values_of)
     tensor_of = staticmethod(tensor_of)
     sizes_in = staticmethod(sizes_in)
+    sorts_in = staticmethod(sorts_in)
+    element_of = staticmethod(element_of)
+    repaired = staticmethod(repaired)
 
     def __init__(self, recorder: Recorder, sites: Sites, library: str) -> None:
         self._recorder = recorder

@@ -13,7 +13,6 @@ from detcheck._adapters.tensorflow.internals import (
     Tensor,
     count_elements,
     pywrap,
-    tf,
     type_of,
 )
 from detcheck._adapters.tensorflow.memory import Memory, block_of, share
@@ -24,6 +23,8 @@ from detcheck._protocol.records import Origin, Site, Use
 from detcheck._protocol.uses import STORAGE
 from detcheck._recorder.ops import OpCall
 from detcheck._recorder.recorder import Recorder
+
+_NOTHING = nullcontext()
 
 
 class Observer:
@@ -44,23 +45,28 @@ class Observer:
             self._recorder.unseen("the work of tf.data pipelines; their elements count as data")
         variables = {} if operator.is_collective else call.variables()
         site = site_of(location, operator.name, _origin_of(call, bool(variables)))
-        may_replay = _can_rerun(call, site) and self._ops.may_replay(site, not operator.is_order_free)
+        may_replay = self._ops.may_replay(site, not operator.is_order_free) and _can_rerun(call, site)
         # What a function does to its variables, and in which order, is not known.
         variable = None if operator.is_opaque else variables.get(0)
         assigns = bool(variable) and operator.writes_variables and not location.is_optimizers
-        with lock if variables and not operator.is_opaque else nullcontext():
+        with lock if variables and not operator.is_opaque else _NOTHING:
             with lock:
                 reads, operands = self._read(call, location, may_replay or self._recorder.settings.inspect)
                 self._recorder.last_op.begin(operator.name, site.source)
-            with self._ops.scope(site) if is_scope else nullcontext() as end_scope:
+            with self._ops.scope(site) if is_scope else _NOTHING as end_scope:
                 outputs = run()
                 with lock:
-                    seen = self._look_after(
-                        call,
-                        OpCall(
-                            site, reads, (), operands, (), assigns=assigns, recomputes=location.recomputes
-                        ),
-                        outputs,
+                    writes, written, hashes = self._look_after(call, site, reads, outputs)
+                    seen = OpCall(
+                        site,
+                        reads,
+                        writes,
+                        operands,
+                        written,
+                        None,
+                        *hashes,
+                        assigns=assigns,
+                        recomputes=location.recomputes,
                     )
                     if (
                         variable
@@ -103,7 +109,10 @@ class Observer:
             operands.append(operand)
         return reads, operands
 
-    def _look_after(self, call: Call, seen: OpCall, outputs: list[Tensor]) -> OpCall:
+    def _look_after(
+        self, call: Call, site: Site, reads: list[Use], outputs: list[Tensor]
+    ) -> tuple[list[Use], list[Tensor], tuple[int, int]]:
+        """Gives the writes, their tensors, and the hashes of the attributes and of the seeds."""
         memory, operator = self._memory, call.operator
         arguments, seeds = call.hashes()
         written: list[Tensor] = []
@@ -121,11 +130,11 @@ class Observer:
         for output in call.results_among(outputs):
             written.append(output)
             if type_of(output) == VARIANT:
-                content = content_made_from([read[STORAGE.size :] for read in seen.reads], arguments)
-                writes.append(memory.wrote(output, content, is_data=seen.site.origin is Origin.DATA))
+                content = content_made_from([read[STORAGE.size :] for read in reads], arguments)
+                writes.append(memory.wrote(output, content, is_data=site.origin is Origin.DATA))
             else:
                 writes.append(memory.wrote(output, memory.content_of(output)))
-        return seen._replace(writes=writes, results=written, arguments=arguments, generator=seeds)
+        return writes, written, (arguments, seeds)
 
 
 def _could_be_loss(result: Tensor | None) -> bool:
@@ -155,4 +164,4 @@ def _takes_outside_state(inputs: Sequence[Tensor]) -> bool:
 def _can_rerun(call: Call, site: Site) -> bool:
     if site.origin is not Origin.COMPUTED or call.operator.is_opaque or call.operator.passes_variables:
         return False
-    return not any(tensor.dtype == tf.variant for tensor in call.inputs)
+    return not any(type_of(tensor) == VARIANT for tensor in call.inputs)

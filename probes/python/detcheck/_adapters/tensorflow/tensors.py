@@ -60,7 +60,7 @@ def content_of(tensor: Tensor, digester: Digester) -> Content:
 
 
 def sizes_in(tensor: Tensor) -> Any:
-    if type_of(tensor) not in _CODES and type_of(tensor) not in _FLOAT8:
+    if not _is_known(tensor):
         return None
     return np.nan_to_num(np.abs(array_of(tensor).astype(np.float64).ravel()), posinf=0)
 
@@ -103,3 +103,24 @@ def tensor_of(values: Values) -> Tensor:
     dtype = tf.as_dtype(list(_CODES)[values.dtype])
     array = np.frombuffer(values.content, dtype.as_numpy_dtype)
     return make_tensor(array.reshape(values.shape).copy(), dtype.as_datatype_enum)
+
+
+def _is_known(tensor: Tensor) -> bool:
+    return type_of(tensor) in _CODES or type_of(tensor) in _FLOAT8
+
+
+def sorts_in(tensor: Tensor) -> bytes:
+    if not _is_known(tensor) or not (tensor.dtype.is_floating or type_of(tensor) in _FLOAT8):
+        return b""
+    array = array_of(tensor)
+    return bytes((2 * np.isnan(array).astype(np.uint8) + np.isinf(array)).astype(np.uint8).tobytes())
+
+
+def element_of(tensor: Tensor, at: int) -> float | None:
+    return float(array_of(tensor).flat[at]) if _is_known(tensor) else None
+
+
+def repaired(tensor: Tensor, replaced: bytes, stand_in: float) -> Tensor:
+    array = array_of(tensor).copy()
+    array[np.frombuffer(replaced, np.uint8).reshape(array.shape) != 0] = stand_in
+    return make_tensor(array, type_of(tensor))

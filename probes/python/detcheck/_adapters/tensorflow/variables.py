@@ -26,6 +26,7 @@ from detcheck._adapters.tensorflow.internals import (
     is_reference_type,
     kept_by,
     make_variable,
+    note_on,
     read_variable,
     tf,
     value_in_graph,
@@ -139,7 +140,8 @@ def readers_in(graph: Any) -> dict[str, Any]:
 
 
 def variable_of(handle: Tensor) -> Variable | None:
-    return getattr(handle, "_detcheck_variable", None)
+    variable: Variable | None = note_on(handle, "_detcheck_variable")
+    return variable
 
 
 def variables_in(held: Any) -> list[Variable]:

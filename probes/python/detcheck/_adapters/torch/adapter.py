@@ -60,7 +60,7 @@ class TorchAdapter(Adapter):
         """With modules that are `known`, it follows only ops, and the caller says what to probe."""
         self._recorder = recorder
         self.modules = modules = known or Modules(hooks)
-        self.sites = sites = Sites(Places(modules, recorder.working_folder))
+        self.sites = sites = Sites(Places(modules, recorder.working_folder, library))
         self._memory = memory = Memory(recorder, sites, library)
         self._observer = Observer(recorder, memory, modules, sites)
         self._probes = probes = Probes(recorder, memory)

@@ -151,13 +151,20 @@ class Call:
             size += one.bytes_to_preserve()
         return [*groups, self._for_positions(slice(first, None))]
 
-    def _for_positions(self, positions: slice) -> Call:
-        def cut(value: Any) -> Any:
-            return value[positions] if isinstance(value, (list, tuple)) else value
+    @staticmethod
+    def at_position(operator: Operator, args: Any, kwargs: dict[str, Any], at: int) -> Call:
+        """One of `per_tensor`, without a look at the others."""
+        return _for_positions(operator, args, kwargs, slice(at, at + 1))
 
-        return Call(
-            self.operator, list(map(cut, self.args)), {name: cut(one) for name, one in self.kwargs.items()}
-        )
+    def _for_positions(self, positions: slice) -> Call:
+        return _for_positions(self.operator, self.args, self.kwargs, positions)
+
+
+def _for_positions(operator: Operator, args: Any, kwargs: dict[str, Any], positions: slice) -> Call:
+    def cut(value: Any) -> Any:
+        return value[positions] if isinstance(value, (list, tuple)) else value
+
+    return Call(operator, list(map(cut, args)), {name: cut(one) for name, one in kwargs.items()})
 
 
 def _mapped(change: Callable[[Tensor, Role], Tensor], value: Any, role: Role) -> Any:

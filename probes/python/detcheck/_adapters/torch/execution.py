@@ -25,6 +25,8 @@ from detcheck._protocol.records import Kernels, Pin, ReplayMode, Side, Site
 from detcheck._recorder.adapter import Execution
 from detcheck._recorder.reproducer import write_script
 
+# PyTorch asserts that it was built with the device.
+REFUSALS = (RuntimeError, IndexError, ValueError, TypeError, AssertionError)
 _BODY = """\
 import torch
 from torch.utils._pytree import tree_leaves
@@ -57,6 +59,7 @@ class TorchExecution(Execution):
     remedy: Remedy | None
     draw: Draw | None
     other_side: Side | None
+    made: list[Tensor] | None = None  # By a replay that has not been looked at yet.
 
     @property
     def is_excerpt(self) -> bool:
@@ -65,6 +68,9 @@ class TorchExecution(Execution):
     def again(
         self, substitutes: Sequence[Tensor | None] = (), mode: ReplayMode = ReplayMode.SAME
     ) -> list[Tensor] | None:
+        if self.made and not substitutes and mode is ReplayMode.SAME:
+            made, self.made = self.made, None
+            return made
         call = _substituted(self.call, substitutes) if substitutes else self.call
         side = self.other_side if mode is ReplayMode.OTHER_SIDE else None
         is_converted = side is not None and bool(side.device or side.in_float64)
@@ -92,8 +98,7 @@ class TorchExecution(Execution):
                     return rerun_on(side, call, self.results)
                 copy = call.preserved()
                 return copy.written(run_with(self.pin, copy))
-            # PyTorch asserts that it was built with the device.
-            except (RuntimeError, IndexError, ValueError, TypeError, AssertionError):
+            except REFUSALS:
                 return None
 
     def may_race(self) -> bool:
@@ -150,7 +155,7 @@ def _substituted(call: Call, substitutes: Sequence[Tensor | None]) -> Call | Non
         given = [next(remaining, None) for _ in parts]
         if all(new is None for new in given):
             return tensor
-        chosen = [old if new is None else torch.empty_like(old).copy_(new) for old, new in zip(parts, given)]
+        chosen = [old if new is None else _laid_out_like(old, new) for old, new in zip(parts, given)]
         if tensor.is_sparse:
             return torch.sparse_coo_tensor(chosen[0], chosen[1], tensor.shape, check_invariants=False)
         if parts[0] is not tensor:
@@ -159,6 +164,11 @@ def _substituted(call: Call, substitutes: Sequence[Tensor | None]) -> Call | Non
 
     substituted = call.mapped(substitute)
     return None if refused else substituted
+
+
+def _laid_out_like(old: Tensor, new: Tensor) -> Tensor:
+    is_alike = (new.dtype, new.device, new.stride()) == (old.dtype, old.device, old.stride())
+    return new if is_alike else torch.empty_like(old).copy_(new)
 
 
 def _compact(tensor: Tensor, _role: Role) -> Tensor:

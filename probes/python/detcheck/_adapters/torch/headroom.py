@@ -4,7 +4,7 @@ from __future__ import annotations
 
 # The rest is left for the kernels' own workspaces.
 _GROWTH = 1.1
-_ALWAYS_ALLOWED = 32 << 20
+ALWAYS_ALLOWED = 32 << 20
 
 
 class Headroom:
@@ -17,7 +17,8 @@ class Headroom:
 
     def add(self, size: int) -> None:
         self.live += size
-        self.peak = max(self.peak, self.live)
+        if self.live > self.peak:  # noqa: PLR1730
+            self.peak = self.live
 
     def available(self) -> int:
-        return max(_ALWAYS_ALLOWED, int(_GROWTH * self.peak) - self.live)
+        return max(ALWAYS_ALLOWED, int(_GROWTH * self.peak) - self.live)

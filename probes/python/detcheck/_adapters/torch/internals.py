@@ -6,6 +6,7 @@ import ctypes
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from operator import attrgetter, methodcaller
 from types import CellType, CodeType, FunctionType
 from typing import Any
@@ -59,6 +60,9 @@ LOAD_KERNELS = "torch._inductor.async_compile:AsyncCompile.wait"
 MAKE_COMPILED = "torch._inductor.output_code:CompiledFxGraph.__init__"
 RUN_COMPILED = "torch._inductor.output_code:CompiledFxGraph.__call__"
 MODULES_OF_OPERATORS = ("torch._ops", "torch.ops")
+# The attribute with the address of a tensor's implementation, and the getters of the stable C interface.
+IMPLEMENTATION = "_cdata"
+GETTER_PREFIX = "aoti_torch_get_"
 DYNAMO = "torch._dynamo"
 INDUCTOR_SETTINGS = "torch._inductor.config"
 KERAS_OPTIMIZERS = (
@@ -90,6 +94,7 @@ own_parameters_of, own_buffers_of = map(attrgetter, MODULE_TENSORS)
 communication_hooks_of = attrgetter("_comm_hooks")
 accumulation_hooks_of = attrgetter("_post_accumulate_grad_hooks")
 loss_scale_of = attrgetter("_scale")
+bare_function_of = attrgetter("_op")
 schema_of = attrgetter("_schema")
 overload_name_of = attrgetter("_overloadname")
 version_of = attrgetter("_version")
@@ -174,6 +179,10 @@ def foreach_norm(tensors: list[Tensor], dtype: torch.dtype | None) -> Sequence[T
     return torch._foreach_norm(tensors, 2, dtype=dtype)
 
 
+def foreach_largest(tensors: list[Tensor]) -> Sequence[Tensor]:
+    return torch._foreach_norm(tensors, float("inf"))
+
+
 def is_compiled(thing: Any) -> bool:
     """Of a module or a function."""
     own = getattr(thing, "__dict__", {})
@@ -205,8 +214,11 @@ def is_sharded_another_way(module: Any) -> bool:
     return has_shards or "_fsdp_wrapped_module" in children_of(module)
 
 
+tracing_mode = partial(_C._get_dispatch_mode, _C._TorchDispatchModeKey.FAKE)
+
+
 def is_tracing() -> bool:
-    return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None
+    return tracing_mode() is not None
 
 
 def has_kernel(operator: Any, key: str) -> bool:

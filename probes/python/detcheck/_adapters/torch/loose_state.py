@@ -80,9 +80,11 @@ class LooseState:
         self._compared: set[str] = set()
         self._unwritten: dict[str, _Sighting] = {}
 
-    def search(self, step: int, registered: Iterable[Tensor], parameters: list[Tensor]) -> None:
-        if not self._wants_all and step >= _SEARCHED_STEPS and step & (step - 1):
-            return
+    def is_due(self, step: int) -> bool:
+        """For a search."""
+        return self._wants_all or step < _SEARCHED_STEPS or not step & (step - 1)
+
+    def search(self, registered: Iterable[Tensor], parameters: list[Tensor]) -> None:
         most = max([_MOST_ELEMENTS, *(one.numel() for one in parameters)])
         gradients = (one.grad for one in parameters if one.is_leaf and one.grad is not None)
         taken = {_address(one) for one in (*registered, *gradients)}

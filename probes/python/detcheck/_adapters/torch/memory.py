@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,15 +13,19 @@ from torch import Tensor
 
 from detcheck._adapters.torch.devices import Devices
 from detcheck._adapters.torch.headroom import Headroom
-from detcheck._adapters.torch.internals import NATIVE_LIBRARY, keep_attributes_of, unobserved
+from detcheck._adapters.torch.internals import NATIVE_LIBRARY, foreach_largest, keep_attributes_of, unobserved
 from detcheck._adapters.torch.places import is_in_distributed
+from detcheck._adapters.torch.shortcut import WORTH_THREADS, Shortcut
 from detcheck._adapters.torch.sites import Sites
 from detcheck._adapters.torch.tensors import (
     Layout,
     bytes_of,
+    element_of,
     layout_of,
     parts_of,
+    repaired,
     sizes_in,
+    sorts_in,
     tensor_of,
     values_of,
 )
@@ -37,7 +41,7 @@ from detcheck._recorder.recorder import Recorder
 _MOST_CACHED_VIEWS = 64
 # A view is checked by way of the last write to its storage, unless that is far more work.
 _CHEAP_ELEMENTS = 1 << 14
-_WORTH_THREADS = 1 << 16
+_FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _OUTSIDE_WRITE = "write outside any op"
 _UNSEEN_WRITES = "what NumPy, a custom kernel or another process wrote into a tensor"
 
@@ -65,7 +69,7 @@ class Block:
         self.name = uses.STORAGE.pack(number)
         self.maker = maker  # The thread that first used it.
         self.released = released
-        self.uses: dict[Layout, Use] = {}  # Since the last write.
+        self.uses: dict[Layout, Use] = {}  # Of other views, since the last write.
         self.last_write: tuple[Layout, Use] | None = None
         self.source: Site | None = None  # Where it came in from outside, until an op writes to it.
         self.is_blank = False  # Freshly allocated or filled, as a custom kernel's output is before it runs.
@@ -85,6 +89,9 @@ class Memory(Tensors):
     pieces_of = staticmethod(parts_of)
     values_of = staticmethod(values_of)
     tensor_of = staticmethod(tensor_of)
+    sorts_in = staticmethod(sorts_in)
+    element_of = staticmethod(element_of)
+    repaired = staticmethod(repaired)
 
     def without_history(self, tensor: Tensor) -> Tensor:
         return tensor.detach()
@@ -98,6 +105,7 @@ class Memory(Tensors):
         self.ops = Ops(recorder, self)
         self.devices = Devices(recorder, library)
         self._headrooms: dict[torch.device, Headroom] = defaultdict(Headroom)
+        self.shortcut = Shortcut(library, recorder, self)
 
     @contextmanager
     def probing(self) -> Iterator[None]:
@@ -107,7 +115,15 @@ class Memory(Tensors):
 
     def look_at(self, tensor: Tensor) -> Use:
         self._wait_if_in_flight(tensor)
-        return self.read(tensor, reread=True) if self._recorder.sees_ops() else self.peek(tensor)
+        return self.reread(tensor) if self._recorder.sees_ops() else self.peek(tensor)
+
+    def look_at_dense(self, tensors: Sequence[Tensor]) -> list[Use | None]:
+        return self.shortcut.look_at(tensors, self._recorder.sees_ops(), self.devices.kind != "cpu")
+
+    def largest_in(self, tensors: Sequence[Tensor]) -> list[float | None]:
+        floats = [one for one in tensors if one.dtype in _FLOATS]
+        sizes = iter(foreach_largest(floats) if floats else ())
+        return [next(sizes).item() if one.dtype in _FLOATS else None for one in tensors]
 
     def number_in(self, tensor: Tensor) -> float | None:
         return tensor.item() if tensor.numel() == 1 else None
@@ -128,7 +144,7 @@ class Memory(Tensors):
     def read(self, tensor: Tensor, *, reread: bool = False) -> Use:
         """First sends an event for whatever has come into the view from outside any op."""
         storage = tensor.untyped_storage()
-        block = self._block_of(storage)
+        block = self.block_of(storage)
         layout = layout_of(tensor, storage)
         if block.arrivals:
             self._receive(block, storage, layout)
@@ -146,12 +162,15 @@ class Memory(Tensors):
             return block.name + layout.packed + as_written[-len(uses.NO_DIGEST) :]
         return block.uses.get(layout) or self._keep(block, layout, self._use(block, storage, layout))
 
+    def reread(self, tensor: Tensor) -> Use:
+        return self.read(tensor, reread=True)
+
     def wrote(self, tensor: Tensor, *, blank: bool = False) -> Use:
         storage = tensor.untyped_storage()
-        block = self._block_of(storage)
+        block = self.block_of(storage)
         layout = layout_of(tensor, storage)
         use = self._use(block, storage, layout)
-        block.uses = {layout: use}
+        block.uses.clear()
         block.last_write = (layout, use)
         block.source = None
         block.is_blank = blank
@@ -161,59 +180,59 @@ class Memory(Tensors):
     def peek(self, tensor: Tensor) -> Use:
         """The view as it is now, with no event and nothing remembered."""
         storage = tensor.untyped_storage()
-        return self._use(self._block_of(storage), storage, layout_of(tensor, storage))
+        return self._use(self.block_of(storage), storage, layout_of(tensor, storage))
 
     def content_of(self, tensor: Tensor) -> bytes:
         self._wait_if_in_flight(tensor)
         storage = tensor.untyped_storage()
         layout = layout_of(tensor, storage)
-        return ascii(layout.shape).encode() + self._digest(storage, layout)
+        return ascii(layout.shape).encode() + self.digest(storage, layout)
 
     def meet(self, tensor: Tensor, name: str) -> None:
         """Sends the event of a storage that is new, so that it has the line where it came in."""
-        block = self._block_of(tensor.untyped_storage())
+        block = self.block_of(tensor.untyped_storage())
         if block.last_write is None and not block.is_scratch and not block.arrivals and tensor.numel():
             self._bring_in(tensor, block, name)
 
     def adopt(self, tensor: Tensor, name: str) -> None:
         """Gives a tensor that has come in from outside, and is now put to use as it is, the present line."""
-        block = self._block_of(tensor.untyped_storage())
+        block = self.block_of(tensor.untyped_storage())
         if block.source:
             self._bring_in(tensor, block, name)
 
     def resized(self, tensor: Tensor) -> None:
         storage = tensor.untyped_storage()
-        block = self._block_of(storage)
+        block = self.block_of(storage)
         if tensor.numel() and (block.last_write is None or block.last_write[0].elements == 0):
             site = self._sites.of_outside("resize", Origin.ALLOCATION)
             self.ops.bring_in(site, self.wrote(tensor, blank=True), tensor)
 
     def mark_scratch(self, tensor: Tensor) -> None:
-        block = self._block_of(tensor.untyped_storage())
+        block = self.block_of(tensor.untyped_storage())
         block.is_scratch = block.last_write is None
 
     def expect(self, tensor: Tensor, on_arrival: Callable[[Tensor], None]) -> None:
         """Another thread is filling the view. The program will have waited for it before it next reads it."""
         storage = tensor.untyped_storage()
-        self._block_of(storage).arrivals.append((layout_of(tensor, storage), on_arrival))
+        self.block_of(storage).arrivals.append((layout_of(tensor, storage), on_arrival))
 
     def settle(self, tensor: Tensor) -> None:
         """Before a plain overwrite, after which a late arrival would take the credit for the values."""
         storage = tensor.untyped_storage()
-        block = self._block_of(storage)
+        block = self.block_of(storage)
         if block.arrivals:
             self._receive(block, storage, layout_of(tensor, storage))
 
     def hold(self, tensor: Tensor) -> Block:
         """Puts off the storage's release event for as long as the result lives."""
-        return self._block_of(tensor.untyped_storage())
+        return self.block_of(tensor.untyped_storage())
 
     def _wait_if_in_flight(self, tensor: Tensor) -> None:
         """The probe looks at a time of its own, when a copy from a GPU may still be filling pinned memory."""
         if self.devices.kind != "cpu" and tensor.is_cpu and tensor.is_pinned():
             self.devices.wait_for_copies()
 
-    def _block_of(self, storage: Any) -> Block:
+    def block_of(self, storage: Any) -> Block:
         block: Block | None = storage.__dict__.get("_detcheck")
         # After a fork, the blocks that were inherited belong to another process's events.
         if block is None or block.released is not self._recorder.released:
@@ -229,9 +248,9 @@ class Memory(Tensors):
         return block
 
     def _use(self, block: Block, storage: Any, layout: Layout) -> Use:
-        return block.name + layout.packed + self._digest(storage, layout)
+        return block.name + layout.packed + self.digest(storage, layout)
 
-    def _digest(self, storage: Any, layout: Layout) -> bytes:
+    def digest(self, storage: Any, layout: Layout) -> bytes:
         digest = self._digest_as_stored(storage, layout)
         if not layout.is_float8 or digest == uses.NO_DIGEST or is_pending(digest):
             return digest
@@ -243,7 +262,7 @@ class Memory(Tensors):
             return uses.NO_DIGEST
         if storage.device.type == "cpu":
             # By the second step PyTorch has started its threads. Doing it earlier could hang a forked child.
-            is_shared = layout.elements >= _WORTH_THREADS and self._recorder.step > 0
+            is_shared = layout.elements >= WORTH_THREADS and self._recorder.step > 0
             threads = torch.get_num_threads() if is_shared else 1
             return self._digester.digest(address + layout.start, layout.walk, threads)
         if ticket := self.devices.queue_digest(storage, layout):
@@ -271,8 +290,8 @@ class Memory(Tensors):
         block.is_blank = False
         assert block.last_write
         written, as_written = block.last_write
-        if layout in block.uses:
-            self._note_any_change(tensor, block, block.uses[layout], use)
+        if known := block.uses.get(layout, as_written if layout is written else None):
+            self._note_any_change(tensor, block, known, use)
         elif written.elements <= max(_CHEAP_ELEMENTS, 8 * layout.elements):
             if not block.arrivals and (now := self._use(block, storage, written)) != as_written:
                 self._note_any_change(written.view_of(storage), block, as_written, now)
@@ -303,7 +322,7 @@ class Memory(Tensors):
         self.ops.bring_in_if(has_changed, self._sites.of_outside(_OUTSIDE_WRITE, origin), now)
         layout = layout_of(tensor, tensor.untyped_storage())
         # What was known of its other views may be out of date.
-        block.uses, block.last_write = {layout: now}, (layout, now)
+        block.uses, block.last_write = {}, (layout, now)
 
     def _bring_in(self, tensor: Tensor, block: Block, name: str) -> Use:
         use = self.wrote(tensor)

@@ -15,6 +15,7 @@ from detcheck._adapters.torch.collectives import observe_collective
 from detcheck._adapters.torch.graphs import CudaGraphs
 from detcheck._adapters.torch.internals import (
     HigherOrderOperator,
+    OpOverload,
     TransparentMode,
     admit_modes,
     is_tracing,
@@ -23,12 +24,14 @@ from detcheck._adapters.torch.internals import (
     push_mode,
     run_kernel,
     skip_compilation,
+    tracing_mode,
 )
 from detcheck._adapters.torch.kernels.choices import CHOICES
 from detcheck._adapters.torch.kernels.mode import KernelMode, is_on_reference
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.observer import Observer
 from detcheck._adapters.torch.operators import Category, Operator, operator_of
+from detcheck._adapters.torch.plain_ops import PlainOps
 from detcheck._adapters.torch.regions import OpaqueRegions
 from detcheck._adapters.torch.remedies import op_pins_of, run_with
 from detcheck._adapters.torch.sites import Sites
@@ -37,6 +40,7 @@ from detcheck._protocol.records import Level, Origin
 from detcheck._recorder.hooks import Function, Hooks
 from detcheck._recorder.recorder import Recorder
 
+ORDINARY, VIEW, COMPOSITE, COLLECTIVE, IGNORED = Category
 _PLAIN_DISPATCH = Tensor.__torch_dispatch__
 # The ops by which values from outside reach the dispatcher, and what the user called.
 _WAYS_IN = {"lift_fresh": "tensor", "set_": "load"}
@@ -59,7 +63,7 @@ class ProbeMode(TransparentMode):
         self._recorder = recorder
         self._sites = sites
         self._memory = memory
-        self._observer = observer
+        self._plain_ops = PlainOps(recorder, memory, sites, observer)
         self._regions = regions
         self._pins = op_pins_of(recorder.settings)
         self._installed = threading.local()
@@ -100,24 +104,34 @@ class ProbeMode(TransparentMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if isinstance(func, HigherOrderOperator):
+        if type(func) is not OpOverload and isinstance(func, HigherOrderOperator):
             return func(*args, **kwargs) if is_tracing() else self._run_higher_order(func, args, kwargs)
         for kind in types:
             # A subclass turns the op into ops on plain tensors, which come back here.
             if kind.__torch_dispatch__ is not _PLAIN_DISPATCH:
                 return func(*args, **kwargs) if is_tracing() else NotImplemented
         operator = operator_of(func)
-        if operator.sort is Category.IGNORED or is_tracing():
+        sort = operator.sort
+        if sort is IGNORED or tracing_mode() is not None:
             return func(*args, **kwargs)
         if not self._recorder.is_on:
             capture = self._graphs.capture
-            if capture is None or operator.sort is Category.VIEW:
+            if capture is None or sort is VIEW:
                 return func(*args, **kwargs)
             return capture.note(Call(operator, args, kwargs), self._run_unseen)
         if self._by_hand.awaits_update:
             self._by_hand.before_op()
         try:
-            return self._run(operator, args, kwargs)
+            if sort is VIEW:
+                return self._view(operator, args, kwargs)
+            if sort is COMPOSITE and operator.decomposes_for(args):
+                return self._decompose(operator, args, kwargs)
+            if not self._recorder.sees_ops():
+                return self._run_unseen(Call(operator, args, kwargs))
+            if sort is COLLECTIVE:
+                site = self._sites.of_op(operator, args, origin=Origin.RECEIVED)
+                return observe_collective(Call(operator, args, kwargs), site, self._recorder, self._memory)
+            return self._plain_ops.observe(operator, args, kwargs, self._sites.of_op(operator, args, kwargs))
         except Exception as error:
             self._recorder.caught.note(error)
             raise
@@ -137,22 +151,8 @@ class ProbeMode(TransparentMode):
         finally:
             pop_mode()
 
-    def _run(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
-        sort = operator.sort
-        if sort is Category.COMPOSITE and operator.decomposes_for(args):
-            return self._decompose(operator, args, kwargs)
-        if sort is Category.VIEW:
-            return self._view(operator, args, kwargs)
-        call = Call(operator, args, kwargs)
-        if not self._recorder.sees_ops():
-            return self._run_unseen(call)
-        if sort is Category.COLLECTIVE:
-            site = self._sites.of_op(operator, args, origin=Origin.RECEIVED)
-            return observe_collective(call, site, self._recorder, self._memory)
-        return self._observer.observe(call, self._sites.of_op(operator, args, call))
-
     def _run_unseen(self, call: Call) -> Any:
-        pin = self._sites.of_op(call.operator, call.args, call).pin if self._pins else None
+        pin = self._sites.of_op(call.operator, call.args, call.kwargs).pin if self._pins else None
         return run_with(pin if pin in self._pins else None, call)
 
     def _decompose(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -164,10 +164,12 @@ class ProbeMode(TransparentMode):
 
     def _view(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         self._sites.note_view(operator, args)
-        result = operator.function(*args, **kwargs)
+        result = operator.bare_function(*args, **kwargs)
+        if args and not operator.resizes and self._memory.shortcut.has_met(args[0]):
+            return result
         if self._recorder.sees_ops() and args and isinstance(args[0], Tensor):
             with self._recorder.lock:
-                if operator.base.startswith("resize"):
+                if operator.resizes:
                     self._memory.resized(args[0])
                     return result
                 for part in parts_of(args[0]):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import gc
-import itertools
 import weakref
 from collections.abc import Iterator
+from itertools import chain, count
+from operator import methodcaller
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -35,12 +36,16 @@ class NamedTensor(NamedTuple):
     part: Part
 
 
+_keys_of, _values_of = methodcaller("keys"), methodcaller("values")
+
+
 class Modules:
     def __init__(self, hooks: Hooks) -> None:
         self._known: dict[int, weakref.ref[Module]] = {}
         self._prefixes: dict[int, str] = {}  # Of models, which keep theirs for life.
         self._paths: dict[int, str] | None = None
         self._models: list[list[int]] = []
+        self._tensors: tuple[dict[int, str], list[Any], list[list[NamedTensor]]] | None = None
         self.changes = 0  # Counts the children and tensors that modules have been given.
         hooks.callback(registration.register_module_module_registration_hook(self._on_child).remove)
         hooks.callback(registration.register_module_parameter_registration_hook(self._on_tensor).remove)
@@ -61,20 +66,28 @@ class Modules:
                 self.add(thing)
 
     def path_of(self, module: Module) -> str:
-        return self._named().get(id(module)) or type(module).__name__
+        return (self._paths or self._named()).get(id(module)) or type(module).__name__
 
     def name_in(self, module: Module, name: str) -> str:
         """Of one of its own parameters or buffers."""
         return _joined(self._named().get(id(module), ""), name)
 
     def models(self) -> list[list[NamedTensor]]:
-        """The parameters and buffers of each outermost module."""
-        paths = self._named()
-        return [list(self._tensors_of(model, paths)) for model in self._models]
+        """The parameters and buffers of each outermost module. It is one list until they change."""
+        paths, modules = self._named(), self._alive()
+        # Wrappers and casts change these without a word.
+        held = [*map(own_parameters_of, modules), *map(own_buffers_of, modules)]
+        tensors = list(chain.from_iterable(map(_values_of, held)))
+        signature = [*chain.from_iterable(map(_keys_of, held)), *map(id, tensors), *map(type, tensors)]
+        known = self._tensors
+        if known is None or known[0] is not paths or known[1] != signature:
+            models = [list(self._tensors_of(model, paths)) for model in self._models]
+            known = self._tensors = paths, signature, models
+        return known[2]
 
     def name_of(self, storage: Any) -> str:
         """Of a parameter, a buffer or a gradient."""
-        for name, tensor, _ in itertools.chain(*self.models()):
+        for name, tensor, _ in chain(*self.models()):
             for prefix, one in (("", tensor), ("grad:", tensor.grad if tensor.is_leaf else None)):
                 if one is not None and any(part.untyped_storage() is storage for part in parts_of(one)):
                     return prefix + name
@@ -102,7 +115,7 @@ class Modules:
     def _forget(self, address: int) -> None:
         del self._known[address]
         self._prefixes.pop(address, None)
-        self._paths = None
+        self._paths = self._tensors = None
 
     def _alive(self) -> list[Module]:
         return [module for reference in list(self._known.values()) if (module := reference()) is not None]
@@ -132,9 +145,7 @@ class Modules:
         """Nothing for the first model, and its class for any other."""
         if id(model) not in self._prefixes:
             kind = type(model).__name__
-            choices = itertools.chain(
-                [""] if children_of(model) else [], [kind], (f"{kind}#{n}" for n in itertools.count(2))
-            )
+            choices = chain([""] if children_of(model) else [], [kind], (f"{kind}#{n}" for n in count(2)))
             self._prefixes[id(model)] = next(name for name in choices if name not in self._prefixes.values())
         return self._prefixes[id(model)]
 

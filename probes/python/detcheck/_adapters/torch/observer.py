@@ -1,29 +1,50 @@
 """Runs an op between two looks at its tensors, and reports it."""
 
+from __future__ import annotations
+
 import ctypes
 import sys
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from detcheck._adapters.torch.call import Call
 from detcheck._adapters.torch.execution import TorchExecution
-from detcheck._adapters.torch.generators import draw_of
+from detcheck._adapters.torch.generators import Draw, draw_of
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.modules import Modules
 from detcheck._adapters.torch.remedies import op_pins_of, run_with
 from detcheck._adapters.torch.sites import SEED, Sites
 from detcheck._adapters.torch.tensors import all_parts_of, layout_of, parts_of
 from detcheck._adapters.torch.transfers import is_late_copy_to_host, observe_late_copy, wait_for_sources
-from detcheck._protocol.records import Origin, OutsideInput, Phase, Site
+from detcheck._protocol.records import Origin, OutsideInput, Phase, Pin, Site, Use
 from detcheck._recorder.digest import hash_bytes
 from detcheck._recorder.hooks import Function
 from detcheck._recorder.ops import OpCall
 from detcheck._recorder.place import user_frames
 from detcheck._recorder.recorder import Recorder
 from detcheck._recorder.source_text import calls_of
+
+
+class Ran(NamedTuple):
+    """An op that has just run. The lists have an item for each event."""
+
+    call: Call
+    site: Site
+    result: Any
+    calls: list[Call]
+    reads: list[list[Use]]
+    before: list[Call]  # On the operands as they were, if it may be replayed.
+    may_replay: bool
+    may_vary: bool
+    recomputes: bool
+    execution_of: Function
+    has_operands: bool = True
+    assigns: bool = False
+    pin: Pin | None = None
+    draw: Draw | None = None
 
 
 class Observer:
@@ -34,7 +55,7 @@ class Observer:
         self._modules = modules
         self._ops = memory.ops
         self._pins = op_pins_of(recorder.settings)
-        self._has_threads = False
+        self.has_threads = False
         self._sites_with_generators: set[Site] = set()
         self.other_side = recorder.settings.other_side
 
@@ -51,8 +72,8 @@ class Observer:
         return self._observe_shared(call, site, execution_of)
 
     def _observe_shared(self, call: Call, site: Site, execution_of: Function) -> Any:
-        self._has_threads = self._has_threads or self._recorder.threads.current.number > 0
-        if not self._has_threads or call.operator.is_custom:
+        self.has_threads = self.has_threads or self._recorder.threads.current.number > 0
+        if not self.has_threads or call.operator.is_custom:
             return self._observe(call, site, execution_of, assigns=False)
         targets = all_parts_of(call.targets)
         with self._recorder.lock:
@@ -76,10 +97,7 @@ class Observer:
     def _observe(self, call: Call, site: Site, execution_of: Function, *, assigns: bool) -> Any:
         operator, memory, recorder = call.operator, self._memory, self._recorder
         pin = site.pin if site.pin in self._pins else None
-        remedy, recomputes = (
-            self._sites.remedies.get(site) if site.note else None,
-            self._sites.thread.is_recomputing,
-        )
+        recomputes = self._sites.thread.is_recomputing
         calls = call.per_tensor() if operator.is_per_tensor else [call]
         with recorder.lock:
             reads = [[memory.read(tensor) for tensor in one.reads] for one in calls]
@@ -104,7 +122,15 @@ class Observer:
         result = launches.during(lambda: run_with(pin, call), site) if launches else run_with(pin, call)
         # Its schema does not show a draw from Python's or NumPy's generator.
         may_replay = may_replay and (others is None or others == recorder.seeds.states())
+        facts = (may_replay, may_vary, recomputes, execution_of, has_operands, assigns, pin, draw)
+        self.report(Ran(call, site, result, calls, reads, before, *facts))
+        return result
 
+    def report(self, ran: Ran) -> None:
+        call, site, result, calls, reads, before, may_replay, may_vary, recomputes, execution_of = ran[:10]
+        has_operands, assigns, pin, draw = ran[10:]
+        operator, memory, recorder = call.operator, self._memory, self._recorder
+        remedy = self._sites.remedies.get(site) if site.note else None
         generator = 0
         # Attention and recurrent layers draw only if they have dropout.
         if draw := draw if draw and draw.has_moved() else None:
@@ -152,7 +178,6 @@ class Observer:
                         ),
                         could_be_loss,
                     )
-        return result
 
     def _has_room(self, call: Call, site: Site, size: int) -> bool:
         """An op that is likely to vary, or that is to be compared with another side, is worth any memory."""

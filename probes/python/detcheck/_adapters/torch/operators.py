@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from detcheck._adapters.torch.internals import (
+    bare_function_of,
     dispatch_key_of,
     has_declared_effect,
     has_kernel,
@@ -78,6 +79,17 @@ _SCRATCH_ARGUMENTS = {
     for library in ("_cudnn", "miopen")
     for direction in ("", "_backward")
 }
+# They take no indices, and split their work by the shapes alone.
+_DENSE = {
+    "mm",
+    "addmm",
+    "bmm",
+    "baddbmm",
+    "sum",
+    "mean",
+    "native_layer_norm",
+    "native_layer_norm_backward",
+} | {*("softmax", "softmax_backward_data", "log_softmax", "log_softmax_backward_data")}
 _PER_TENSOR = ("_foreach_", "_fused_adam", "_fused_sgd", "_fused_adagrad")
 
 
@@ -85,12 +97,14 @@ class Operator:
     def __init__(self, function: Any) -> None:
         schema = schema_of(function)
         self.function = function
+        self.bare_function = bare_function_of(function)
         self.namespace, _, base = schema.name.partition("::")
         self.base: str = base
         self.kernel = str(function)
         self.name: str = base.removeprefix("_foreach").strip("_").removesuffix("_impl")
         self.is_custom = self.namespace not in ("aten", "prims")
         self.is_suspect = self.is_custom  # Of varying, though no list has it.
+        self.resizes = base.startswith("resize")
         self.is_copy = base in ("copy_", "_to_copy")
         # An object, or an effect that its maker has declared, is state that a replay would change.
         self.has_effects = self.is_custom and (
@@ -120,7 +134,23 @@ class Operator:
         self.takes_inf_as_order = "norm" in base or "dist" in base
         # One thread makes each element of their results, from a fixed set of operands.
         self.is_elementwise = self.is_blank or base in _COPIES or torch.Tag.pointwise in function.tags
-        self.is_elementwise |= self.is_per_tensor and self.mutates
+        self.is_elementwise |= self.is_per_tensor and (self.mutates or _is_pointwise(self.name))
+        self.is_dense = self.name in _DENSE
+        self.may_scatter = self.name in ("index_put", "unsafe_index_put", "put", "index_copy")
+
+        has_scratch = self.scratch_results or base in _SCRATCH_ARGUMENTS
+        has_outs = any(argument.is_out for argument in schema.arguments)
+        # It writes all that it is given to change and all that it returns, and resizes nothing.
+        self.is_plain = not (self.is_custom or has_scratch or has_outs) and len(self.new_results) in (
+            (0, self.has_one_result) if self.is_per_tensor else (0, len(schema.returns))
+        )
+        self._dropout_at = self.names.index("dropout_p") if "dropout_p" in self.roles else None
+
+    def draws_with(self, args: Any, kwargs: dict[str, Any]) -> bool:
+        """Of one that `may_draw`. Attention does only with dropout."""
+        if self._dropout_at is None:
+            return True
+        return bool(args[self._dropout_at] if self._dropout_at < len(args) else kwargs.get("dropout_p"))
 
     def _sort(self) -> Category:
         schema = schema_of(self.function)
@@ -165,6 +195,12 @@ class Operator:
             return Role.UPDATE
         is_template = is_self and (self.base.endswith("_like") or self.base.startswith("new_"))
         return Role.TEMPLATE if is_template else Role.READ
+
+
+def _is_pointwise(name: str) -> bool:
+    packet = getattr(torch.ops.aten, name, None)
+    overload = getattr(packet, "Tensor", None) or getattr(packet, "default", None)
+    return overload is not None and torch.Tag.pointwise in overload.tags
 
 
 _known: dict[int, Operator] = {}

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
+from functools import cache
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from detcheck._adapters.torch.internals import BACKWARD_CALL, MODULE_CALL
 from detcheck._adapters.torch.modules import Modules
+from detcheck._recorder.digest import bind_native
 from detcheck._recorder.place import (
     MOST_LIBRARY_FRAMES,
     MOST_USER_FRAMES,
+    Frame,
     Owner,
     Place,
     call_from_past,
@@ -23,52 +27,47 @@ from detcheck._recorder.place import (
 _TORCH = (os.path.dirname(torch.__file__) + "/",)
 _CHECKPOINT = _TORCH[0] + "utils/checkpoint.py"
 _DISTRIBUTED = (_TORCH[0] + "distributed/", _TORCH[0] + "nn/parallel/distributed.py")
-_CALL_FROM_PAST = call_from_past.__code__
-USER, LIBRARY, RUNTIME = Owner
+
+
+class _Stack(NamedTuple):
+    frames: tuple[Frame, ...]
+    first_user: int | None
+    places: dict[str, Place]  # By module.
+
+
+class _Walker:
+    """`native/frames.cpp` reads its attributes, and adds the function."""
+
+    walk: Callable[[bool], tuple[_Stack, Any]]
+
+    module_call, backward_call, call_from_past = MODULE_CALL, BACKWARD_CALL, call_from_past.__code__
+    most_frames = (MOST_USER_FRAMES, MOST_LIBRARY_FRAMES)
+
+    def __init__(self, library: str) -> None:
+        stacks: dict[tuple[Frame, ...], _Stack] = {}
+
+        def stack_of(counted: list[FrameType], first_user: int | None) -> _Stack:
+            frames = tuple((one.f_code.co_filename, one.f_lineno, one.f_code.co_name) for one in counted)
+            return stacks.setdefault(frames, _Stack(frames, first_user, {}))
+
+        owner_of_file = cache(lambda file: list(Owner).index(owner_of(file, _TORCH)))
+        self.stack_of, self.owner_of = stack_of, lambda code: owner_of_file(code.co_filename)
+        bind_native(library, "walker", self)
 
 
 class Places:
-    def __init__(self, modules: Modules, working_folder: str) -> None:
+    def __init__(self, modules: Modules, working_folder: str, library: str) -> None:
         self._modules = modules
         self.working_folder = working_folder
-        self._owners: dict[str, Owner] = {}
-        self._places: dict[tuple[Any, ...], Place] = {}
+        self._walk = _Walker(library).walk
 
     def here(self, *, within_backward: bool = False) -> Place:
         """`within_backward` leaves out the frames that called backward()."""
-        frame: FrameType | None = sys._getframe(2)
-        owners = self._owners
-        key: list[Any] = []
-        module = None
-        users = libraries = 0
-        while frame is not None:
-            code = frame.f_code
-            file = code.co_filename
-            owner = owners.get(file) or owners.setdefault(file, owner_of(file, _TORCH))
-            if owner is RUNTIME:
-                if code is MODULE_CALL and module is None:
-                    module = frame.f_locals["self"]
-                elif code is BACKWARD_CALL and within_backward:
-                    break
-                elif code is _CALL_FROM_PAST:
-                    frame = frame.f_locals["past"]
-                    continue
-            elif owner is USER:
-                if users < MOST_USER_FRAMES:
-                    users += 1
-                    key += (file, frame.f_lineno, code.co_name)
-            elif not users and libraries < MOST_LIBRARY_FRAMES:
-                libraries += 1
-                key += (file, frame.f_lineno, code.co_name)
-            frame = frame.f_back
-        key.append("" if module is None else self._modules.path_of(module))
-
-        place = self._places.get(tuple(key))
-        if place is None:
-            frames = list(zip(key[:-1:3], key[1::3], key[2::3]))
-            place = Place(frames, libraries if users else None, key[-1], self.working_folder)
-            self._places[tuple(key)] = place
-        return place
+        (frames, first_user, places), module = self._walk(within_backward)
+        path = "" if module is None else self._modules.path_of(module)
+        return places.get(path) or places.setdefault(
+            path, Place(frames, first_user, path, self.working_folder)
+        )
 
 
 def is_building_module() -> bool:

@@ -102,8 +102,11 @@ class WaysOut:
 
     def _leave(self, original: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
         # Printing a tensor calls `item`, and so may the probe.
-        is_nested = getattr(self._leaving, "now", False)
-        if is_nested or not self._recorder.is_programs_call() or self._sites.thread.is_updating:
+        if (
+            self._sites.thread.is_updating
+            or getattr(self._leaving, "now", False)
+            or not self._recorder.is_programs_call()
+        ):
             return original(tensor, *args, **kwargs)
         self._leaving.now = True
         try:

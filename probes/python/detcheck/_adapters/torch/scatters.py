@@ -43,7 +43,7 @@ class Scatter(NamedTuple):
 def scatter_of(call: Call) -> Scatter | None:
     """None for another op, and for one whose elements do not go in row-major order."""
     name, target = call.operator.name, call["self"]
-    if name not in ("index_put", "unsafe_index_put", "put", "index_copy") or not target.is_cpu:
+    if not call.operator.may_scatter or not target.is_cpu:
         return None
     if target.layout is not torch.strided or target.is_quantized or target.dim() == 0:
         return None

@@ -31,6 +31,7 @@ from detcheck._recorder.place import STATED_PHASES, Place
 SEED = Pin(
     "seed", "torch", "call `torch.manual_seed(0)` before the first draw, and before the model is built"
 )
+_FORWARD, _BACKWARD, _UPDATE = Phase.FORWARD, Phase.BACKWARD, Phase.UPDATE
 # See Site::common_op.
 _COMMON_NAMES = {
     "to_copy": "cast",
@@ -87,18 +88,23 @@ class Sites:
         self.bad_setting = ""  # The one of the running optimizer that is NaN or Inf.
 
     def of_op(
-        self, operator: Operator, args: Any, call: Call | None = None, origin: Origin | None = None
+        self,
+        operator: Operator,
+        args: Any,
+        kwargs: dict[str, Any] | None = None,
+        origin: Origin | None = None,
     ) -> Site:
-        """Without the call, its remedy is the switch."""
+        """Without the keyword arguments, its remedy is the switch."""
         origin = origin or operator.origin
         thread = self.thread
         if thread.placement:
             thread.is_recomputing = False
+            call = None if kwargs is None else Call(operator, args, kwargs)
             return self._of_placed(operator.kernel, origin, thread.placement(), call)
         node = current_node()
         place = self._places.here(within_backward=node is not None)
         name = operator.name
-        phase = Phase.UPDATE if thread.is_updating else None
+        phase = _UPDATE if thread.is_updating else None
         first_place = (
             self._first_place(place, operator) if node is not None and (place.stack or place.module) else None
         )
@@ -106,7 +112,7 @@ class Sites:
         if first_place:
             place = first_place
         elif node is not None:
-            phase = Phase.BACKWARD
+            phase = _BACKWARD
             # A hook or a Function's backward has a line of its own.
             if not place.is_users:
                 forward = self.forwards.of(node)
@@ -116,11 +122,11 @@ class Sites:
             self.forwards.remember(
                 place, name, operator.name, is_recomputed=thread.is_recomputing, changes_view=changes_view
             )
-            phase = phase or Phase.FORWARD
+            phase = phase or _FORWARD
         thread.place = place
         key = (operator, name, phase in STATED_PHASES and phase, origin)
         if (site := place.sites.get(key)) is None:
-            remedy = self._remedy_for(call, place, name) if call else None
+            remedy = None if kwargs is None else self._remedy_for(Call(operator, args, kwargs), place, name)
             site = place.sites[key] = self._make(place, name, operator.kernel, origin, phase, remedy)
             if node is None:
                 self._forward_places[operator.kernel, place.module].append(place)

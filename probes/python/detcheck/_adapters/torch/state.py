@@ -1,7 +1,10 @@
 """Chooses the parameters, gradients and state to probe, and names them."""
 
+from __future__ import annotations
+
 import gc
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -13,14 +16,13 @@ from detcheck._adapters.torch.loose_state import LooseState
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.modules import Modules, NamedTensor
 from detcheck._adapters.torch.replicas import Replicas
+from detcheck._adapters.torch.roster import Roster
 from detcheck._adapters.torch.tensors import all_parts_of
 from detcheck._adapters.torch.updates import (
     OwnUpdate,
     Update,
     frozen_by,
-    gradient_of,
     parameters_of,
-    slots_of,
 )
 from detcheck._protocol.pending import is_pending, resolved
 from detcheck._protocol.records import Found, Part, Phase
@@ -29,6 +31,8 @@ from detcheck._recorder.adapter import TrainingState
 from detcheck._recorder.digest import hash_bytes
 from detcheck._recorder.probes import LOSS_SCALE, Probes
 from detcheck._recorder.recorder import Recorder
+
+_tensor_of = itemgetter(1)
 
 
 class TorchState(TrainingState):
@@ -53,6 +57,7 @@ class TorchState(TrainingState):
         self._latest: dict[int, tuple[NamedTensor, bytes]] = {}
         self._learned: list[NamedTensor] = []  # Kept alive for the end of a run that takes no step.
         self._first_versions: list[int] = []  # Of their parameters, at the first backward pass.
+        self._roster: Roster | None = None  # The latest.
         self.scaler: Any = None  # The one that this step has used.
 
     @property
@@ -70,21 +75,13 @@ class TorchState(TrainingState):
 
     def trained(self, optimizers: Sequence[Update]) -> list[NamedTensor]:
         """With no optimizer, the models that have gradients."""
-        return self._divide(optimizers)[0]
+        return self._roster_of(optimizers).trained
 
     def probe_gradients(self, optimizers: Sequence[Update]) -> list[bytes]:
         """Returns their digests."""
-        updated, frozen = parameters_of(optimizers), frozen_by(optimizers)
-        digests = []
-        for name, tensor, part in self.trained(optimizers):
-            is_due = id(tensor) in updated if optimizers else part is Part.PARAMETER
-            if is_due and (gradient := gradient_of(optimizers, tensor)) is not None:
-                digests.append(
-                    self._probes.probe(
-                        f"grad:{name}", gradient, Part.GRADIENT, Phase.REDUCE, is_frozen=id(tensor) in frozen
-                    )
-                )
-        return digests
+        named, gradients = self._roster_of(optimizers).gradients(optimizers)
+        fields = {address: {"is_frozen": True} for address in frozen_by(optimizers)}
+        return self._probes.probe_each(named, gradients, Phase.REDUCE, fields)
 
     def has_finite_gradients(self) -> bool:
         gradients = (tensor.grad for _, tensor, _ in self.trained([]) if tensor.is_leaf)
@@ -101,11 +98,12 @@ class TorchState(TrainingState):
         if self.scaler is not None:
             self._probes.probe(LOSS_SCALE, loss_scale_of(self.scaler), Part.STATE, Phase.UPDATE)
         self.scaler, self._learned = None, []
-        now = {key: digest for key, (held, digest) in self._latest.items() if held.part is Part.PARAMETER}
-        return bool(now) and all(
+        are_unchanged = (
             key in before and resolved(before[key][1]) == resolved(digest) and not has_nans(digest)
-            for key, digest in now.items()
+            for key, (held, digest) in self._latest.items()
+            if held.part is Part.PARAMETER
         )
+        return next(are_unchanged, False) and all(are_unchanged)
 
     def probe_all_but_updated(self, update: Update) -> None:
         self._probe_values([update], Phase.UPDATE, with_updated=False)
@@ -164,39 +162,35 @@ class TorchState(TrainingState):
         self, optimizers: Sequence[Update], phase: Phase, *, with_updated: bool = True, with_rest: bool = True
     ) -> None:
         if self._probes_all and any(
-            id(held.tensor) not in self._latest for held in self._divide(optimizers)[1]
+            id(held.tensor) not in self._latest for held in self._roster_of(optimizers).others
         ):
             gc.collect()
-        trained, others = self._divide(optimizers)
-        updated, sharing = parameters_of(optimizers), self._replicas.describe(trained)
+        roster = self._roster_of(optimizers)
+        trained, others, sharing = roster.trained, roster.others, self._replicas.describe(roster.trained)
         before, self._latest = self._latest, {}
 
-        def probe(held: NamedTensor) -> None:
-            key = id(held.tensor)
-            if with_updated if key in updated else with_rest:
-                self._latest[key] = held, self._probes.probe(*held, phase, **sharing.get(key, {}))
-            else:
-                self._latest[key] = before.get(key) or (held, self._probes.queue_digest(held.tensor))
-
-        for held in trained:
-            probe(held)
-            for optimizer in optimizers:
-                for slot, value in slots_of(optimizer, held.tensor):
-                    probe(NamedTensor(f"optimizer.{slot}:{held.name}", value, Part.STATE))
-        for update in optimizers:
-            for held in update.slots if isinstance(update, OwnUpdate) else ():
-                probe(held)
-        for held in others:
+        due = roster.with_slots(optimizers)
+        if not (with_updated and with_rest):
+            updated = parameters_of(optimizers)
+            for held in due:
+                key = id(held.tensor)
+                if not (with_updated if key in updated else with_rest):
+                    self._latest[key] = before.get(key) or (held, self._probes.queue_digest(held.tensor))
+            due = [held for held in due if id(held.tensor) not in self._latest]
+        if with_rest and self._probes_all:
+            due = due + others
+        tensors = list(map(_tensor_of, due))
+        self._latest.update(
+            zip(map(id, tensors), zip(due, self._probes.probe_each(due, tensors, phase, sharing)))
+        )
+        for held in () if with_rest and self._probes_all else others:
             self._latest[id(held.tensor)] = held, self._probes.queue_digest(held.tensor)
-            if with_rest and self._probes_all:
-                probe(held)
-            elif with_rest:
+            if with_rest:
                 self._probe_if_changed(*self._latest[id(held.tensor)], phase)
         if with_rest and self._recorder.threads.current.number == 0:
-            parameters = [held.tensor for held in trained if held.part is Part.PARAMETER]
-            self._loose.search(
-                self._recorder.step, (held.tensor for held, _ in self._latest.values()), parameters
-            )
+            if self._loose.is_due(self._recorder.step):
+                parameters = [held.tensor for held in trained if held.part is Part.PARAMETER]
+                self._loose.search((held.tensor for held, _ in self._latest.values()), parameters)
             self._probe_loose(phase)
 
     def _probe_if_changed(self, held: NamedTensor, digest: bytes, phase: Phase) -> None:
@@ -222,21 +216,11 @@ class TorchState(TrainingState):
     def _versions(self) -> list[int]:
         return [version_of(held.tensor) for held in self._learned if held.part is Part.PARAMETER]
 
-    def _divide(self, optimizers: Sequence[Update]) -> tuple[list[NamedTensor], list[NamedTensor]]:
-        updated = parameters_of(optimizers)
-        trained: dict[int, NamedTensor] = {}
-        others: dict[int, NamedTensor] = {}
-        for model in self._modules.models():
-            if optimizers:
-                is_trained = any(id(held.tensor) in updated for held in model)
-            else:
-                is_trained = any(held.tensor.is_leaf and held.tensor.grad is not None for held in model)
-            for held in model:
-                (trained if is_trained else others).setdefault(id(held.tensor), held)
-        for position, (address, parameter) in enumerate(updated.items()):
-            if address not in trained:
-                trained[address] = NamedTensor(f"parameter {position}", parameter, Part.PARAMETER)
-        return list(trained.values()), [held for address, held in others.items() if address not in trained]
+    def _roster_of(self, optimizers: Sequence[Update]) -> Roster:
+        models, updated = self._modules.models(), parameters_of(optimizers) if optimizers else None
+        if self._roster is None or not self._roster.is_for(models, updated):
+            self._roster = Roster(models, updated)
+        return self._roster
 
 
 def leaves_of(outputs: Sequence[Tensor]) -> list[Tensor]:

@@ -175,3 +175,32 @@ def tensor_of(values: Values) -> Tensor:
     tensor = torch.empty(values.shape, dtype=list(DTYPES)[values.dtype], device="cpu")
     ctypes.memmove(tensor.data_ptr(), values.content, tensor.nbytes)
     return tensor
+
+
+def sorts_in(tensor: Tensor) -> bytes:
+    if not tensor.is_floating_point() or not (tensor.dtype in DTYPES or _is_float8(tensor.dtype)):
+        return b""
+    values = tensor.detach().float() if _is_float8(tensor.dtype) else tensor.detach()
+    # `isinf` would make a copy of the values.
+    sorts = values.isnan().view(torch.uint8).mul_(2)
+    for infinity in (math.inf, -math.inf):
+        sorts += (values == infinity).view(torch.uint8)
+    sorts = sorts.cpu().contiguous()
+    return bytes((ctypes.c_char * sorts.nbytes).from_address(sorts.data_ptr())) if sorts.nbytes else b""
+
+
+def element_of(tensor: Tensor, at: int) -> float | None:
+    if tensor.dtype not in DTYPES and not _is_float8(tensor.dtype):
+        return None
+    element = tensor.detach()
+    for axis in reversed(range(tensor.dim())):
+        at, coordinate = divmod(at, tensor.shape[axis])
+        element = element.select(axis, coordinate)
+    return element.double().item()
+
+
+def repaired(tensor: Tensor, replaced: bytes, stand_in: float) -> Tensor:
+    mask = (
+        torch.frombuffer(bytearray(replaced), dtype=torch.uint8).view(tensor.shape).to(tensor.device).bool()
+    )
+    return (tensor.float() if _is_float8(tensor.dtype) else tensor).detach().masked_fill(mask, stand_in)

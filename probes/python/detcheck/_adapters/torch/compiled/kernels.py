@@ -39,7 +39,7 @@ class KernelOperator(Operator):
         self.base = self.name = name
         self.positional_roles = tuple(roles)
         self.roles, self.names, self.new_results, self.scratch_results = {}, (), [], ()
-        self.origin, self.is_suspect, self.is_copy = Origin.COMPUTED, races, False
+        self.origin, self.is_suspect, self.is_copy, self.may_scatter = Origin.COMPUTED, races, False, False
         self.is_custom = self.is_per_tensor = self.is_blank = self.is_elementwise = self.may_draw = False
         self.mutates = self.has_effects = self.has_one_result = self.takes_inf_as_order = False
 

@@ -233,7 +233,7 @@ class Incident:
 
     def _write_capsule(self, request: WriteCapsule) -> Reply:
         job = self._job
-        sites = Sites(Places(job.modules, job.places.working_folder))
+        sites = Sites(Places(job.modules, job.places.working_folder, job.library))
         viewer = CapsuleViewer(sites, job.modules, self._step.names, request.most_bytes)
         Playback(self._scene, viewer).run()
         try:

@@ -51,7 +51,7 @@ class TrainingWatch:
         self.modules = Modules(hooks)
         self._sentry = sentry
         self._taping = Taping(sentry, self.modules, lambda shown: self._safely(self._take_shown, shown))
-        places = Places(self.modules, sentry.working_folder)
+        places = Places(self.modules, sentry.working_folder, library)
         self._vitals = VitalsTaker(sentry, Job(self._taping, self.modules, places, sentry.folder, library))
         self._lock = threading.RLock()
         self._leaders: weakref.WeakSet[Optimizer] = weakref.WeakSet()  # Those that follow a backward pass.
