@@ -67,7 +67,7 @@ uint16_t ElementOrigins::position_of(Set links) {
   constexpr size_t kMostSets = 1 << 10;
   const auto position = std::ranges::find(sets_, links) - sets_.begin();
   if (position == kMostSets) {
-    sets_.back() |= links != 0 ? links : all();
+    sets_.back() = sets_.back() != 0 && links != 0 ? sets_.back() | links : 0;
     return kMostSets - 1;
   }
   if (position == std::ssize(sets_)) sets_.push_back(links);

@@ -97,8 +97,9 @@ Object Calls::before(const Object& op, const Object& arguments, const Object& ke
   const bool is_per_tensor = op.attribute(names_.is_per_tensor).is_true();
   Object rows = Object::list();
   Row row;
-  for (ptrdiff_t position = 0, count = is_per_tensor ? arguments[0].size() : 1; position < count;
-       ++position) {
+  for (ptrdiff_t position = 0,
+                 count = is_per_tensor ? arguments[op.attribute(names_.first_list).number()].size() : 1;
+       position < count; ++position) {
     row.key.clear();
     row.reads.clear();
     row.targets.clear();

@@ -78,8 +78,6 @@ View Views::view_of(const Object& tensor) {
 View Views::glance_at(const Object& tensor) {
   if (tensor.attribute(names_.is_nested).is_true()) throw Unusual();
   View view{tensor, {}, {}, nullptr, call_unless_unusual(tensor, names_.data_ptr).number()};
-  // It is empty, or has been freed, or stands for zeros in forward-mode autograd.
-  if (view.address == 0) throw Unusual();
   const int64_t implementation = tensor.attribute(implementation_).number();
   const size_t axes = get(get_rank_, implementation) * sizeof(int64_t);
   key_.clear();
@@ -98,7 +96,8 @@ View Views::glance_at(const Object& tensor) {
     if (layouts_.size() >= kMostLayouts) layouts_.clear();
     layouts_[key] = view.layout;
   }
-  if (!view.layout) throw Unusual();
+  // Autograd stands in for zeros with tensors whose storage has no memory.
+  if (!view.layout || view.address == view.layout->start) throw Unusual();
   return view;
 }
 

@@ -60,15 +60,52 @@ def test_both_ways_give_the_same_events(detcheck, program, tmp_path, probes):
     assert events == expected
 
 
-def test_a_product_is_replayed_in_its_first_steps_and_then_in_every_third(detcheck, program):
+def test_each_product_of_a_line_is_replayed_at_first_and_then_in_every_third_step(detcheck, program):
     script = program("""
-        weight = nn.Parameter(torch.ones(3, 3))
+        weight = nn.Parameter(torch.ones(3))
         optimizer = torch.optim.SGD([weight], lr=0.01)
         for step in range(13):
-            (weight @ torch.ones(3, 3)).backward(torch.ones(3, 3))
+            for size in (2, 3, 4, *range(5, 8 * (step == 8))):
+                torch.ones(size, 2) @ torch.ones(2, 2)
+            weight.backward(torch.ones(3))
             optimizer.step()
         """)
-    assert detcheck("run", "--only", "replay", *script.command).report["coverage"]["replays"] == 2 * (4 + 3)
+    assert (
+        detcheck("run", "--only", "replay", *script.command).report["coverage"]["replays"] == 3 * (4 + 3) + 3
+    )
+
+
+def test_tensors_without_memory_and_lists_that_come_second_do_no_harm(detcheck, program):
+    script = program("""
+        torch.manual_seed(0)
+        net, flat = nn.Linear(2, 2), torch.ones(8)
+        net.register_buffer("shard", flat[4:])
+        flat.untyped_storage().resize_(0)
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
+        for step in range(2):
+            y = net(torch.ones(2))
+            [power] = torch._foreach_pow(2.0, [y])
+            update(optimizer, torch.cat([y * 2, y * 3]).sgn().sum() + power.sum())
+        """)
+    assert detcheck("run", *script.command).status == 0
+
+
+def test_a_discarded_model_is_freed(detcheck, program):
+    script = program("""
+        import gc, weakref
+        def train(net, optimizer):
+            for _ in range(2):
+                update(optimizer, net(torch.ones(2)).sum())
+        nets = [nn.Linear(2, 2) for _ in range(2)]
+        optimizers = [torch.optim.Adam(net.parameters()) for net in nets]
+        train(nets[0], optimizers[0])
+        weight = weakref.ref(nets[1].weight)
+        train(nets.pop(), optimizers.pop())
+        gc.collect()
+        train(nets[0], optimizers[0])
+        assert weight() is None
+        """)
+    assert detcheck("record", *script.command).status == 0
 
 
 def test_a_replay_that_differs_once_is_not_forgotten(detcheck, program):

@@ -24,7 +24,7 @@ from detcheck._protocol.records import (
     Use,
     Values,
 )
-from detcheck._protocol.uses import STORAGE, is_finite, is_known_finite, is_narrow
+from detcheck._protocol.uses import DIGEST, STORAGE, is_finite, is_known_finite, is_narrow
 from detcheck._recorder.adapter import Execution, Tensor, Tensors
 from detcheck._recorder.probes import make_inspector
 from detcheck._recorder.ranges import Ranges
@@ -34,7 +34,8 @@ from detcheck._recorder.threads import ProgramThread
 # An op is replayed in every step, so one replay each adds up. A race may be rare, and gets more chances.
 _REPLAYS = 1
 _REPLAYS_OF_A_RACE = 8
-_FIRST_REPLAYS = 4
+_STEPS_REPLAYED_WHOLE = 4
+_MOST_REMEMBERED = 1 << 16
 _REPLAY_PERIOD = 3
 # After its first assignments at a line, a worker gives the others time to come between it and its read.
 _PAUSES = 2
@@ -70,7 +71,7 @@ class Ops:
         self._tensors = tensors
         self._ranges = Ranges(recorder, tensors)
         self._varied: set[Site] = set()
-        self._turns: dict[int, int] = {}  # By the ids of sites that are kept.
+        self._replayed: set[tuple[object, ...]] = set()  # The ids of sites that are kept, with views.
         self._vary_elsewhere: set[Site] = set()
         self._shared: set[bytes] = set()
         self.is_any_shared = False
@@ -159,11 +160,16 @@ class Ops:
             if self._assignments[worker, site] <= _PAUSES:
                 time.sleep(_PAUSE_SECONDS)
 
-    def is_replay_due(self, site: Site) -> bool:
-        """For an op whose order of work does not depend on its data, so that any step can show it to vary."""
-        turn = self._turns[id(site)] = self._turns.get(id(site), 0) + 1
-        # The sites take turns too, so that every step costs the same.
-        return turn <= _FIRST_REPLAYS or (turn + self._recorder.number_of(site)) % _REPLAY_PERIOD == 0
+    def is_replay_due(self, site: Site, reads: Sequence[Use]) -> bool:
+        """For an op whose order of work follows from its shapes, so that any step can show it to vary."""
+        step, key = self._recorder.step, (id(site), *[use[STORAGE.size : -DIGEST.size] for use in reads])
+        if key not in self._replayed:
+            if len(self._replayed) >= _MOST_REMEMBERED:
+                self._replayed.clear()
+            self._replayed.add(key)
+            return True
+        # The sites take turns, so that every step costs the same.
+        return step < _STEPS_REPLAYED_WHOLE or (step + self._recorder.number_of(site)) % _REPLAY_PERIOD == 0
 
     def seeks_variation(self, site: Site) -> bool:
         return self._settings.replay and site.origin is Origin.COMPUTED and site not in self._varied

@@ -31,14 +31,14 @@ from detcheck._recorder.adapter import Execution, Tensor, Tensors
 from detcheck._recorder.recorder import Inspector, Recorder
 
 LOSS_SCALE = "optimizer.loss_scale"
+_name_of, _part_of = itemgetter(0), itemgetter(2)
 _digest_in = itemgetter(slice(-DIGEST.size, None))
 
 Named = tuple[str, Tensor, Part]
 
 
 class _Forms(NamedTuple):
-    named: Sequence[Named]
-    fields: dict[int, dict[str, Any]]
+    signature: list[Any]
     befores: list[bytes]
     afters: list[bytes]
 
@@ -66,16 +66,22 @@ class Probes:
     ) -> list[bytes]:
         """As `probe` for each parameter, gradient or piece of state.
 
-        `fields` go by the ids of the tensors in `named`. It is quickest if that is the list of last time.
+        `fields` go by the ids of the tensors in `named`.
         """
+        signature = [*map(_name_of, named), *map(_part_of, named)]
+        signature += [fields.get(id(held[1])) for held in named] if fields else ()
         known = self._forms.get(phase)
-        if known is None or known.named is not named or known.fields != fields:
+        if known is None or known.signature != signature:
             forms = [probe_form(name, part, phase, **fields.get(id(one), {})) for name, one, part in named]
             known = self._forms[phase] = _Forms(
-                named, fields, [one[0] for one in forms], [one[1] for one in forms]
+                signature, [one[0] for one in forms], [one[1] for one in forms]
             )
         uses: list[Any] = self._tensors.look_at_dense(tensors)
-        afters = self._with_sizes(known, tensors, uses) if self._recorder.settings.inspect else known.afters
+        afters = (
+            self._with_sizes(named, tensors, uses, known.afters.copy())
+            if self._recorder.settings.inspect
+            else known.afters
+        )
         if None not in uses:
             self._send_packed(list(map(add, map(add, known.befores, uses), afters)))
             return list(map(_digest_in, uses))
@@ -91,11 +97,13 @@ class Probes:
         self._send_packed(packed)
         return digests
 
-    def _with_sizes(self, forms: _Forms, tensors: Sequence[Tensor], uses: list[Any]) -> list[bytes]:
+    def _with_sizes(
+        self, named: Sequence[Named], tensors: Sequence[Tensor], uses: list[Any], afters: list[bytes]
+    ) -> list[bytes]:
         """For an inspected run. It strikes out the uses of those that need a probe of their own."""
         uses[:] = [use if use and is_finite(use) else None for use in uses]
-        afters, parameter = forms.afters.copy(), Part.PARAMETER
-        due = [at for at, held in enumerate(forms.named) if held[2] is parameter and uses[at]]
+        parameter = Part.PARAMETER
+        due = [at for at, held in enumerate(named) if held[2] is parameter and uses[at]]
         for at, size in zip(due, self._tensors.largest_in([tensors[at] for at in due])):
             if size is None:
                 uses[at] = None

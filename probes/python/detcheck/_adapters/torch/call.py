@@ -139,7 +139,9 @@ class Call:
 
     def per_tensor(self) -> list[Call]:
         """A foreach op as one call for each position in its lists."""
-        return [self._for_positions(slice(at, at + 1)) for at in range(len(self.args[0]))]
+        return [
+            self._for_positions(slice(at, at + 1)) for at in range(len(self.args[self.operator.first_list]))
+        ]
 
     def in_groups(self, most_bytes: int) -> list[Call]:
         """A foreach op as calls that each change at most this much, or else one position."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 import weakref
 from collections.abc import Iterator
 from itertools import chain, count
@@ -79,6 +80,8 @@ class Modules:
         held = [*map(own_parameters_of, modules), *map(own_buffers_of, modules)]
         tensors = list(chain.from_iterable(map(_values_of, held)))
         signature = [*chain.from_iterable(map(_keys_of, held)), *map(id, tensors), *map(type, tensors)]
+        if "keras" in sys.modules:  # There it decides the part.
+            signature += [one is not None and one.requires_grad for one in tensors]
         known = self._tensors
         if known is None or known[0] is not paths or known[1] != signature:
             models = [list(self._tensors_of(model, paths)) for model in self._models]

@@ -127,6 +127,8 @@ class Operator:
             for argument in schema.arguments
         )
         self.is_per_tensor = base.startswith(_PER_TENSOR) and not is_tied
+        lists = (at for at, argument in enumerate(schema.arguments) if str(argument.type) == "List[Tensor]")
+        self.first_list = next(lists, 0)
 
         self.origin = Origin.ALLOCATION if base in _ALLOCATIONS else Origin.COMPUTED
         self.is_blank = base in _ALLOCATIONS or base in _FILLS

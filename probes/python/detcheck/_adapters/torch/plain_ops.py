@@ -41,8 +41,6 @@ class PlainOps:
         thread, recomputes = recorder.threads.current, self._sites.thread.is_recomputing
         may_replay = self._may_replay and ops.may_replay(site, not operator.is_elementwise)
         replays = may_replay and not operator.is_elementwise and ops.seeks_variation(site)
-        if replays and operator.is_dense and not site.note:
-            replays = ops.is_replay_due(site)
         rows = None
         if operator.is_plain and not (
             ops.is_any_shared
@@ -67,6 +65,8 @@ class PlainOps:
             result = operator.bare_function(*args, **kwargs)
 
         with recorder.lock:
+            if replays and operator.is_dense:
+                replays = ops.is_replay_due(site, rows[0][1])
             head, middle = recorder.op_form(site, thread, recomputes, replays)
             replay = partial(_replay, operator, args, kwargs) if replays else None
             events = shortcut.after(operator, rows, result, head, middle, replay)

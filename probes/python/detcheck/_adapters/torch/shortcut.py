@@ -73,6 +73,8 @@ class Shortcut:
         if tensor.is_quantized or tensor.is_meta or tensor.layout is not torch.strided:
             return None
         layout = layout_of(tensor, tensor.untyped_storage())
+        if layout.walk is None:  # It is empty, or its storage has been freed.
+            return None
         return _Description(
             layout,
             tensor.nbytes,
@@ -80,10 +82,7 @@ class Shortcut:
             is_dense=layout.whole or tensor.is_contiguous(),
             is_narrow=uses.is_narrow(uses.STORAGE.pack(0) + layout.packed),
             is_number=layout.elements == 1 and tensor.is_floating_point(),
-            is_light=tensor.is_cpu
-            and bool(layout.walk)
-            and layout.elements < WORTH_THREADS
-            and not layout.is_float8,
+            is_light=tensor.is_cpu and layout.elements < WORTH_THREADS and not layout.is_float8,
         )
 
     @staticmethod
