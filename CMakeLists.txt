@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(detcheck VERSION 0.1.0 LANGUAGES C CXX)
+project(detcheck VERSION 0.2.0 LANGUAGES C CXX)
 
 option(DETCHECK_TESTS "Build the tests" ON)
 option(DETCHECK_WERROR "Treat compiler warnings as errors" OFF)
@@ -36,11 +36,7 @@ endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>")
 include_directories(${PROJECT_SOURCE_DIR})
 
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(Threads REQUIRED)
-
+include(cmake/libraries.cmake)
 include(cmake/cuda.cmake)
 
 add_subdirectory(core)

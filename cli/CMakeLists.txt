@@ -1,5 +1,3 @@
-find_package(CLI11 REQUIRED)
-
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(detcheck ${sources})
 target_link_libraries(detcheck PRIVATE detcheck_bisect detcheck_cpu detcheck_cluster detcheck_live detcheck_reports detcheck_trace CLI11::CLI11)

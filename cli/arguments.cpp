@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "cli/completion.h"
+#include "cli/terminal.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 
@@ -22,7 +24,7 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
                       const std::vector<std::string>& examples) {
   std::string footer = examples.size() == 1 ? "Example:" : "Examples:";
   for (const std::string& example : examples)
-    footer.append("\n  detcheck ").append(name).append(" ").append(example);
+    footer.append("\n  detcheck ").append(name).append(example.empty() ? "" : " ").append(example);
   return *app.add_subcommand(name, job)->footer(footer);
 }
 
@@ -251,6 +253,26 @@ void add_selftest(CLI::App& app, Arguments& arguments) {
   selftest.add_option("--json", arguments.json, "Also write the results as JSON")->type_name("FILE");
 }
 
+std::vector<Completion> completions_of(const CLI::App& app) {
+  std::vector<Completion> completions(1);
+  for (const CLI::App* command : app.get_subcommands({})) {
+    completions[0].words.push_back(command->get_name());
+    Completion options{command->get_name()};
+    for (const CLI::Option* option : command->get_options()) {
+      if (option->get_lnames().empty()) continue;
+      options.words.push_back("--" + option->get_lnames()[0]);
+      // As in TEXT:{error,warning,never}.
+      const std::string type = option->get_type_name();
+      if (const size_t brace = type.find('{'); brace != std::string::npos) {
+        completions.push_back({options.after + " " + options.words.back(),
+                               CLI::detail::split(type.substr(brace + 1, type.size() - brace - 2), ',')});
+      }
+    }
+    completions.push_back(std::move(options));
+  }
+  return completions;
+}
+
 }  // namespace
 
 std::optional<Arguments> parse_arguments(std::span<const std::string> words) {
@@ -274,6 +296,7 @@ std::optional<Arguments> parse_arguments(std::span<const std::string> words) {
   add_init(app, arguments);
   add_ops(app, arguments);
   add_selftest(app, arguments);
+  add_command(app, "completion", "Print a script that completes detcheck's words in bash or zsh", {""});
 
   std::vector<std::string> commands;
   for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
@@ -293,6 +316,10 @@ std::optional<Arguments> parse_arguments(std::span<const std::string> words) {
   arguments.command = app.get_subcommands().front()->get_name();
   if (!arguments.program.empty() && app.get_subcommands().front()->get_option_no_throw("model") == nullptr) {
     throw Error("`" + arguments.command + "` runs no program");
+  }
+  if (arguments.command == "completion") {
+    print(completion_script(completions_of(app)));
+    return std::nullopt;
   }
   arguments.device = lower_case(arguments.device);
   return arguments;

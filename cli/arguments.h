@@ -65,7 +65,8 @@ struct Arguments {
 
 constexpr int kMostThreads = 1024;
 
-// Nothing if help or the version was asked for, and has been printed. Throws Error for a usage error.
+// Nothing if help, the version or the completion script was asked for, and has been printed. Throws Error for
+// a usage error.
 std::optional<Arguments> parse_arguments(std::span<const std::string> words);
 
 }  // namespace detcheck

@@ -1,11 +1,8 @@
 # The loops rely on the compiler's vectoriser, which -O2 holds back.
 add_compile_options($<$<NOT:$<CONFIG:Debug>>:-O3>)
 
-# Only the headers of these two are used at build time. Loading libhwy costs milliseconds in every
+# Only the headers of Highway and OpenBLAS are used at build time. Loading libhwy costs milliseconds in every
 # process, and OpenBLAS is opened when a native product first needs it.
-pkg_check_modules(HIGHWAY REQUIRED libhwy)
-pkg_check_modules(OPENBLAS REQUIRED openblas)
-
 add_library(detcheck_digest STATIC digest/host_digest.cpp digest/word_sums.cpp)
 target_include_directories(detcheck_digest SYSTEM PRIVATE ${HIGHWAY_INCLUDE_DIRS})
 

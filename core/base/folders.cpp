@@ -3,12 +3,14 @@
 #include <dirent.h>
 #include <fmt/format.h>
 #include <sys/file.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
@@ -56,7 +58,8 @@ ScratchFolder::~ScratchFolder() {
 void discard_scratch_folders() {
   for (const char* path : open_folders) {
     if (path == nullptr) continue;
-    const pid_t remover = _Fork();
+    // `fork` runs handlers, and `_Fork` needs glibc 2.34.
+    const auto remover = static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
     if (remover == 0) _exit(execl("/bin/rm", "rm", "-rf", path, nullptr));
     if (remover > 0) waitpid(remover, nullptr, 0);
   }

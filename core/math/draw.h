@@ -2,10 +2,6 @@
 
 #include <cstdint>
 
-// Philox needs no intrinsics, and their headers are slow to compile.
-#define R123_USE_SSE 0
-#include <Random123/philox.h>
-
 #include "core/math/exp_log.h"
 
 // Counter-based draws. Elements come in groups of four, and a group depends only on the key and its
@@ -20,12 +16,18 @@ struct Group {
   T values[kDrawGroup];
 };
 
+// Philox 4x32-10 (Salmon and others, 2011).
 DETCHECK_INLINE Group<uint32_t> random_words(uint64_t key, uint64_t group, uint32_t stream) {
-  const philox4x32_ctr_t counter = {
-      {static_cast<uint32_t>(group), static_cast<uint32_t>(group >> 32), stream, 0}};
-  const philox4x32_key_t halves = {{static_cast<uint32_t>(key), static_cast<uint32_t>(key >> 32)}};
-  const philox4x32_ctr_t words = philox4x32_R(10, counter, halves);
-  return {{words.v[0], words.v[1], words.v[2], words.v[3]}};
+  const auto low = [](uint64_t number) { return static_cast<uint32_t>(number); };
+  const auto high = [](uint64_t number) { return static_cast<uint32_t>(number >> 32); };
+  Group<uint32_t> words = {{low(group), high(group), stream, 0}};
+  for (uint32_t round = 0; round < 10; ++round) {
+    const uint64_t first = uint64_t{0xd2511f53} * words.values[0];
+    const uint64_t second = uint64_t{0xcd9e8d57} * words.values[2];
+    words = {{high(second) ^ words.values[1] ^ (low(key) + round * 0x9e3779b9), low(second),
+              high(first) ^ words.values[3] ^ (high(key) + round * 0xbb67ae85), low(first)}};
+  }
+  return words;
 }
 
 // In [0, 1), from a word of stream 0. Only float64 adds the low bits, from a word of stream 1.

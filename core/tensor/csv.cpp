@@ -1,4 +1,3 @@
-#include <csv.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -11,6 +10,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/tensor/csv_rows.h"
 #include "core/tensor/file_readers.h"
 #include "core/tensor/number.h"
 
@@ -18,94 +18,7 @@
 namespace detcheck {
 namespace {
 
-using Row = std::vector<std::string>;
-
-// Hands libcsv one line at a time, so that the line is known and no exception has to cross C code.
-class RowReader {
- public:
-  RowReader(std::string_view text, char delimiter, int64_t lines_above);
-  ~RowReader() { csv_free(&parser_); }
-  RowReader(const RowReader&) = delete;
-  RowReader& operator=(const RowReader&) = delete;
-
-  // Moves to the next row that holds something; false at the end. A lone "" is an empty cell.
-  bool advance();
-
-  const Row& row() const { return row_; }
-  int64_t line() const { return row_line_; }
-  // A line just skipped that may be a row of missing values in a table this wide, or 0.
-  int64_t gap(size_t width) const { return width == 1 ? blank_line_ : empty_cells_line_; }
-
- private:
-  static void add_cell(void* text, size_t size, void* reader);
-  static void end_row(int terminator, void* reader);
-  bool read_row();
-
-  csv_parser parser_{};
-  std::string_view rest_;
-  Row row_;
-  bool complete_ = false;
-  int64_t lines_read_;
-  int64_t row_line_ = 0;
-  int64_t blank_line_ = 0;
-  int64_t empty_cells_line_ = 0;
-};
-
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \t") + 1);
-}
-
-// Removes the first line from a text that is not empty, and returns it with its ending.
-std::string_view take_line(std::string_view& text) {
-  size_t end = std::min(text.find_first_of("\r\n"), text.size() - 1);
-  if (text.substr(end).starts_with("\r\n")) ++end;
-  const std::string_view line = text.substr(0, end + 1);
-  text.remove_prefix(line.size());
-  return line;
-}
-
-RowReader::RowReader(std::string_view text, char delimiter, int64_t lines_above)
-    : rest_(text), lines_read_(lines_above) {
-  csv_init(&parser_, CSV_STRICT | CSV_STRICT_FINI);
-  csv_set_delim(&parser_, delimiter);
-}
-
-bool RowReader::advance() {
-  blank_line_ = empty_cells_line_ = 0;
-  while (read_row()) {
-    if (row_.size() == 1 || !std::ranges::all_of(row_, &std::string::empty)) return true;
-    empty_cells_line_ = row_line_;
-  }
-  return false;
-}
-
-void RowReader::add_cell(void* text, size_t size, void* reader) {
-  static_cast<RowReader*>(reader)->row_.emplace_back(trimmed({static_cast<const char*>(text), size}));
-}
-
-void RowReader::end_row(int /*terminator*/, void* reader) {
-  static_cast<RowReader*>(reader)->complete_ = true;
-}
-
-bool RowReader::read_row() {
-  row_.clear();
-  complete_ = false;
-  for (bool begun = false; !complete_ && !rest_.empty();) {
-    const std::string_view line = take_line(rest_);
-    ++lines_read_;
-    if (!begun) row_line_ = lines_read_;
-    begun = begun || line.find_first_not_of(" \t\r\n") != std::string_view::npos;
-    if (!begun) blank_line_ = lines_read_;
-    if (csv_parse(&parser_, line.data(), line.size(), add_cell, end_row, this) != line.size()) {
-      throw Error(fmt::format("row {}: a quote is out of place", row_line_));
-    }
-  }
-  if (!complete_ && csv_fini(&parser_, add_cell, end_row, this) != 0) {
-    throw Error(fmt::format("row {}: a quote is never closed", row_line_));
-  }
-  return complete_;
-}
+using Row = RowReader::Row;
 
 constexpr int64_t kMostLinesAboveHeader = 100;
 constexpr std::string_view kDigits = "0123456789";

@@ -4,8 +4,6 @@ include(GNUInstallDirs)
 # It has no loops for the vectoriser.
 add_compile_options($<$<NOT:$<CONFIG:Debug>>:-O2>)
 
-find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
-
 # The Python package has its own copy of this part.
 add_library(detcheck_c_interface OBJECT kernels.cpp views.cpp)
 target_include_directories(detcheck_c_interface SYSTEM PUBLIC ${DLPACK_INCLUDE_DIR})

@@ -1,5 +1,3 @@
-pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
-
 file(GLOB sources CONFIGURE_DEPENDS *.cpp files/*.cpp)
 add_library(detcheck_live STATIC ${sources})
 target_link_libraries(detcheck_live PUBLIC detcheck_core PRIVATE PkgConfig::ZSTD Threads::Threads)

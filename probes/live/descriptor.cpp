@@ -18,4 +18,11 @@ Descriptor listen_at(const std::string& path, int type) {
   return listener;
 }
 
+// `closefrom` needs glibc 2.34, and this call Linux 5.9.
+void close_from(int lowest) {
+  constexpr int kCloseRange = 436;
+  if (syscall(kCloseRange, lowest, ~0U, 0) == 0) return;
+  for (int descriptor = getdtablesize() - 1; descriptor >= lowest; --descriptor) close(descriptor);
+}
+
 }  // namespace detcheck

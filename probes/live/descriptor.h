@@ -41,4 +41,7 @@ class Descriptor {
 // A Unix socket of this type, such as SOCK_STREAM. Throws Error.
 Descriptor listen_at(const std::string& path, int type);
 
+// This descriptor and all higher ones.
+void close_from(int lowest);
+
 }  // namespace detcheck

@@ -46,7 +46,7 @@ void keep_only(int socket, int output) {
   dup2(moved_output, STDOUT_FILENO);
   dup2(moved_output, STDERR_FILENO);
   dup3(moved_socket, kSocket, O_CLOEXEC);
-  closefrom(kSocket + 1);
+  close_from(kSocket + 1);
 }
 
 int spawn(std::vector<std::string> command, pid_t& process) {

@@ -19,7 +19,7 @@ constexpr std::array kRelayed = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGU
 [[noreturn]] void witness(int socket, const std::filesystem::path& folder) noexcept {
   prctl(PR_SET_NAME, "signal witness");  // So that `pkill detcheck` passes it over.
   dup2(socket, STDIN_FILENO);
-  closefrom(STDOUT_FILENO);
+  close_from(STDOUT_FILENO);
   for (int signal = 0; TEMP_FAILURE_RETRY(read(STDIN_FILENO, &signal, sizeof signal)) > 0;) {
     sigset_t wanted;
     sigemptyset(&wanted);

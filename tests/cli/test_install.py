@@ -83,3 +83,13 @@ def test_pip_installs_a_wheel(tmp_path):
     check_installed(tmp_path / "venv", tmp_path)
     found = call(python, "-I", "-c", "import detcheck._check_process as j; print(j.executable())", env={})
     assert found == f"{tmp_path}/venv/bin/detcheck\n"
+    [entries] = (tmp_path / "venv").rglob("detcheck-*.dist-info/entry_points.txt")
+    assert entries.read_text().split() == ["[pytest11]", "detcheck", "=", "detcheck._pytest_plugin"]
+
+
+def test_all_missing_libraries_are_named_at_once(tmp_path):
+    words = ["cmake", "-G", "Ninja", "-S", ROOT, "-B", tmp_path, "-DCMAKE_DISABLE_FIND_PACKAGE_fmt=ON"]
+    nowhere = {"PKG_CONFIG_LIBDIR": str(tmp_path), "PKG_CONFIG_PATH": "", "CMAKE_PREFIX_PATH": ""}
+    done = subprocess.run(words, env=os.environ | nowhere, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert {"libfmt-dev", "libzip-dev", "libhwy-dev"} <= set(done.stderr.split())

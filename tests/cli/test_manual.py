@@ -17,7 +17,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMANDS = ["run", "record", "diff", "bisect", "resume", "compare", "watch", "report"]
-COMMANDS += ["import", "init", "ops", "selftest"]
+COMMANDS += ["import", "init", "ops", "selftest", "completion"]
 # It takes whatever options a page gives it. With a checkpoint's name, or --resume, it goes on from step 1.
 TRAIN = """import sys, torch
 w = torch.nn.Parameter(torch.ones(3))
@@ -87,7 +87,7 @@ def test_the_help_lists_every_command(detcheck):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_command_has_examples_that_run(detcheck, run_all, command):
     examples = commands_in(help_of(detcheck, command))
-    assert examples and all(example.startswith(f"detcheck {command} ") for example in examples)
+    assert examples and all(example.split()[1] == command for example in examples)
     run_all(examples)
 
 

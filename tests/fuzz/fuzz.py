@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build-fuzz"
 CORPUS = BUILD / "corpus"
 # The longest input of each, in bytes.
-PARSERS = {"model": 8192, "safetensors": 2048, "npy": 1024, "trace": 16384, "report": 32768}
+PARSERS = {"model": 8192, "safetensors": 2048, "npy": 1024, "csv": 512, "trace": 16384, "report": 32768}
 
 
 def write_seeds() -> None:
@@ -29,6 +29,10 @@ def write_seeds() -> None:
             ["run", "--json", f"report/{model.stem}"],
         ):
             subprocess.run([ROOT / "build/detcheck", *words, model], cwd=CORPUS, capture_output=True)
+    for number, table in enumerate(
+        ['a,b\n1,"2.5"\n', 'title\r\nb;"x ""y""\n";a\r\n1,5;;2', "a\tb\n1\ttrue\n"]
+    ):
+        (CORPUS / "csv" / str(number)).write_text(table)
     for number, dtype in enumerate(["<f4", ">f8", "<f2", "<i8", ">i2", "u1", "?"]):
         array = np.arange(6).reshape(2, 3).astype(dtype)
         with (CORPUS / "npy" / str(number)).open("wb") as file:

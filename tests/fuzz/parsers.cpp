@@ -46,6 +46,11 @@ const std::map<std::string, Parser> parsers = {
         read_tensor_file({file});
       }}},
     {"npy", {"array.npy", [](const Path& file) { read_tensor_file({file}); }}},
+    {"csv",
+     {"table.csv",
+      [](const Path& file) {
+        read_tensor_file({.path = file, .columns = {"a", "b"}});
+      }}},
     {"trace", {"run.trace", [](const Path& file) { render({diff_traces(file, file)}); }}},
     {"report", {"report.json", [](const Path& file) { render(read_reports(file)); }}},
 };

@@ -1,4 +1,4 @@
-"""Runs the commands of the jobs in docs/ci.md, all but the build, in a project laid out as that page says."""
+"""Runs the commands of the jobs in docs/ci.md, all but the install, in a project with two models."""
 
 import re
 import shutil
@@ -15,10 +15,9 @@ GITHUB, GITLAB = map(
 
 
 @pytest.fixture(params=[("classifier.json", 0), ("all_masked.json", 1)], ids=["pass", "fail"])
-def status(request, tmp_path):
-    for folder in ("tools", "models"):
-        (tmp_path / folder).mkdir()
-    (tmp_path / "tools/detcheck").symlink_to(ROOT)
+def status(request, tmp_path, monkeypatch):
+    (tmp_path / "models").mkdir()
+    monkeypatch.setenv("PATH", str(ROOT / "build"), prepend=":")
     shutil.copy(EXAMPLES / "classifier.json", tmp_path / "models/first.json")
     shutil.copy(EXAMPLES / request.param[0], tmp_path / "models/second.json")
     return request.param[1]

@@ -71,10 +71,8 @@ std::string flaw_of_pair(const WatchedRun& first, const WatchedRun& second) {
 // Nearly every bit would differ, and none by a fault.
 constexpr const char* kOtherKernels =
     "one run is on its framework's deterministic kernels and the other on detcheck's own. Up to version "
-    "0.1.0, "
-    "`--kernels reference` meant the former for a program: use `--kernels deterministic`, or record the "
-    "trace "
-    "again";
+    "0.1.0, `--kernels reference` meant the former for a program: use `--kernels deterministic`, or record "
+    "the trace again";
 
 void compare_runs(WatchedRun& first, WatchedRun& second, ComparisonWatcher& figures, bool only_boundary,
                   Report& report) {

@@ -27,6 +27,31 @@ constexpr uint32_t kArchitecture = AUDIT_ARCH_X86_64;
 constexpr uint32_t kArchitecture = AUDIT_ARCH_AARCH64;
 #endif
 
+// From Linux 5.0 to 5.19. A build for an older glibc has older headers.
+constexpr int kOpenAt2 = 437;
+constexpr uint32_t kNotify = 0x7fc00000;
+constexpr unsigned kNewListener = 1U << 3U;
+constexpr unsigned kWaitKillable = 1U << 5U;
+constexpr uint32_t kContinue = 1;
+
+struct Notice {
+  uint64_t id;
+  uint32_t pid;
+  uint32_t flags;
+  seccomp_data data;
+};
+
+struct Response {
+  uint64_t id;
+  int64_t value;
+  int32_t error;
+  uint32_t flags;
+};
+
+constexpr auto kReceive = _IOWR('!', 0, Notice);
+constexpr auto kSend = _IOWR('!', 1, Response);
+constexpr auto kIsValid = _IOR('!', 2, uint64_t);  // The first of its two numbers, which every kernel takes.
+
 constexpr int kNone = -1;
 
 // The positions of a system call's arguments.
@@ -42,7 +67,7 @@ struct Signature {
 
 constexpr auto kSignatures = std::to_array<Signature>({
     {SYS_openat, Open, 0, 1, 2},
-    {SYS_openat2, Open, 0, 1},
+    {kOpenAt2, Open, 0, 1},
     {SYS_mkdirat, Create, 0, 1},
     {SYS_mknodat, Create, 0, 1},
     {SYS_symlinkat, Create, 1, 2},
@@ -68,7 +93,7 @@ constexpr auto kSignatures = std::to_array<Signature>({
 // Files that are opened only for reading never leave the kernel.
 std::vector<sock_filter> make_filter() {
   const sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
-  const sock_filter notify = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF);
+  const sock_filter notify = BPF_STMT(BPF_RET | BPF_K, kNotify);
   const auto load = [](size_t offset) -> sock_filter {
     return BPF_STMT(BPF_LD | BPF_W | BPF_ABS, static_cast<uint32_t>(offset));
   };
@@ -103,12 +128,11 @@ int trap_file_calls() {
   const sock_fprog program{static_cast<uint16_t>(filter.size()), filter.data()};
   const auto install = [&](unsigned flags) {
     // Without SPEC_ALLOW, older kernels would slow the program down to defend it against itself.
-    flags |= SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    flags |= kNewListener | SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     return static_cast<int>(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program));
   };
   prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
   // From Linux 5.19, a signal need not interrupt a call that is being answered.
-  constexpr unsigned kWaitKillable = 1U << 5U;
   const int descriptor = install(kWaitKillable);
   return descriptor >= 0 ? descriptor : install(0);
 }
@@ -130,8 +154,8 @@ bool can_trap_file_calls() {
 }
 
 void answer_trapped_call(int descriptor, const std::function<int(const FileCall*)>& answer) {
-  seccomp_notif notice{};
-  if (ioctl(descriptor, SECCOMP_IOCTL_NOTIF_RECV, &notice) != 0) return;
+  Notice notice{};
+  if (ioctl(descriptor, kReceive, &notice) != 0) return;
   const Signature& signature = *std::ranges::find(kSignatures, notice.data.nr, &Signature::call);
   const auto& arguments = notice.data.args;
 
@@ -143,7 +167,7 @@ void answer_trapped_call(int descriptor, const std::function<int(const FileCall*
   };
   if (signature.number != kNone) {
     call.number = static_cast<int64_t>(arguments[signature.number]);
-  } else if (signature.call == SYS_openat2) {
+  } else if (signature.call == kOpenAt2) {
     read_memory(call.process, arguments[2], &call.number, sizeof call.number);
   } else if (call.kind == Open) {
     call.number = O_WRONLY | O_CREAT | O_TRUNC;
@@ -152,17 +176,17 @@ void answer_trapped_call(int descriptor, const std::function<int(const FileCall*
   const bool is_readable = read_path(signature.descriptor, signature.name, call.path) &&
                            read_path(signature.new_descriptor, signature.new_name, call.new_path);
   // The process may have died meanwhile, and another have taken its number.
-  if (ioctl(descriptor, SECCOMP_IOCTL_NOTIF_ID_VALID, &notice.id) != 0) return;
+  if (ioctl(descriptor, kIsValid, &notice.id) != 0) return;
 
   const bool may_destroy = call.kind != Create && (call.kind != Open || (call.number & O_TRUNC) != 0);
   const int reply = is_readable ? answer(&call) : may_destroy ? answer(nullptr) : kLetThrough;
-  seccomp_notif_resp response{.id = notice.id};
+  Response response{.id = notice.id};
   if (reply == kLetThrough) {
-    response.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
+    response.flags = kContinue;
   } else {
     response.error = -reply;
   }
-  ioctl(descriptor, SECCOMP_IOCTL_NOTIF_SEND, &response);
+  ioctl(descriptor, kSend, &response);
 }
 
 }  // namespace detcheck
