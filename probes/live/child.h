@@ -14,11 +14,11 @@
 
 namespace detcheck {
 
-using Variables = std::map<std::string, std::string>;
+using EnvironmentVariables = std::map<std::string, std::string>;
 
 // How a command is to be started.
 struct Launch {
-  Variables variables;  // Added to detcheck's own.
+  EnvironmentVariables variables;  // Added to detcheck's own.
   bool traps_file_calls = false;
 };
 

@@ -24,9 +24,9 @@ std::filesystem::path probe_folder() {
 }
 
 // PyTorch's own kernels, oneDNN and MKL each choose for themselves.
-Variables variables_for_isa(const std::string& isa) {
+EnvironmentVariables variables_for_isa(const std::string& isa) {
   const auto choice = [](const char* aten, const char* onednn, const char* mkl) {
-    return Variables{
+    return EnvironmentVariables{
         {"ATEN_CPU_CAPABILITY", aten}, {"ONEDNN_MAX_CPU_ISA", onednn}, {"MKL_ENABLE_INSTRUCTIONS", mkl}};
   };
   if (isa.empty()) return {};
@@ -58,7 +58,8 @@ Pin hash_seed_pin() {
   return {"hash seed", "", "sort each set of strings before going through it, or set PYTHONHASHSEED=0"};
 }
 
-Variables inject_probe(const RunSettings& settings, uint64_t entropy, const std::filesystem::path& folder) {
+EnvironmentVariables inject_probe(const RunSettings& settings, uint64_t entropy,
+                                  const std::filesystem::path& folder) {
   require_possible(settings);
   ByteWriter out;
   protocol::Start start{.settings = settings, .working_folder = std::filesystem::current_path()};
@@ -68,7 +69,7 @@ Variables inject_probe(const RunSettings& settings, uint64_t entropy, const std:
     throw Error(fmt::format("cannot write in {}: {}", folder.string(), std::strerror(errno)));
   }
 
-  Variables variables = variables_for_isa(settings.side.isa);
+  EnvironmentVariables variables = variables_for_isa(settings.side.isa);
   variables["DETCHECK_PROBE"] = folder;
   variables["PYTHONPATH"] = python_path();
   // A crash would otherwise take the last output with it.

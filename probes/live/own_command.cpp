@@ -41,7 +41,7 @@ std::vector<char*> pointers_to(std::vector<std::string>& texts) {
   return pointers;
 }
 
-std::vector<std::string> environment_with(const Variables& variables) {
+std::vector<std::string> environment_with(const EnvironmentVariables& variables) {
   std::vector<std::string> entries;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
@@ -53,7 +53,7 @@ std::vector<std::string> environment_with(const Variables& variables) {
 
 }  // namespace
 
-OwnCommand::OwnCommand(std::vector<std::string> command, const Variables& variables,
+OwnCommand::OwnCommand(std::vector<std::string> command, const EnvironmentVariables& variables,
                        const std::filesystem::path& folder) {
   sigset_t signals;
   sigset_t before;

@@ -12,7 +12,7 @@ namespace detcheck {
 class OwnCommand {
  public:
   // `folder` is removed if detcheck dies. Throws Error if the command cannot start.
-  OwnCommand(std::vector<std::string> command, const Variables& variables,
+  OwnCommand(std::vector<std::string> command, const EnvironmentVariables& variables,
              const std::filesystem::path& folder);
   OwnCommand(const OwnCommand&) = delete;
   OwnCommand& operator=(const OwnCommand&) = delete;

@@ -24,18 +24,18 @@ struct BadStep {
   bool is_finite() const { return !has_bad_loss() && std::isfinite(total_norm(vitals)); }
 };
 
-struct Diagnosis {
+struct StepDiagnosis {
   std::vector<Finding> findings;
   Trainer* shows_it = nullptr;  // The rank whose step is worth a capsule.
 };
 
 // Each of these counts the ops and replays in `coverage`. A NaN or Inf always gets a finding.
-Diagnosis explain_nonfinite(std::vector<BadStep>& ranks, Coverage& coverage);
-Diagnosis explain_spike(std::vector<BadStep>& ranks, Coverage& coverage);
+StepDiagnosis explain_nonfinite(std::vector<BadStep>& ranks, Coverage& coverage);
+StepDiagnosis explain_spike(std::vector<BadStep>& ranks, Coverage& coverage);
 // Of a parameter or state that went bad outside the step's passes.
 Finding explain_spoiled(const BadStep& step, const Spoiled& spoiled, Coverage& coverage);
 // Of a NaN that was printed, or is left in a buffer. It may prove harmless.
-Diagnosis explain_aside(const BadStep& step, Coverage& coverage);
+StepDiagnosis explain_aside(const BadStep& step, Coverage& coverage);
 
 // All that is known of a NaN or Inf, or of a spike, without doing the step again.
 Finding first_bad_tensor(const BadStep& step, const std::string& why);

@@ -26,7 +26,7 @@ std::optional<InputRow> bad_sample(const BadStep& step, Coverage& coverage) {
   return std::nullopt;
 }
 
-Diagnosis explain_by_trace(const BadStep& step, Coverage& coverage) {
+StepDiagnosis explain_by_trace(const BadStep& step, Coverage& coverage) {
   std::string obstacle;
   std::vector<Finding> findings = trace_nonfinite(step, Redo::Traced, coverage, obstacle);
   if (std::ranges::none_of(findings, is_error)) {
@@ -56,7 +56,7 @@ Finding from_other_ranks(const BadStep& step, bool are_all_sound) {
   return finding;
 }
 
-Diagnosis explain_sound_redos(const std::vector<BadStep>& ranks, Coverage& coverage) {
+StepDiagnosis explain_sound_redos(const std::vector<BadStep>& ranks, Coverage& coverage) {
   for (const BadStep& step : ranks) {
     if (!step.redone.obstacle.empty())
       return {{first_bad_tensor(step, "the step could not be done again: " + step.redone.obstacle)}};
@@ -166,7 +166,7 @@ bool is_from_another_rank(const Finding& finding) {
          finding.site.phase == Phase::Reduce;
 }
 
-Diagnosis explain_nonfinite(std::vector<BadStep>& ranks, Coverage& coverage) {
+StepDiagnosis explain_nonfinite(std::vector<BadStep>& ranks, Coverage& coverage) {
   // Ranks share their gradients, and not their losses.
   std::ranges::stable_partition(ranks, &BadStep::has_bad_loss);
   for (BadStep& step : ranks) {
@@ -192,7 +192,7 @@ Finding explain_spoiled(const BadStep& step, const Spoiled& spoiled, Coverage& c
   return traced[0];
 }
 
-Diagnosis explain_aside(const BadStep& step, Coverage& coverage) {
+StepDiagnosis explain_aside(const BadStep& step, Coverage& coverage) {
   std::string obstacle;
   std::vector<Finding> findings = trace_nonfinite(step, Redo::Traced, coverage, obstacle);
   const auto nan = std::ranges::find_if(

@@ -127,7 +127,7 @@ Finding unexplained_spike(const BadStep& step, const std::string& why) {
   return finding;
 }
 
-Diagnosis explain_spike(std::vector<BadStep>& ranks, Coverage& coverage) {
+StepDiagnosis explain_spike(std::vector<BadStep>& ranks, Coverage& coverage) {
   for (BadStep& step : ranks) {
     step.redone = step.trainer->redo(Redo::AsRun);
     ++coverage.replays;

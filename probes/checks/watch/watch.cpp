@@ -66,7 +66,7 @@ class JobWatch {
   void count(const Trainer& trainer, const Vitals& vitals, const Track& track);
   bool is_complete(const Ledger::Group& group, const Meeting& meeting) const;
   void settle(const Ledger::Group& group, Meeting meeting);
-  Diagnosis explain(const Ledger::Group& group, Meeting& meeting);
+  StepDiagnosis explain(const Ledger::Group& group, Meeting& meeting);
   void leave_capsule(Trainer& trainer, Finding& finding);
   void announce(const std::vector<Finding>& findings);
   Report report() const;
@@ -216,7 +216,7 @@ bool JobWatch::is_complete(const Ledger::Group& group, const Meeting& meeting) c
 }
 
 void JobWatch::settle(const Ledger::Group& group, Meeting meeting) {
-  Diagnosis diagnosis;
+  StepDiagnosis diagnosis;
   try {
     diagnosis = explain(group, meeting);
     if (diagnosis.shows_it != nullptr && !diagnosis.findings.empty())
@@ -236,7 +236,7 @@ void JobWatch::settle(const Ledger::Group& group, Meeting meeting) {
   }
 }
 
-Diagnosis JobWatch::explain(const Ledger::Group& group, Meeting& meeting) {
+StepDiagnosis JobWatch::explain(const Ledger::Group& group, Meeting& meeting) {
   std::vector<BadStep>& ranks = meeting.ranks;
   const BadStep& first = ranks.front();
   // Batches that a gate keeps out may come all the time, and must not use up the replays of a graver fault.
