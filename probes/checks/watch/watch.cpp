@@ -322,8 +322,8 @@ Report JobWatch::report() const {
   course.ranks.assign(ranks.seen.begin(), ranks.seen.end());
   course.ranks_in_job = ranks.count;
   report.coverage.streams = std::max(1, static_cast<int>(ranks.seen.size()));
-  report.coverage.not_seen = {
-      "whether the run repeats, and state outside modules and optimizers: `detcheck run` checks those"};
+  report.coverage.not_seen.insert(
+      "whether the run repeats, and state outside modules and optimizers: `detcheck run` checks those");
   if (!ranks.are_all_seen()) {
     report.coverage.not_seen.insert(unseen_of_watched(ranks));
     add_hosts(ranks, report.findings);
