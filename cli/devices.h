@@ -36,7 +36,6 @@ class Devices {
 
 inline bool is_on_cpu(const Side& side) { return side.device.empty() || side.device == "cpu"; }
 
-// This process as one rank of an MPI job.
 // Outside a job it only calls `command`. In one, rank 0 does, and the other ranks run kernels for it until it
 // returns. Gives the exit status; throws Error if the job cannot be joined.
 int run_in_job(const std::function<int()>& command);

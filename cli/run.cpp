@@ -15,44 +15,6 @@
 namespace detcheck {
 namespace {
 
-// Models may share a file name, and their findings an id.
-std::string folder_for(const std::filesystem::path& model, std::set<std::string>& taken) {
-  std::string stem = model.stem().string();
-  if (stem.find_first_not_of('.') == std::string::npos) stem = "model";
-  std::string name = stem;
-  for (int copy = 2; !taken.insert(name).second; ++copy) name = fmt::format("{}-{}", stem, copy);
-  return name;
-}
-
-// Checks each model file as if it had been given alone, with a folder of its own in --out, and delivers the
-// reports together. Throws Error before the first run if any file has a mistake.
-int check_each(const Arguments& arguments, Check& check,
-               const std::function<Report(Check&, const Arguments&)>& check_one) {
-  if (!arguments.baseline.empty())
-    throw Error("--baseline is the trace of one model, so give only that model");
-  std::vector<Arguments> checks;
-  std::set<std::string> folders;
-  for (const std::string& file : arguments.files) {
-    Arguments& one = checks.emplace_back(arguments);
-    one.files = {file};
-    one.out = (std::filesystem::path(arguments.out) / folder_for(file, folders)).string();
-    check.open_target(one);
-  }
-
-  Reports reports;
-  for (const Arguments& one : checks) {
-    Report report;
-    try {
-      report = check.report_of([&] { return check_one(check, one); });
-    } catch (const Error& error) {
-      // What the other models have shown is not lost with it.
-      report.inconclusive = error.what();
-    }
-    reports.push_back(check.output().labelled(std::move(report), one));
-  }
-  return check.output().publish(reports);
-}
-
 void announce_runs(const Arguments& arguments) {
   const int compared =
       arguments.runs + (arguments.against.empty() ? 0 : 2) + (arguments.baseline.empty() ? 0 : 1);
@@ -108,11 +70,48 @@ Report check_one(Check& check, const Arguments& arguments) {
   return report;
 }
 
+// Models may share a file name, and their findings an id.
+std::string folder_for(const std::filesystem::path& model, std::set<std::string>& taken) {
+  std::string stem = model.stem().string();
+  if (stem.find_first_not_of('.') == std::string::npos) stem = "model";
+  std::string name = stem;
+  for (int copy = 2; !taken.insert(name).second; ++copy) name = fmt::format("{}-{}", stem, copy);
+  return name;
+}
+
+// Checks each model file as if it had been given alone, with a folder of its own in --out, and delivers the
+// reports together. Throws Error before the first run if any file has a mistake.
+int check_each(const Arguments& arguments, Check& check) {
+  if (!arguments.baseline.empty())
+    throw Error("--baseline is the trace of one model, so give only that model");
+  std::vector<Arguments> checks;
+  std::set<std::string> folders;
+  for (const std::string& file : arguments.files) {
+    Arguments& one = checks.emplace_back(arguments);
+    one.files = {file};
+    one.out = (std::filesystem::path(arguments.out) / folder_for(file, folders)).string();
+    check.open_target(one);
+  }
+
+  Reports reports;
+  for (const Arguments& one : checks) {
+    Report report;
+    try {
+      report = check.report_of([&] { return check_one(check, one); });
+    } catch (const Error& error) {
+      // What the other models have shown is not lost with it.
+      report.inconclusive = error.what();
+    }
+    reports.push_back(check.output().labelled(std::move(report), one));
+  }
+  return check.output().publish(reports);
+}
+
 }  // namespace
 
 int run_command(const Arguments& arguments) {
   Check check(arguments);
-  if (arguments.files.size() > 1 && arguments.program.empty()) return check_each(arguments, check, check_one);
+  if (arguments.files.size() > 1 && arguments.program.empty()) return check_each(arguments, check);
   return check.conclude([&] { return check_one(check, arguments); });
 }
 

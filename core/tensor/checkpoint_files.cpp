@@ -17,6 +17,8 @@
 namespace detcheck {
 namespace {
 
+namespace fs = std::filesystem;
+
 // What a file in a checkpoint's folder is.
 enum class FileKind : uint8_t {
   Safetensors,
@@ -28,8 +30,6 @@ enum class FileKind : uint8_t {
   MayHoldTensors,  // In a format that detcheck does not read, or an unknown one that is not text.
   HoldsNoTensors,
 };
-
-namespace fs = std::filesystem;
 
 // These count even if they begin with text.
 constexpr auto kTensorEndings = std::to_array<std::string_view>(
@@ -102,7 +102,6 @@ FileKind kind_of(const fs::path& file) {
              : FileKind::HoldsNoTensors;
 }
 
-namespace fs = std::filesystem;
 using Claim = TensorFile::Claim;
 
 // It follows links, except those that lead back into a folder that it is in.

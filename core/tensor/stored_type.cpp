@@ -11,10 +11,11 @@
 namespace detcheck {
 namespace {
 
+using Specials = Float8Format::Specials;
+
 constexpr int kSign = 0x80;
 
 float value_of(const Float8Format& format, int bits) {
-  using Specials = Float8Format::Specials;
   if (format.exponent_bits == 8) return bits == 0xff ? NAN : std::ldexp(1.0F, bits - format.bias);
   const int mantissa_bits = 7 - format.exponent_bits;
   const int exponent = (bits & ~kSign) >> mantissa_bits;
@@ -28,8 +29,6 @@ float value_of(const Float8Format& format, int bits) {
   return sign *
          std::ldexp(static_cast<float>(significand), std::max(exponent, 1) - format.bias - mantissa_bits);
 }
-
-using Specials = Float8Format::Specials;
 
 constexpr StoredType float8(std::string_view name, std::string_view safetensors_name, Float8Format format,
                             std::string_view numpy_name = "") {

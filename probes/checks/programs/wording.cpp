@@ -6,8 +6,6 @@
 #include <cmath>
 #include <utility>
 
-#include "core/base/text.h"
-
 namespace detcheck {
 namespace {
 

@@ -65,8 +65,7 @@ Finding finding_of(const Culprit& culprit) {
                   .tensors = culprit.reached,
                   .seen = std::string(wording.seen),
                   .cause = std::string(wording.cause),
-                  .fix = {std::string(wording.advice)},
-                  .reproducer = culprit.reproducer};
+                  .fix = {std::string(wording.advice)}};
   if (culprit.variation && culprit.kind == Kind::Result) {
     const bool provoked = culprit.variation->evidence == Evidence::Provoked;
     finding.evidence = culprit.variation->evidence;

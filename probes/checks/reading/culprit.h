@@ -28,7 +28,6 @@ struct Culprit {
   std::optional<Variation> variation;  // If a replay showed it.
   int replays = 0;
   std::vector<std::string> reached;  // Probed tensors; the first few.
-  std::string reproducer;
   bool is_absorbed = false;  // Other orders changed no probed tensor, though a larger difference would.
 
   void reach(const std::string& tensor);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <map>
 #include <unordered_map>
 
 #include "probes/checks/resume/history.h"

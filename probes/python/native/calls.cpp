@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/digest/host_digest.h"
+#include "core/tensor/digest.h"
 
 namespace detcheck::python {
 namespace {

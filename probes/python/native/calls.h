@@ -41,8 +41,7 @@ class Calls {
   struct Names {
     Object first_list = name("first_list"), is_blank = name("is_blank"),
            is_per_tensor = name("is_per_tensor"), new_results = name("new_results"),
-           has_one_result = name("has_one_result"), positional_roles = name("positional_roles"),
-           roles = name("roles");
+           positional_roles = name("positional_roles"), roles = name("roles");
   } names_;
   Views& views_;
   Object read_;
