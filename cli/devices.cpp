@@ -20,6 +20,11 @@
 namespace detcheck {
 namespace {
 
+// The file that holds a device's backend, or MPI's glue.
+std::filesystem::path module_of(std::string_view name) {
+  return installed_part(fmt::format("detcheck-{}.so", name));
+}
+
 std::optional<int> cuda_ordinal(std::string_view device) {
   if (device == "cuda") return 0;
   if (!device.starts_with("cuda:")) return std::nullopt;
@@ -68,10 +73,6 @@ std::unique_ptr<Network> join_job() {
 }
 
 }  // namespace
-
-std::filesystem::path module_of(std::string_view name) {
-  return installed_part(fmt::format("detcheck-{}.so", name));
-}
 
 void check_device_name(const std::string& device) {
   if (device == "cpu" || cuda_ordinal(device) || (device == "emulated-cuda" && exists(module_of(device))))

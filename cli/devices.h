@@ -21,9 +21,6 @@ void require_side_for_program(const Side& side);
 // For any device but the CPU. Throws Error, with the reason, if it cannot be used.
 std::shared_ptr<Backend> open_gpu(const std::string& device);
 
-// The file that holds a device's backend, or MPI's glue.
-std::filesystem::path module_of(std::string_view name);
-
 // This process's own backends. Each is opened once, so that runs share its threads.
 class Devices {
  public:

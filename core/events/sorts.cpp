@@ -9,6 +9,15 @@
 namespace detcheck {
 namespace {
 
+Sorts sorts_of(const Tensor& tensor) {
+  Sorts sorts(tensor.has_storage() && is_float(tensor.dtype()) ? tensor.size() : 0);
+  for (size_t i = 0; i < sorts.size(); ++i) {
+    const double value = tensor.at(static_cast<int64_t>(i));
+    if (!std::isfinite(value)) sorts[i] = std::isnan(value) ? Sort::Nan : Sort::Inf;
+  }
+  return sorts;
+}
+
 Tensor tensor_at(Inspector& inspector, Inspector::Place place) {
   return place.is_result ? inspector.result(place.position) : inspector.operand(place.position);
 }
@@ -30,15 +39,6 @@ std::vector<Tensor> substitutes_for(Inspector& inspector, const Repair& repair) 
 }
 
 }  // namespace
-
-Sorts sorts_of(const Tensor& tensor) {
-  Sorts sorts(tensor.has_storage() && is_float(tensor.dtype()) ? tensor.size() : 0);
-  for (size_t i = 0; i < sorts.size(); ++i) {
-    const double value = tensor.at(static_cast<int64_t>(i));
-    if (!std::isfinite(value)) sorts[i] = std::isnan(value) ? Sort::Nan : Sort::Inf;
-  }
-  return sorts;
-}
 
 Sorts Inspector::sorts(Place place) { return sorts_of(tensor_at(*this, place)); }
 

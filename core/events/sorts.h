@@ -1,16 +1,13 @@
 #pragma once
 
+#include <cstdint>
 #include <vector>
-
-#include "core/tensor/tensor.h"
 
 namespace detcheck {
 
 enum class Sort : uint8_t { Finite, Inf, Nan };
 // Of each element of a tensor, in row-major order. Empty unless it holds floats.
 using Sorts = std::vector<Sort>;
-
-Sorts sorts_of(const Tensor& tensor);
 
 // Puts a finite value in place of some NaNs and Infs of an op's operands.
 struct Repair {

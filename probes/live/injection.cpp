@@ -23,6 +23,13 @@ std::filesystem::path probe_folder() {
   return folder;
 }
 
+// PYTHONPATH, with the `detcheck` package first.
+std::string python_path() {
+  const char* own = std::getenv("PYTHONPATH");
+  return own != nullptr && *own != '\0' ? fmt::format("{}:{}", probe_folder().string(), own)
+                                        : probe_folder().string();
+}
+
 // PyTorch's own kernels, oneDNN and MKL each choose for themselves.
 EnvironmentVariables variables_for_isa(const std::string& isa) {
   const auto choice = [](const char* aten, const char* onednn, const char* mkl) {
@@ -47,12 +54,6 @@ void require_possible(const RunSettings& settings) {
 }
 
 }  // namespace
-
-std::string python_path() {
-  const char* own = std::getenv("PYTHONPATH");
-  return own != nullptr && *own != '\0' ? fmt::format("{}:{}", probe_folder().string(), own)
-                                        : probe_folder().string();
-}
 
 Pin hash_seed_pin() {
   return {"hash seed", "", "sort each set of strings before going through it, or set PYTHONHASHSEED=0"};

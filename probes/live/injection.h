@@ -8,9 +8,6 @@
 
 namespace detcheck {
 
-// PYTHONPATH, with the `detcheck` package first.
-std::string python_path();
-
 // Fixes the order of sets of strings.
 Pin hash_seed_pin();
 

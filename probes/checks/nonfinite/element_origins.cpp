@@ -6,6 +6,13 @@
 namespace detcheck {
 namespace {
 
+// Whether the two chains pass the same sites in the same way, in whatever steps.
+bool same_route(const Link& a, const Link& b) {
+  if (&a == &b) return true;
+  if (a.site != b.site || a.kind != b.kind || a.nan != b.nan || a.stream != b.stream) return false;
+  return a.previous && b.previous ? same_route(*a.previous, *b.previous) : a.previous == b.previous;
+}
+
 // Calls visit(position in the view, position in the storage).
 template <class Visit>
 void for_each_element(const TensorUse& view, Visit visit) {
@@ -30,12 +37,6 @@ std::vector<const Link*> chain_of(const Link& last) {
   for (const Link* link = &last; link != nullptr; link = link->previous.get()) chain.push_back(link);
   std::ranges::reverse(chain);
   return chain;
-}
-
-bool same_route(const Link& a, const Link& b) {
-  if (&a == &b) return true;
-  if (a.site != b.site || a.kind != b.kind || a.nan != b.nan || a.stream != b.stream) return false;
-  return a.previous && b.previous ? same_route(*a.previous, *b.previous) : a.previous == b.previous;
 }
 
 bool is_only_mask(const Link& last) {

@@ -71,9 +71,6 @@ struct Link {
 // Oldest first.
 std::vector<const Link*> chain_of(const Link& last);
 
-// Whether the two chains pass the same sites in the same way, in whatever steps.
-bool same_route(const Link& a, const Link& b);
-
 // Whether the value is a mask's Inf that has only been moved about.
 bool is_only_mask(const Link& last);
 

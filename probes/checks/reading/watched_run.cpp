@@ -17,6 +17,8 @@
 namespace detcheck {
 namespace {
 
+constexpr const char* kNoUpdate = "any update: the run ends before `accumulate` steps have passed";
+
 // The tensors of each run's step that the other lacks, in the order they were probed.
 std::vector<std::string> differing_tensors(const WatchedRun& first, const WatchedRun& second) {
   std::vector<std::string> names;
@@ -56,8 +58,6 @@ GapPoint gap_of(const WatchedRun& first, const WatchedRun& second) {
 }
 
 }  // namespace
-
-constexpr const char* kNoUpdate = "any update: the run ends before `accumulate` steps have passed";
 
 uint64_t content_of(const TensorUse& tensor) {
   uint64_t content = tensor.digest.fingerprint;
