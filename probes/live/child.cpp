@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 #include <array>
+#include <tuple>
 
 #include "probes/live/keeper.h"
 
@@ -15,6 +16,14 @@ namespace {
 constexpr size_t kTailSize = 4000;
 
 }  // namespace
+
+std::vector<char*> pointers_to(std::vector<std::string>& texts) {
+  std::vector<char*> pointers;
+  pointers.reserve(texts.size() + 1);
+  for (std::string& text : texts) pointers.push_back(text.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
 
 std::string failure_of(int status) {
   if (WIFSIGNALED(status))
@@ -36,14 +45,11 @@ Child::Child(const std::vector<std::string>& command,
 Child::~Child() { end(); }
 
 void Child::start(const std::vector<std::string>& command, const Launch& launch) {
-  std::array<int, 2> ends{};
-  checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "make a socket");
-  keeper_socket_ = Descriptor(ends[0]);
   {
-    const Descriptor keepers_end(ends[1]);
-    checked(pipe2(ends.data(), O_CLOEXEC), "make a pipe");
-    output_ = Descriptor(ends[0]);
-    const Descriptor written_end(ends[1]);
+    Descriptor keepers_end;
+    Descriptor written_end;
+    std::tie(keeper_socket_, keepers_end) = make_socket_pair();
+    std::tie(output_, written_end) = make_pipe();
     fcntl(output_.get(), F_SETFL, O_NONBLOCK);
     keeper_ = checked(fork(), "start a process");
     if (keeper_ == 0) keep(command, launch, folder(), keepers_end.get(), written_end.get());

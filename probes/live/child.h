@@ -22,6 +22,9 @@ struct Launch {
   bool traps_file_calls = false;
 };
 
+// As `posix_spawn` takes words and variables: with null at the end.
+std::vector<char*> pointers_to(std::vector<std::string>& texts);
+
 // Of a wait status: why the command failed, or "".
 std::string failure_of(int status);
 

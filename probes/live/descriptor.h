@@ -40,6 +40,11 @@ class Descriptor {
 
 // A Unix socket of this type, such as SOCK_STREAM. Throws Error.
 Descriptor listen_at(const std::string& path, int type);
+Descriptor accept_from(const Descriptor& listener);
+
+// Both throw Error. A pipe's first end is the one to read.
+std::pair<Descriptor, Descriptor> make_pipe();
+std::pair<Descriptor, Descriptor> make_socket_pair();
 
 // This descriptor and all higher ones.
 void close_from(int lowest);

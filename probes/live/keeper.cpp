@@ -50,10 +50,7 @@ void keep_only(int socket, int output) {
 }
 
 int spawn(std::vector<std::string> command, pid_t& process) {
-  std::vector<char*> words;
-  words.reserve(command.size() + 1);
-  for (std::string& word : command) words.push_back(word.data());
-  words.push_back(nullptr);
+  const std::vector<char*> words = pointers_to(command);
 
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);

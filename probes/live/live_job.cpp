@@ -17,10 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Descriptor accept_from(const Descriptor& listener) {
-  return Descriptor(checked(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept a process"));
-}
-
 // The process connects anew for it, and replies to the request once it has hung up.
 class TracedStep : public Run {
  public:
@@ -160,9 +156,8 @@ bool LiveJob::receive(std::chrono::milliseconds patience) {
 }
 
 Outcome LiveJob::outcome() const {
-  const auto first = std::ranges::min_element(trainers_, {}, [](const LiveTrainer& one) {
-    return std::pair(!one.process.state().has_steps, one.process.state().hello.rank);
-  });
+  const auto first = std::ranges::min_element(
+      trainers_, {}, [](const LiveTrainer& one) { return one.process.precedence(); });
   Outcome outcome = first == trainers_.end() ? Outcome() : first->process.state().outcome;
   outcome.failure = failure_.value_or("");
   for (const LiveTrainer& trainer : trainers_) {

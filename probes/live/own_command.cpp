@@ -1,6 +1,5 @@
 #include "probes/live/own_command.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <spawn.h>
 #include <sys/prctl.h>
@@ -8,6 +7,7 @@
 #include <sys/wait.h>
 
 #include <array>
+#include <tuple>
 
 namespace detcheck {
 namespace {
@@ -33,14 +33,6 @@ constexpr std::array kRelayed = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGU
   _exit(0);
 }
 
-std::vector<char*> pointers_to(std::vector<std::string>& texts) {
-  std::vector<char*> pointers;
-  pointers.reserve(texts.size() + 1);
-  for (std::string& text : texts) pointers.push_back(text.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
 std::vector<std::string> environment_with(const EnvironmentVariables& variables) {
   std::vector<std::string> entries;
   for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -63,13 +55,9 @@ OwnCommand::OwnCommand(std::vector<std::string> command, const EnvironmentVariab
   std::signal(SIGCHLD, SIG_DFL);
   pthread_sigmask(SIG_BLOCK, &signals, &before);
 
-  std::array<int, 2> ends{};
-  checked(pipe2(ends.data(), O_CLOEXEC), "make a pipe");
-  end_ = Descriptor(ends[0]);
-  ends_writer_ = Descriptor(ends[1]);
-  checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "make a socket");
-  witness_socket_ = Descriptor(ends[0]);
-  const Descriptor witnesses_end(ends[1]);
+  std::tie(end_, ends_writer_) = make_pipe();
+  Descriptor witnesses_end;
+  std::tie(witness_socket_, witnesses_end) = make_socket_pair();
   witness_ = checked(fork(), "start a process");
   if (witness_ == 0) witness(witnesses_end.get(), folder);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <tuple>
 
 #include "probes/live/descriptor.h"
 #include "probes/live/protocol.h"
@@ -35,6 +36,10 @@ class Process : public Inspector {
   int number() const { return number_; }
   pid_t id() const;
   const State& state() const { return state_; }
+  // The least is the process whose word counts for the device and environment: the first rank that trains.
+  std::tuple<bool, bool, int> precedence() const {
+    return {!state_.has_steps, !state_.has_probes, state_.hello.rank};
+  }
 
   // Readable when receive() has work; negative once the process has gone.
   int socket() const { return socket_.get(); }

@@ -27,11 +27,6 @@ uint64_t fresh_entropy() {
   return std::uniform_int_distribution<uint64_t>()(device);
 }
 
-// Whose word counts for the device and environment: the first rank that trains.
-auto precedence(const Process& process) {
-  return std::tuple(!process.state().has_steps, !process.state().has_probes, process.state().hello.rank);
-}
-
 // A process keeps the op that it is at in a file, and removes that as it finishes. Its events would come too
 // late for an abort.
 std::string last_ops_in(const std::filesystem::path& folder) {
@@ -142,8 +137,7 @@ bool ProgramRun::take_news(std::chrono::milliseconds patience) {
     last_progress_ = Clock::now();
   }
   if (watched[count].revents != 0) {
-    const int socket = checked(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept a process");
-    Process& process = processes_.emplace_back(Descriptor(socket), static_cast<int>(count), folder());
+    Process& process = processes_.emplace_back(accept_from(listener_), static_cast<int>(count), folder());
     if (early_end_) process.dismiss();
   }
   if (watched[count + 1].revents != 0) {
@@ -245,7 +239,8 @@ bool ProgramRun::has_steps() const {
 
 Outcome ProgramRun::outcome() const {
   Outcome outcome;
-  if (!processes_.empty()) outcome = std::ranges::min_element(processes_, {}, precedence)->state().outcome;
+  if (!processes_.empty())
+    outcome = std::ranges::min_element(processes_, {}, &Process::precedence)->state().outcome;
   outcome.inputs.clear();
   outcome.generator_states.clear();
   if (outcome.forced) outcome.forced->deviations.clear();
