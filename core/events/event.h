@@ -213,4 +213,20 @@ struct Event {
   }
 };
 
+// Lets `change` renumber each storage that an event names.
+template <class Change>
+void change_storages(Event::What& what, const Change& change) {
+  std::visit(
+      [&](auto& own) {
+        if constexpr (requires { own.storage; }) change(own.storage);
+        if constexpr (requires { own.tensor; }) change(own.tensor.storage);
+      },
+      what);
+  auto* scope = std::get_if<ScopeEnd>(&what);
+  if (Op* op = scope != nullptr ? &scope->call : std::get_if<Op>(&what)) {
+    for (TensorUse& use : op->reads) change(use.storage);
+    for (TensorUse& use : op->writes) change(use.storage);
+  }
+}
+
 }  // namespace detcheck

@@ -17,25 +17,14 @@ std::optional<Values> values_of(const Tensor& tensor) {
 Event event_of(Observed observed, int process) {
   // Each process numbers its storages from 1, so the high bits tell processes apart.
   constexpr unsigned kStorageBits = 44;
-  const auto make_unique = [&](uint64_t& storage) {
-    storage |= static_cast<uint64_t>(process) << kStorageBits;
-  };
-  std::visit(
-      [&](auto& what) {
-        if constexpr (requires { what.storage; }) make_unique(what.storage);
-        if constexpr (requires { what.tensor; }) make_unique(what.tensor.storage);
-      },
-      observed.what);
+  change_storages(observed.what,
+                  [&](uint64_t& storage) { storage |= static_cast<uint64_t>(process) << kStorageBits; });
   auto* scope = std::get_if<ScopeEnd>(&observed.what);
-  if (Op* op = scope != nullptr ? &scope->call : std::get_if<Op>(&observed.what)) {
-    for (std::vector<TensorUse>* uses : {&op->reads, &op->writes}) {
-      for (TensorUse& use : *uses) make_unique(use.storage);
-    }
-    if (const std::optional<Differing>& results = observed.differing) {
-      op->variation = {results->evidence, results->distinct};
-      if (results->first && results->second && results->first->shape == results->second->shape)
-        op->variation->difference = difference_of(tensor_of(results->first), tensor_of(results->second));
-    }
+  Op* op = scope != nullptr ? &scope->call : std::get_if<Op>(&observed.what);
+  if (const std::optional<Differing>& results = observed.differing; results && op != nullptr) {
+    op->variation = {results->evidence, results->distinct};
+    if (results->first && results->second && results->first->shape == results->second->shape)
+      op->variation->difference = difference_of(tensor_of(results->first), tensor_of(results->second));
   }
   return {{.thread = observed.thread}, observed.step, std::move(observed.what)};
 }

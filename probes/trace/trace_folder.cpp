@@ -15,17 +15,7 @@ namespace fs = std::filesystem;
 // Each command numbers its own processes and storages, which leaves the highest bits free.
 void make_storages_unique(Event::What& what, uint64_t part) {
   constexpr unsigned kFirstFreeBit = 52;
-  std::visit(
-      [&](auto& own) {
-        const auto mark = [&](uint64_t& storage) { storage ^= part << kFirstFreeBit; };
-        if constexpr (requires { own.storage; }) mark(own.storage);
-        if constexpr (requires { own.tensor; }) mark(own.tensor.storage);
-        if constexpr (requires { own.reads; }) {
-          for (TensorUse& use : own.reads) mark(use.storage);
-          for (TensorUse& use : own.writes) mark(use.storage);
-        }
-      },
-      what);
+  change_storages(what, [&](uint64_t& storage) { storage ^= part << kFirstFreeBit; });
 }
 
 class JoinedRun : public Run {
