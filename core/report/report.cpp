@@ -20,6 +20,10 @@ std::string_view name_of(Verdict verdict) {
   return kNames[static_cast<size_t>(verdict)];
 }
 
+void add_tensor_name(std::vector<std::string>& names, const std::string& name) {
+  if (names.size() < kMostTensorsNamed && std::ranges::count(names, name) == 0) names.push_back(name);
+}
+
 std::string id_of(const Finding& finding) {
   if (!finding.saved_id.empty()) return finding.saved_id;
   const Site& site = finding.site;

@@ -150,6 +150,11 @@ struct Finding {
   std::string other_kind;  // The name of a kind that is Other.
 };
 
+// Of what a fault has reached, a finding names only the first tensors.
+constexpr size_t kMostTensorsNamed = 32;
+// Unless it is there already, or the list is full.
+void add_tensor_name(std::vector<std::string>& names, const std::string& name);
+
 inline bool is_error(const Finding& finding) { return finding.severity == Severity::Error; }
 
 // The same for the same fault in every run, and after edits that only move it to another line.

@@ -40,12 +40,8 @@ void RecomputationWatcher::on(const Event& event, Inspector* /*inspector*/) {
     recomputed_.erase(release->storage);
   } else if (probe != nullptr && probe->part != Part::State && probe->is_compared) {
     const Taint::Causes causes = taint_.of(probe->tensor.storage);
-    for (const int cause : causes && causes->front() >= 0 ? *causes : std::vector<int>()) {
-      Finding& suspect = suspects_[cause];
-      constexpr size_t kMostNamed = 32;
-      if (suspect.tensors.size() < kMostNamed && std::ranges::count(suspect.tensors, probe->name) == 0)
-        suspect.tensors.push_back(probe->name);
-    }
+    for (const int cause : causes && causes->front() >= 0 ? *causes : std::vector<int>())
+      add_tensor_name(suspects_[cause].tensors, probe->name);
   }
 }
 

@@ -205,11 +205,8 @@ void NonfiniteWatcher::keep(const Arrival& arrival) {
   // Causes that no probe saw cannot be told apart, so the first says nothing of the others.
   if (site == nullptr) steps_needed_.reset();
   if (is_new && steps_needed_) steps_needed_ = std::max(*steps_needed_, arrival.step + 1);
-  constexpr size_t kMostNamed = 32;
-  if (!arrival.tensor.empty() && arrival.found != Found::Logged && cause.tensors.size() < kMostNamed &&
-      std::ranges::count(cause.tensors, arrival.tensor) == 0) {
-    cause.tensors.push_back(arrival.tensor);
-  }
+  if (!arrival.tensor.empty() && arrival.found != Found::Logged)
+    add_tensor_name(cause.tensors, arrival.tensor);
 }
 
 std::vector<Finding> NonfiniteWatcher::finish(const Run& run) {

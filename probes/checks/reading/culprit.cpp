@@ -45,11 +45,6 @@ constexpr std::array<Wording, 9> kWordings = {{
 
 }  // namespace
 
-void Culprit::reach(const std::string& tensor) {
-  constexpr size_t kMostNamed = 32;
-  if (reached.size() < kMostNamed && std::ranges::count(reached, tensor) == 0) reached.push_back(tensor);
-}
-
 std::string Culprit::key() const {
   const bool by_pin = (kind == Kind::Result || kind == Kind::Elsewhere) && site->pin;
   return fmt::format("{} {} {}", kind == Kind::Elsewhere, name_of(site->phase),

@@ -30,7 +30,7 @@ struct Culprit {
   std::vector<std::string> reached;  // Probed tensors; the first few.
   bool is_absorbed = false;  // Other orders changed no probed tensor, though a larger difference would.
 
-  void reach(const std::string& tensor);
+  void reach(const std::string& tensor) { add_tensor_name(reached, tensor); }
   // Sites that one change mends are one culprit.
   std::string key() const;
 };

@@ -8,8 +8,6 @@
 namespace detcheck {
 namespace {
 
-constexpr size_t kMostNamed = 32;
-
 std::string_view name_of_value(double value) { return std::isnan(value) ? "NaN" : "Inf"; }
 
 bool is_bad_again(const BadStep& step) {
@@ -106,7 +104,7 @@ Finding finding_of(const BadStep& step, const Spoiled& spoiled) {
       .approximate = spoiled.how == Spoilage::BetweenSteps,
       .fix = {kAdvice[how]}};
   for (const Spoiled& other : step.vitals.spoiled) {
-    if (other.how == spoiled.how && finding.tensors.size() < kMostNamed)
+    if (other.how == spoiled.how && finding.tensors.size() < kMostTensorsNamed)
       finding.tensors.push_back(other.name);
   }
   return finding;
@@ -147,7 +145,7 @@ Finding first_bad_tensor(const BadStep& step, const std::string& why) {
   if (step.has_bad_loss()) finding.tensors.emplace_back("loss");
   // The last parameters get their gradients first.
   for (size_t i = std::min(vitals.norms.size(), step.names.size());
-       i-- > 0 && finding.tensors.size() < kMostNamed;) {
+       i-- > 0 && finding.tensors.size() < kMostTensorsNamed;) {
     if (std::isfinite(vitals.norms[i])) continue;
     finding.tensors.push_back("grad:" + step.names[i]);
     if (finding.tensors.size() > 1) continue;
