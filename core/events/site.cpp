@@ -1,7 +1,12 @@
 #include "core/events/site.h"
+
+#include <algorithm>
+
 #include "core/base/text.h"
 
 namespace detcheck {
+
+bool has_pin(const Pins& pins, const Pin& pin) { return std::ranges::count(pins, pin.id(), &Pin::id) > 0; }
 
 const Site* intern(Site site) {
   static std::set<Site> sites;

@@ -24,6 +24,9 @@ struct Pin {
 
 using Pins = std::set<Pin>;
 
+// Whatever its advice.
+bool has_pin(const Pins& pins, const Pin& pin);
+
 enum class Phase : uint8_t { Init, Input, Forward, Backward, Reduce, Update };
 
 constexpr std::string_view name_of(Phase phase) {

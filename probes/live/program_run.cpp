@@ -41,7 +41,7 @@ std::string last_ops_in(const std::filesystem::path& folder) {
 // Adds what one process has told to what the others have.
 void add_to(Outcome& all, const Outcome& own) {
   for (const Pin& pin : own.unseeded) {
-    if (std::ranges::count(all.unseeded, pin.id(), &Pin::id) == 0) all.unseeded.insert(pin);
+    if (!has_pin(all.unseeded, pin)) all.unseeded.insert(pin);
   }
   all.perhaps_unseeded.insert(own.perhaps_unseeded.begin(), own.perhaps_unseeded.end());
   all.files_read.insert(own.files_read.begin(), own.files_read.end());

@@ -43,7 +43,7 @@ void try_other_orders(RunLauncher& launcher, const ComparedRuns& first, const Pi
 std::vector<ChainLink> lines_behind(const Pairing& pairing, const Pins& pins, int64_t step) {
   std::vector<ChainLink> chain;
   for (const SuspectInput& input : pairing.inputs) {
-    const bool is_pinned = input.pin && std::ranges::count(pins, input.pin.id(), &Pin::id) > 0;
+    const bool is_pinned = input.pin && has_pin(pins, input.pin);
     if (!input.differs && !is_pinned && !(pins.empty() && is_known_to_race(input))) continue;
     for (const Line& line : input.lines) {
       const auto is_same = [&](const ChainLink& link) {

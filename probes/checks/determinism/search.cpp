@@ -148,7 +148,7 @@ Pairing Search::pair(const ComparedRuns& compared, const Pins& pins) {
 // given another seed, which shows whether it matters and where, and is the control.
 bool Search::explain_by_seeds(const ComparedRuns& compared) {
   Pins unseeded = compared.probed.unseeded;
-  std::erase_if(unseeded, [&](const Pin& pin) { return is_pinned(pin); });
+  std::erase_if(unseeded, [&](const Pin& pin) { return has_pin(pins_, pin); });
   RunSettings settings = replaying(launcher_, pins_);
   const bool are_replays_clean = std::ranges::none_of(compared.culprits, is_fault);
   if (unseeded.empty() || !compared.probed_events || settings.ops_from_step > 0 || !are_replays_clean ||
@@ -173,8 +173,6 @@ bool Search::explain_by_seeds(const ComparedRuns& compared) {
   verified_ = repeats_ && settled.empty();
   return repeats_;
 }
-
-bool Search::is_pinned(const Pin& pin) const { return std::ranges::count(pins_, pin.id(), &Pin::id) > 0; }
 
 void Search::blame(const Pairing& pairing, const Pins& pins) {
   for (const Culprit& culprit : pairing.culprits) {
@@ -239,7 +237,7 @@ void Search::try_remedies(const ComparedRuns& compared, const Pairing& pairing) 
   for (const Source& source : sources_) {
     if (source.culprit.kind == Kind::Result) candidates.merge(own_pins(source.culprit));
   }
-  std::erase_if(candidates, [&](const Pin& pin) { return is_pinned(pin); });
+  std::erase_if(candidates, [&](const Pin& pin) { return has_pin(pins_, pin); });
 
   // Blamed before the trials, so that running out of runs does not lose it.
   const std::vector<Source> before = sources_;

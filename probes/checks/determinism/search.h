@@ -41,7 +41,6 @@ class Search {
   // Whether it had varied on replay, and no longer did once it was pinned.
   bool is_cured(const Source& source) const;
   Pairing pair(const ComparedRuns& compared, const Pins& pins);
-  bool is_pinned(const Pin& pin) const;
   // Adds the culprits that are no op's own result.
   void blame(const Pairing& pairing, const Pins& pins);
   void add(const Culprit& culprit, Pins pins, const std::vector<ChainLink>& chain = {});

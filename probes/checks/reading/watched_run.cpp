@@ -89,6 +89,15 @@ bool is_all_zero(const TensorUse& tensor) {
   return tensor.digest.fingerprint == weights * math::scramble(0);
 }
 
+void describe_side(const Outcome& outcome, RunSummary& summary) {
+  summary.device = outcome.device;
+  summary.kernels = outcome.kernels == "deterministic" ? "reference" : outcome.kernels;
+  summary.kernel_set = outcome.kernels;
+  summary.isa = outcome.isa;
+  summary.threads = outcome.threads;
+  if (outcome.environment.contains("gpu")) summary.gpu = outcome.environment.at("gpu");
+}
+
 Finding finding_at(FindingKind kind, Site site, const Event& event) {
   site.note.clear();
   return {.kind = kind, .site = std::move(site), .step = event.step, .stream = event.stream.number()};
@@ -201,16 +210,9 @@ int64_t WatchedRun::steps_of_all_streams() const {
 
 RunSummary WatchedRun::summary() const {
   const Outcome ended = outcome();
-  RunSummary summary{ended.device,
-                     ended.kernels == "deterministic" ? "reference" : ended.kernels,
-                     ended.isa,
-                     ended.threads,
-                     0,
-                     losses_};
-  summary.kernel_set = ended.kernels;
+  RunSummary summary{.losses = losses_, .first_step = first_step_};
+  describe_side(ended, summary);
   if (ended.uncovered) summary.uncovered_ops.emplace(ended.uncovered->begin(), ended.uncovered->end());
-  summary.first_step = first_step_;
-  if (ended.environment.contains("gpu")) summary.gpu = ended.environment.at("gpu");
   for (const auto& [rank, stream] : streams_) {
     summary.steps = std::max(summary.steps, stream.steps);
     if (stream.steps > 0) summary.fingerprint = summary.fingerprint.value_or(0) + stream.final_kept;

@@ -40,6 +40,9 @@ uint64_t content_of(const Probe& probe, Stream stream);
 // By its fingerprint.
 bool is_all_zero(const TensorUse& tensor);
 
+// Fills in where and how a run's ops ran.
+void describe_side(const Outcome& outcome, RunSummary& summary);
+
 // An error at the event's step and stream, without the site's note on nondeterminism.
 Finding finding_at(FindingKind kind, Site site, const Event& event);
 

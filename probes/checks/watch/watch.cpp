@@ -308,12 +308,7 @@ Report JobWatch::report() const {
   Report report{
       .runs = {summary_}, .findings = ledger_.findings(), .coverage = coverage_, .failure = outcome.failure};
   RunSummary& run = report.runs[0];
-  run.device = outcome.device;
-  run.kernels = outcome.kernels == "native" ? "native" : "reference";
-  run.kernel_set = outcome.kernels;
-  run.isa = outcome.isa;
-  run.threads = outcome.threads;
-  if (outcome.environment.contains("gpu")) run.gpu = outcome.environment.at("gpu");
+  describe_side(outcome, run);
   if (run.losses.size() > kMostLossesListed) run.losses.clear();
 
   const Ranks& ranks = outcome.ranks;
