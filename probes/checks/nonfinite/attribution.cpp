@@ -11,6 +11,8 @@
 namespace detcheck {
 namespace {
 
+using Kind = Link::Kind;
+
 std::string in_words(double value) {
   if (std::isinf(value)) return value > 0 ? "Inf" : "-Inf";
   return std::isnan(value) ? "NaN" : fmt::format("{:.6g}", value);
@@ -37,7 +39,7 @@ void describe_element(const Op& op, Inspector& inspector, const Repair& repair, 
   const TensorUse& result = op.writes[write];
   link.element = coordinates_of(at, result.shape);
   if (link.use && !link.use->is_presumed && inspector.element({true, write}, at) > 0) link.use.reset();
-  if (link.kind != Link::Kind::Born && link.kind != Link::Kind::InfToNan) return;
+  if (link.kind != Kind::Born && link.kind != Kind::InfToNan) return;
 
   const auto operand = [&](size_t read) {
     return operand_at(op, inspector, read, result.shape, *link.element);
@@ -45,15 +47,15 @@ void describe_element(const Op& op, Inspector& inspector, const Repair& repair, 
   const std::string& name = op.site->common_kernel;
   link.reduces_nothing = !op.reads.empty() && element_count(op.reads[0].shape) == 0;
   if (link.reduces_nothing) link.values = "it is given no elements";
-  if (symbols.contains(name) || std::ranges::count(kFunctions, name) > 0) link.operand = operand(0);
   std::optional<double> wide;
   if (const auto symbol = symbols.find(name); symbol != symbols.end()) {
-    const std::optional<double> left = operand(0);
+    link.operand = operand(0);
     const std::optional<double> right = operand(1);
-    if (left && right)
-      link.values = fmt::format("{} {} {}", in_words(*left), symbol->second, in_words(*right));
+    if (link.operand && right)
+      link.values = fmt::format("{} {} {}", in_words(*link.operand), symbol->second, in_words(*right));
   } else if (std::ranges::count(kFunctions, name) > 0) {
-    if (const std::optional<double> x = operand(0)) link.values = fmt::format("{}({})", name, in_words(*x));
+    link.operand = operand(0);
+    if (link.operand) link.values = fmt::format("{}({})", name, in_words(*link.operand));
   } else if (name == "cast") {
     wide = operand(0);
   }
@@ -72,8 +74,6 @@ void describe_element(const Op& op, Inspector& inspector, const Repair& repair, 
   link.values += fmt::format("{}{} {} {}", link.values.empty() ? "" : " = ", in_words(*wide),
                              fits ? "has terms that do not fit" : "does not fit", name_of(*result.dtype));
 }
-
-using Kind = Link::Kind;
 
 Kind kind_of_birth(const Op& op, bool nan) {
   switch (op.site->origin) {
