@@ -187,8 +187,8 @@ struct Outcome {
   Pins unseeded;
   std::set<std::string> files_read;  // Those that it read without having written them itself.
   std::set<std::string> files_written;
-  bool has_asynchronous_threads =
-      false;               // Its threads may train side by side, so that their order is no fault.
+  // Its threads may train side by side, so that their order is no fault.
+  bool has_asynchronous_threads = false;
   std::string unfinished;  // Why it has not done its work, though it may have ended well.
   Pins perhaps_unseeded;   // Generators that may not have been drawn from, or were seeded out of sight.
   std::vector<OutsideInput> inputs;

@@ -50,8 +50,7 @@ std::string test_leftovers(RunLauncher& launcher, const ComparedRuns& compared) 
                            [&](const std::string& file) { return launcher.target().can_hide(file); })) {
     return fmt::format(
         "the runs differ, and the second read {}, which the first had changed. Whether that is the cause "
-        "could not "
-        "be tested; restore or remove it with --before-each",
+        "could not be tested; restore or remove it with --before-each",
         names_of(files, compared));
   }
   launcher.hide(files);
@@ -61,8 +60,7 @@ std::string test_leftovers(RunLauncher& launcher, const ComparedRuns& compared) 
   }
   return fmt::format(
       "the second run started from {}, which the first run wrote; without the first run's files it repeats. "
-      "Remove "
-      "them with --before-each",
+      "Remove them with --before-each",
       names_of(files, compared));
 }
 

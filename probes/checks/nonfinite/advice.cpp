@@ -133,8 +133,7 @@ std::string advice_for(const Link& link, const Link& last) {
       if (link.overflowed == DType::Float32 || link.overflowed == DType::BFloat16) {
         if (link.site->common_kernel == "exp") return look_up(kForBirth, link, "clamp its argument first");
         return "the values are huge, so the run may be diverging: lower the learning rate, clip the "
-               "gradients, and "
-               "look for outliers in the data";
+               "gradients, and look for outliers in the data";
       }
       if (link.site->phase == Phase::Update) {
         return "check that the optimizer's eps and learning rate fit the parameter's type";

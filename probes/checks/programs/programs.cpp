@@ -103,8 +103,7 @@ class ProgramComparison {
     if (!forced->unpaired_data.empty()) {
       report_.inconclusive = fmt::format(
           "the data of `{}` have another shape than the reference's, and are no part of them; give both "
-          "sides "
-          "the same samples in each step",
+          "sides the same samples in each step",
           forced->unpaired_data[0]);
       return;
     }

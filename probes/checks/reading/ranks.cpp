@@ -24,8 +24,7 @@ std::string flaw_of(const Ranks& ranks) {
   return fmt::format(
       "it did not see {}. For a job on several machines, run `detcheck record --probe replay --trace FOLDER/ "
       "-- COMMAND` on each, with a folder that they share. Then `detcheck report FOLDER` judges the whole "
-      "job, "
-      "and `detcheck diff FOLDER OTHER_FOLDER` compares two starts of it",
+      "job, and `detcheck diff FOLDER OTHER_FOLDER` compares two starts of it",
       unseen_ranks_in_words(ranks));
 }
 

@@ -102,8 +102,8 @@ class WatchedRun : public Run {
   bool ahead_is_taken_ = false;
   std::vector<Watcher*> watchers_;
   bool keeps_values_ = false;
-  bool has_gate_ =
-      false;  // It has shown gradients or a loss scale, as the one long step of a program does not.
+  // It has shown gradients or a loss scale, as the one long step of a program does not.
+  bool has_gate_ = false;
   bool has_updated_ = false;
   bool is_kept_if_interrupted_ = false;
 

@@ -48,8 +48,7 @@ Finding from_other_ranks(const BadStep& step, bool are_all_sound) {
   finding.host = step.trainer->ranks().hosts.at(step.rank());
   finding.cause =
       "every rank's step is sound when done again, and their forward passes were. So it was born on one of "
-      "them "
-      "in the backward pass, or in the exchange of gradients. That means faulty hardware or a race";
+      "them in the backward pass, or in the exchange of gradients. That means faulty hardware or a race";
   finding.fix.advice = "go on from a checkpoint before this step; if it happens again, test this machine";
   return finding;
 }

@@ -72,8 +72,7 @@ Finding transient(const BadStep& step, const Measure& first) {
       finding.device, first.name, first.before, first.again);
   finding.cause = fmt::format(
       "the same step, done again {} times, was sound and gave the same values, and none of its ops varies. "
-      "That "
-      "means faulty hardware or a race, unless the model reads a global variable that has changed",
+      "That means faulty hardware or a race, unless the model reads a global variable that has changed",
       kFurtherRedos + 1);
   finding.fix.advice =
       "go on from a checkpoint before this step; if it happens again on this device, replace it";

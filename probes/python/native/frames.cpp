@@ -36,8 +36,8 @@ struct Walker {
   int64_t most_users, most_libraries;
   Object f_back = name("f_back"), f_code = name("f_code"), f_lasti = name("f_lasti"),
          f_lineno = name("f_lineno"), f_locals = name("f_locals"), past = name("past"), self = name("self");
-  std::unordered_map<PyObject*, std::pair<Owner, Object>>
-      owners;  // It keeps the code of the keys below alive.
+  // It keeps alive the code whose addresses are in the keys of `stacks`.
+  std::unordered_map<PyObject*, std::pair<Owner, Object>> owners;
   std::unordered_map<std::string, Object> stacks;
 };
 
