@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from detcheck._adapters.torch.internals import copy_lazy_signs, identity_of_storage
+from detcheck._adapters.torch.internals import copy_lazy_signs
 from detcheck._adapters.torch.operators import Operator, Role
-from detcheck._adapters.torch.tensors import bytes_of, layout_of, parts_of, quantisation_of
+from detcheck._adapters.torch.tensors import bytes_of, layout_of, parts_of, quantisation_of, storage_of
 from detcheck._recorder.digest import hash_bytes
 
 # Their text is the same in every process and on every device.
@@ -95,13 +95,13 @@ class Call:
         if not self.targets and not self.scratch:
             return self
         changed = {id(tensor) for tensor in self.targets}
-        storages = {_address(tensor) for tensor in self.targets if _is_strided(tensor)}
+        storages = {storage_of(tensor) for tensor in self.targets if _is_strided(tensor)}
         spans: dict[int, tuple[int, int]] = {}
         for tensor in (*self.reads, *filter(_is_strided, self.targets)):
-            if _address(tensor) in storages:
+            if storage_of(tensor) in storages:
                 layout = layout_of(tensor, tensor.untyped_storage())
-                start, end = spans.get(_address(tensor), (layout.start, layout.end))
-                spans[_address(tensor)] = (
+                start, end = spans.get(storage_of(tensor), (layout.start, layout.end))
+                spans[storage_of(tensor)] = (
                     min(start, layout.start) // _ALIGNMENT * _ALIGNMENT,
                     max(end, layout.end),
                 )
@@ -112,15 +112,15 @@ class Call:
                 return tensor.clone()
             if not _is_strided(tensor):
                 return tensor.clone() if id(tensor) in changed else tensor
-            if role is TEMPLATE or _address(tensor) not in spans:
+            if role is TEMPLATE or storage_of(tensor) not in spans:
                 return tensor
-            start, end = spans[_address(tensor)]
-            if _address(tensor) not in copies:
-                copies[_address(tensor)] = (
+            start, end = spans[storage_of(tensor)]
+            if storage_of(tensor) not in copies:
+                copies[storage_of(tensor)] = (
                     bytes_of(tensor.untyped_storage(), start, end).clone().untyped_storage()
                 )
             offset = tensor.storage_offset() - start // tensor.element_size()
-            view = tensor.new_empty(0).set_(copies[_address(tensor)], offset, tensor.shape, tensor.stride())
+            view = tensor.new_empty(0).set_(copies[storage_of(tensor)], offset, tensor.shape, tensor.stride())
             copy_lazy_signs(tensor, view)
             return view
 
@@ -178,7 +178,3 @@ def _mapped(change: Callable[[Tensor, Role], Tensor], value: Any, role: Role) ->
 
 def _is_strided(tensor: Tensor) -> bool:
     return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta)
-
-
-def _address(tensor: Tensor) -> int:
-    return int(identity_of_storage(tensor.untyped_storage()))

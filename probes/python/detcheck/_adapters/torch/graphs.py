@@ -22,7 +22,7 @@ from detcheck._adapters.torch.internals import (
 )
 from detcheck._adapters.torch.regions import OpaqueRegions
 from detcheck._adapters.torch.sites import Region
-from detcheck._adapters.torch.tensors import Layout, layout_of
+from detcheck._adapters.torch.tensors import Layout, layout_of, storage_of
 from detcheck._recorder.hooks import Function, Hooks
 from detcheck._recorder.recorder import Recorder
 
@@ -42,7 +42,7 @@ class Capture:
 
     def note(self, call: Call, run: Callable[[Call], Any]) -> Any:
         for tensor in call.reads:
-            if identity_of_storage(tensor.untyped_storage()) not in self.written:
+            if storage_of(tensor) not in self.written:
                 _add(self.reads, tensor)
         result = run(call)
         for tensor in call.written(result):

@@ -18,11 +18,10 @@ from torch import Tensor
 from detcheck._adapters.torch.internals import (
     MODULE_CHILDREN,
     MODULE_TENSORS,
-    identity_of_storage,
     is_functorch_tensor,
     keep_attributes_of,
 )
-from detcheck._adapters.torch.tensors import parts_of
+from detcheck._adapters.torch.tensors import PLAIN_TYPES, parts_of, storage_of
 from detcheck._protocol.pending import resolved
 from detcheck._recorder.place import Owner, owner_of_code
 
@@ -264,7 +263,7 @@ def _closure_of(function: FunctionType) -> dict[str, Any]:
 
 def _is_plain(tensor: Tensor) -> bool:
     """And neither part of a graph, nor a slice of something larger, as a batch often is."""
-    if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.grad_fn is not None:
+    if type(tensor) not in PLAIN_TYPES or tensor.grad_fn is not None:
         return False
     if tensor.layout is not torch.strided or tensor.is_meta or tensor.is_nested or tensor.is_quantized:
         return False
@@ -274,7 +273,7 @@ def _is_plain(tensor: Tensor) -> bool:
 
 def _address(tensor: Tensor) -> int:
     parts = parts_of(tensor)
-    return int(identity_of_storage(parts[-1].untyped_storage())) if parts else 0
+    return storage_of(parts[-1]) if parts else 0
 
 
 def _identity(tensor: Tensor) -> int:

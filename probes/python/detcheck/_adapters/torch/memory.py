@@ -21,6 +21,7 @@ from detcheck._adapters.torch.tensors import (
     Layout,
     bytes_of,
     element_of,
+    holds_one_finite_value,
     layout_of,
     parts_of,
     repaired,
@@ -93,9 +94,6 @@ class Memory(Tensors):
     element_of = staticmethod(element_of)
     repaired = staticmethod(repaired)
 
-    def without_history(self, tensor: Tensor) -> Tensor:
-        return tensor.detach()
-
     def __init__(self, recorder: Recorder, sites: Sites, library: str) -> None:
         self._recorder = recorder
         self._sites = sites
@@ -131,6 +129,9 @@ class Memory(Tensors):
     def number_later(self, tensor: Tensor) -> Callable[[], float | None]:
         later = self.devices.queue_number(tensor) if tensor.numel() == 1 else None
         return later or super().number_later(tensor)
+
+    def without_history(self, tensor: Tensor) -> Tensor:
+        return tensor.detach()
 
     def sizes_in(self, tensor: Tensor) -> Tensor | None:
         """They take two copies in float32, which the host has room for if the device has not."""
@@ -329,15 +330,8 @@ class Memory(Tensors):
         origin = Origin.DATA
         if is_in_distributed():
             origin = Origin.RECEIVED  # A backend fills buffers of its own.
-        elif self._may_wait_for(use) and uses.has_only_infs(use) and _holds_one_finite_value(tensor):
+        elif self._may_wait_for(use) and uses.has_only_infs(use) and holds_one_finite_value(tensor):
             origin = Origin.CONSTANT
         block.source = self._sites.of_outside(name, origin)
         self.ops.bring_in(block.source, use, tensor)
         return use
-
-
-def _holds_one_finite_value(tensor: Tensor) -> bool:
-    """Or none, as a mask does beside its Infs."""
-    values = tensor if tensor.is_complex() else tensor.float()
-    finite = values[values.isfinite()]
-    return bool((finite == finite[:1]).all())

@@ -35,13 +35,12 @@ from detcheck._adapters.torch.plain_ops import PlainOps
 from detcheck._adapters.torch.regions import OpaqueRegions
 from detcheck._adapters.torch.remedies import op_pins_of, run_with
 from detcheck._adapters.torch.sites import Sites
-from detcheck._adapters.torch.tensors import parts_of
+from detcheck._adapters.torch.tensors import PLAIN_DISPATCH, parts_of
 from detcheck._protocol.records import Level, Origin
 from detcheck._recorder.hooks import Function, Hooks
 from detcheck._recorder.recorder import Recorder
 
 ORDINARY, VIEW, COMPOSITE, COLLECTIVE, IGNORED = Category
-_PLAIN_DISPATCH = Tensor.__torch_dispatch__
 # The ops by which values from outside reach the dispatcher, and what the user called.
 _WAYS_IN = {"lift_fresh": "tensor", "set_": "load"}
 
@@ -108,7 +107,7 @@ class ProbeMode(TransparentMode):
             return func(*args, **kwargs) if is_tracing() else self._run_higher_order(func, args, kwargs)
         for kind in types:
             # A subclass turns the op into ops on plain tensors, which come back here.
-            if kind.__torch_dispatch__ is not _PLAIN_DISPATCH:
+            if kind.__torch_dispatch__ is not PLAIN_DISPATCH:
                 return func(*args, **kwargs) if is_tracing() else NotImplemented
         operator = operator_of(func)
         sort = operator.sort

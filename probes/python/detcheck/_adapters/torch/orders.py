@@ -9,16 +9,13 @@ from torch import Tensor
 
 from detcheck._adapters.torch.call import Call
 from detcheck._adapters.torch.scatters import scatter_of
-
-
-def _differ(first: Tensor, second: Tensor) -> bool:
-    return not bool(((first == second) | (first.isnan() & second.isnan())).all())
+from detcheck._adapters.torch.tensors import have_same_values
 
 
 def puts_differ(call: Call) -> bool:
     # On CUDA, an accumulating index_put sorts its indices first.
     scatter = None if call["accumulate"] and call.operator.name != "put" else scatter_of(call)
-    return scatter is not None and _differ(scatter.from_element(0), scatter.backwards())
+    return scatter is not None and not have_same_values(scatter.from_element(0), scatter.backwards())
 
 
 def reversal_differs(call: Call) -> bool:
@@ -30,14 +27,14 @@ def reversal_differs(call: Call) -> bool:
     if name == "src":
         values = values[tuple(map(slice, index.shape))]
     reverse = call.with_arguments(index=index.flip(dim if name == "src" else 0), **{name: values.flip(dim)})
-    return _differ(call.rerun()[0], reverse.rerun()[0])
+    return not have_same_values(call.rerun()[0], reverse.rerun()[0])
 
 
 def bins_differ(call: Call) -> bool:
     weights = call["weights"]
     if weights is None:
         return False
-    return _differ(
+    return not have_same_values(
         call.rerun()[0], call.with_arguments(self=call["self"].flip(0), weights=weights.flip(0)).rerun()[0]
     )
 

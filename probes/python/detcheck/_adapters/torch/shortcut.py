@@ -13,7 +13,7 @@ from torch import Tensor
 from detcheck._adapters.torch.call import Call
 from detcheck._adapters.torch.internals import GETTER_PREFIX, IMPLEMENTATION, NATIVE_LIBRARY
 from detcheck._adapters.torch.operators import Operator, Role
-from detcheck._adapters.torch.tensors import Layout, layout_of
+from detcheck._adapters.torch.tensors import PLAIN_TYPES, Layout, layout_of
 from detcheck._protocol import uses
 from detcheck._protocol.codec import SIZE
 from detcheck._protocol.records import Use
@@ -47,7 +47,7 @@ class Shortcut:
     has_met: Callable[[Any], bool | None]
     look_at: Callable[[Sequence[Tensor], bool, bool], list[Use | None]]
 
-    tensor_types = (Tensor, torch.nn.Parameter)
+    tensor_types = PLAIN_TYPES
     roles = (Role.READ, Role.UPDATE, Role.OVERWRITE)
     device_type = torch.device
     implementation = IMPLEMENTATION

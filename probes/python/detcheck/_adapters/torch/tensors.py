@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from detcheck._adapters.torch.internals import (
+    identity_of_storage,
     is_zero_tensor,
     sparse_indices_of,
     sparse_values_of,
@@ -22,15 +23,16 @@ from detcheck._recorder.digest import pack_walk
 DTYPES = {getattr(torch, code.name.lower()): code for code in DType}
 _COMPLEX = {torch.complex32: DType.FLOAT16, torch.complex64: DType.FLOAT32, torch.complex128: DType.FLOAT64}
 _QUANTISED = {torch.qint8: torch.int8, torch.quint8: torch.uint8, torch.qint32: torch.int32}
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+PLAIN_DISPATCH = Tensor.__torch_dispatch__  # Of a type that takes no ops itself.
 
 
 def parts_of(tensor: Any) -> list[Tensor]:
     """The strided tensors that hold its content; the values come last."""
-    if type(tensor) not in _PLAIN_TYPES and hasattr(tensor, "__tensor_flatten__"):
+    if type(tensor) not in PLAIN_TYPES and hasattr(tensor, "__tensor_flatten__"):
         inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
         return [part for held in inner if isinstance(held, Tensor) for part in parts_of(held)]
-    if type(tensor) not in _PLAIN_TYPES and _is_wrapper(tensor):
+    if type(tensor) not in PLAIN_TYPES and _is_wrapper(tensor):
         slots = (name for kind in type(tensor).__mro__ for name in vars(kind).get("__slots__", ()))
         return all_parts_of([vars(tensor), [getattr(tensor, name, None) for name in slots]])
     if tensor.is_quantized:
@@ -52,7 +54,7 @@ def parts_of(tensor: Any) -> list[Tensor]:
 
 def _is_wrapper(tensor: Tensor) -> bool:
     """Whether it is a subclass that has no memory of its own."""
-    if type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__ or tensor.layout is not torch.strided:
+    if type(tensor).__torch_dispatch__ is PLAIN_DISPATCH or tensor.layout is not torch.strided:
         return False
     try:
         return not tensor.untyped_storage().data_ptr()
@@ -78,6 +80,24 @@ def quantisation_of(tensor: Tensor) -> tuple[Any, ...]:
 def all_parts_of(values: Any) -> list[Tensor]:
     """Of the tensors in nested lists, tuples and dicts."""
     return [part for leaf in tree_leaves(values) if isinstance(leaf, Tensor) for part in parts_of(leaf)]
+
+
+def is_plain_strided(tensor: Tensor) -> bool:
+    return type(tensor) in PLAIN_TYPES and tensor.layout is torch.strided
+
+
+def is_broadcast(tensor: Tensor) -> bool:
+    """Whether it repeats its elements along an axis."""
+    return any(stride == 0 and size > 1 for size, stride in zip(tensor.shape, tensor.stride()))
+
+
+def storage_of(tensor: Tensor) -> int:
+    """The address of its storage."""
+    return int(identity_of_storage(tensor.untyped_storage()))
+
+
+def name_of_type(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 class Layout:
@@ -113,7 +133,7 @@ class Layout:
         code = DTYPES.get(self.dtype)
         strides = () if tensor.is_contiguous() else self.strides
         is_integer = not (self.dtype.is_floating_point or self.dtype.is_complex)
-        self.type_name = str(self.dtype).removeprefix("torch.")
+        self.type_name = name_of_type(self.dtype)
         other_type = uses.other_type_of(self.type_name, is_integer and code is None)
         self.is_float8 = _is_float8(self.dtype)
         self.packed = uses.pack_view(
@@ -154,8 +174,12 @@ def _is_float8(dtype: torch.dtype) -> bool:
     return str(dtype).startswith("torch.float8")
 
 
+def _is_known(dtype: torch.dtype) -> bool:
+    return dtype in DTYPES or _is_float8(dtype)
+
+
 def sizes_in(tensor: Tensor) -> Tensor | None:
-    if tensor.dtype not in DTYPES and not _is_float8(tensor.dtype):
+    if not _is_known(tensor.dtype):
         return None
     wide = tensor.detach() if tensor.dtype is torch.float64 else tensor.detach().float()
     return wide.abs().nan_to_num_(0, 0).flatten()
@@ -178,7 +202,7 @@ def tensor_of(values: Values) -> Tensor:
 
 
 def sorts_in(tensor: Tensor) -> bytes:
-    if not tensor.is_floating_point() or not (tensor.dtype in DTYPES or _is_float8(tensor.dtype)):
+    if not tensor.is_floating_point() or not _is_known(tensor.dtype):
         return b""
     values = tensor.detach().float() if _is_float8(tensor.dtype) else tensor.detach()
     # `isinf` would make a copy of the values.
@@ -190,7 +214,7 @@ def sorts_in(tensor: Tensor) -> bytes:
 
 
 def element_of(tensor: Tensor, at: int) -> float | None:
-    if tensor.dtype not in DTYPES and not _is_float8(tensor.dtype):
+    if not _is_known(tensor.dtype):
         return None
     element = tensor.detach()
     for axis in reversed(range(tensor.dim())):
@@ -204,3 +228,15 @@ def repaired(tensor: Tensor, replaced: bytes, stand_in: float) -> Tensor:
         torch.frombuffer(bytearray(replaced), dtype=torch.uint8).view(tensor.shape).to(tensor.device).bool()
     )
     return (tensor.float() if _is_float8(tensor.dtype) else tensor).detach().masked_fill(mask, stand_in)
+
+
+def have_same_values(first: Tensor, second: Tensor) -> bool:
+    """Two NaNs count as the same."""
+    return bool(((first == second) | (first.isnan() & second.isnan())).all())
+
+
+def holds_one_finite_value(tensor: Tensor) -> bool:
+    """Or none, as a mask does beside its Infs."""
+    values = tensor if tensor.is_complex() else tensor.float()
+    finite = values[values.isfinite()]
+    return bool((finite == finite[:1]).all())

@@ -18,7 +18,7 @@ from detcheck._adapters.torch.internals import (
     tree_map,
     tree_map_only,
 )
-from detcheck._adapters.torch.tensors import all_parts_of
+from detcheck._adapters.torch.tensors import all_parts_of, is_broadcast
 from detcheck._protocol.records import Gap
 from detcheck._recorder.hooks import Function
 
@@ -65,13 +65,11 @@ def copies_of(
     def copy(tensor: Tensor) -> Tensor:
         with torch.no_grad():
             values = change(tensor.detach()) if tensor.dtype in _NUDGES else tensor.detach()
-            is_broadcast = any(
-                stride == 0 and size > 1 for size, stride in zip(tensor.shape, tensor.stride())
-            )
+            repeats = is_broadcast(tensor)
             made = torch.empty_strided(
                 tensor.shape, tensor.stride(), dtype=values.dtype, device=tensor.device
             )
-            first = tuple(slice(1 if is_broadcast and stride == 0 else None) for stride in tensor.stride())
+            first = tuple(slice(1 if repeats and stride == 0 else None) for stride in tensor.stride())
             made[first].copy_(values[first])
         if not tensor.requires_grad:
             return made
@@ -80,7 +78,7 @@ def copies_of(
             # The function may change it in place, which a leaf does not allow.
             return (
                 made
-                if tensor.is_leaf or is_broadcast
+                if tensor.is_leaf or repeats
                 else made.new_empty_strided(made.shape, made.stride()).copy_(made)
             )
 

@@ -14,7 +14,7 @@ from detcheck._adapters.torch.generators import generator_states, keeping_genera
 from detcheck._adapters.torch.internals import unobserved
 from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.sites import Placement, Sites
-from detcheck._adapters.torch.tensors import all_parts_of, bytes_of
+from detcheck._adapters.torch.tensors import all_parts_of, bytes_of, layout_of
 from detcheck._protocol.records import ReplayMode
 from detcheck._protocol.uses import has_nans, is_finite
 from detcheck._recorder.adapter import Execution
@@ -110,12 +110,7 @@ class NanSearch:
 def _copy_of(tensor: Tensor) -> Tensor:
     """With its strides, which the graph's views count on."""
     with unobserved():
-        width = tensor.element_size()
-        reach = (
-            1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
-            if tensor.numel()
-            else 0
-        )
-        start = int(tensor.storage_offset()) * width
-        memory = bytes_of(tensor.untyped_storage(), start, start + reach * width).clone()
+        storage = tensor.untyped_storage()
+        layout = layout_of(tensor, storage)
+        memory = bytes_of(storage, layout.start, layout.end).clone()
         return tensor.new_empty(0).set_(memory.untyped_storage(), 0, tensor.shape, tensor.stride())

@@ -32,6 +32,7 @@ from detcheck._adapters.torch.internals import (
 from detcheck._adapters.torch.modules import Modules
 from detcheck._adapters.torch.places import is_building_module
 from detcheck._adapters.torch.sites import Sites
+from detcheck._adapters.torch.tensors import is_broadcast
 from detcheck._adapters.torch.updates import Update, gradient_of, parameters_of
 from detcheck._protocol.records import Deviation, Forced, Forcing
 from detcheck._recorder.hooks import Function, Hooks
@@ -324,8 +325,7 @@ def _dense(gradient: Tensor | None) -> Tensor | None:
 
 
 def _is_writable(tensor: Tensor) -> bool:
-    is_repeating = any(stride == 0 and size > 1 for size, stride in zip(tensor.shape, tensor.stride()))
-    return not is_repeating and not (tensor.is_leaf and tensor.requires_grad)
+    return not is_broadcast(tensor) and not (tensor.is_leaf and tensor.requires_grad)
 
 
 def _replaced(value: Any, replace: Callable[[Tensor], Tensor]) -> Any:

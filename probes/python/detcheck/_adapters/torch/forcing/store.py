@@ -12,6 +12,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from detcheck._adapters.torch.tensors import name_of_type
+
 
 class Entry(NamedTuple):
     rank: int
@@ -57,7 +59,7 @@ class Writer:
             _write_all(self._values, (ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()))
             self._offsets[identity], self._end = self._end, self._end + dense.nbytes
         self._time += 1
-        dtype = str(tensor.dtype).removeprefix("torch.")
+        dtype = name_of_type(tensor.dtype)
         entry = entry._replace(
             time=self._time, shape=tensor.shape, dtype=dtype, offset=self._offsets[identity]
         )

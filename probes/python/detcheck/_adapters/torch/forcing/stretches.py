@@ -23,9 +23,9 @@ from detcheck._adapters.torch.internals import (
 )
 from detcheck._adapters.torch.operators import Category, Operator, operator_of
 from detcheck._adapters.torch.sites import Sites
+from detcheck._adapters.torch.tensors import PLAIN_DISPATCH, storage_of
 from detcheck._protocol.records import Phase, Site
 
-_PLAIN_DISPATCH = Tensor.__torch_dispatch__
 _TF32 = 2.0**-11
 # Two orders of a long sum differ by several units of rounding. Narrower types add in float32.
 _UNITS_OF_WIDE_TYPES = 16
@@ -65,7 +65,7 @@ def is_plain(value: object) -> bool:
     """A dense tensor of real numbers, which holds its own elements."""
     return (
         isinstance(value, Tensor)
-        and type(value).__torch_dispatch__ is _PLAIN_DISPATCH
+        and type(value).__torch_dispatch__ is PLAIN_DISPATCH
         and value.layout is torch.strided
         and not (value.is_nested or value.is_meta or value.is_quantized or value.is_complex())
         and not (is_functorch_tensor(value) or torch.nn.parameter.is_lazy(value))
@@ -86,13 +86,13 @@ class Stretches(TransparentMode):
         self._by_storage: dict[int, tuple[Stretch, object]] = {}
 
     def of(self, tensor: Tensor) -> Stretch:
-        known = self._by_storage.get(identity_of_storage(tensor.untyped_storage()))
+        known = self._by_storage.get(storage_of(tensor))
         own = Stretch(epsilon=epsilon_of(tensor.dtype), has_float16=tensor.dtype is torch.float16)
         return joined((known[0], own)) if known else own
 
     def identity_of(self, tensor: Tensor) -> object:
         """The same until an op writes to it."""
-        known = self._by_storage.get(identity_of_storage(tensor.untyped_storage()))
+        known = self._by_storage.get(storage_of(tensor))
         if known is None:  # It may change out of sight, as a NumPy array's does.
             return object()
         return known[1], tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
@@ -114,7 +114,7 @@ class Stretches(TransparentMode):
         kwargs = kwargs or {}
         if isinstance(func, HigherOrderOperator) or is_tracing() or not self._is_on():
             return func(*args, **kwargs)
-        if any(kind.__torch_dispatch__ is not _PLAIN_DISPATCH for kind in types):
+        if any(kind.__torch_dispatch__ is not PLAIN_DISPATCH for kind in types):
             return NotImplemented
         operator = operator_of(func)
         if operator.sort is Category.COMPOSITE and operator.decomposes_for(args):

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from detcheck._adapters.torch.internals import NATIVE_LIBRARY
+from detcheck._adapters.torch.tensors import name_of_type
 from detcheck._kernels.library import (
     CUDA_MODULE,
     ON_CUDA,
@@ -91,16 +92,12 @@ def _on_device(device: torch.device, work: Callable[..., None], *arguments: Any)
     return work(opened[key], *arguments)
 
 
-def _name_of(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
 @lru_cache(maxsize=1 << 14)
 def _layout_of(
     dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int], device: torch.device
 ) -> Layout:
     place = (ON_CUDA, device.index) if device.type == "cuda" else (ON_HOST, 0)
-    return Layout(_name_of(dtype), shape, strides, *place)
+    return Layout(name_of_type(dtype), shape, strides, *place)
 
 
 def working_type(dtype: torch.dtype) -> torch.dtype:
@@ -123,9 +120,11 @@ def _plan_of(
 ) -> Plan:
     """`types` has those of `count` inputs, and then those of the outputs."""
     graph = Graph()
-    inputs = [dtype and graph.input(_name_of(dtype)) for dtype in types[:count]]
+    inputs = [dtype and graph.input(name_of_type(dtype)) for dtype in types[:count]]
     terms = [
-        term.cast(_name_of(working)) if dtype and dtype.is_floating_point and dtype is not working else term
+        term.cast(name_of_type(working))
+        if dtype and dtype.is_floating_point and dtype is not working
+        else term
         for term, dtype in zip(inputs, types)
     ]
     if is_backward:
@@ -136,7 +135,11 @@ def _plan_of(
     results = formula(*terms, **dict(options))
     pairs = zip([results] if isinstance(results, Term) else results, types[count:])
     return graph.plan(
-        [(term if dtype is working else term.cast(_name_of(dtype))).name for term, dtype in pairs if dtype]
+        [
+            (term if dtype is working else term.cast(name_of_type(dtype))).name
+            for term, dtype in pairs
+            if dtype
+        ]
     )
 
 

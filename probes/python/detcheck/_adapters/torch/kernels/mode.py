@@ -31,10 +31,10 @@ from detcheck._adapters.torch.kernels.rules import MISFITS, Native, Rule
 from detcheck._adapters.torch.kernels.uncovered import uncovered
 from detcheck._adapters.torch.operators import Category, Operator, operator_of
 from detcheck._adapters.torch.switches import SharedSettings, deterministic
+from detcheck._adapters.torch.tensors import PLAIN_DISPATCH
 from detcheck._kernels.library import KernelFailure, Uncovered
 from detcheck._recorder.hooks import Function, Hooks
 
-_PLAIN_DISPATCH = Tensor.__torch_dispatch__
 _PASSED_ON = (Category.VIEW, Category.IGNORED)
 _thread = threading.local()
 
@@ -58,7 +58,7 @@ class KernelMode(TransparentMode):
             return self._run_higher_order(func, args, kwargs)
         for kind in types:
             # A subclass turns the op into ops on plain tensors, which come back here.
-            if kind.__torch_dispatch__ is not _PLAIN_DISPATCH:
+            if kind.__torch_dispatch__ is not PLAIN_DISPATCH:
                 return NotImplemented
         operator = operator_of(func)
         if operator.base.endswith("_") and operator.base.startswith("_foreach_"):

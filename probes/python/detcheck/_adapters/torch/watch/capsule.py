@@ -17,7 +17,7 @@ from detcheck._adapters.torch.internals import unobserved, weak_reference_to
 from detcheck._adapters.torch.modules import Modules
 from detcheck._adapters.torch.operators import Category
 from detcheck._adapters.torch.sites import Sites
-from detcheck._adapters.torch.watch.guard import storage_of
+from detcheck._adapters.torch.tensors import is_plain_strided, name_of_type, storage_of
 from detcheck._adapters.torch.watch.playback import Playback, Viewer
 from detcheck._adapters.torch.watch.tape import Entry
 
@@ -154,7 +154,7 @@ class CapsuleViewer(Viewer):
             whole = tensor.new_empty(0).set_(storage, 0, (storage.nbytes() // tensor.element_size(),), (1,))
             self._given[self._number(tensor)] = whole.to("cpu", copy=True)
         layout = (tensor.storage_offset(), list(tensor.shape), list(tensor.stride()))
-        dtype = str(tensor.dtype).removeprefix("torch.")
+        dtype = name_of_type(tensor.dtype)
         return ("tensor", self._numbers[storage_of(tensor)], str(tensor.device), dtype, *layout)
 
     def _number_result(self, result: Any, call: Call) -> int | None:
@@ -170,5 +170,4 @@ class CapsuleViewer(Viewer):
 
 
 def _is_dense(tensor: Tensor) -> bool:
-    is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
-    return is_plain and not (tensor.is_nested or tensor.is_quantized or tensor.is_conj())
+    return is_plain_strided(tensor) and not (tensor.is_nested or tensor.is_quantized or tensor.is_conj())

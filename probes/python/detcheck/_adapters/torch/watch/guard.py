@@ -15,25 +15,18 @@ from detcheck._adapters.torch.generators import Draw
 from detcheck._adapters.torch.internals import (
     HigherOrderOperator,
     TransparentMode,
-    identity_of_storage,
     keeping_version,
     next_node_number,
     skip_compilation,
     unobserved,
 )
 from detcheck._adapters.torch.operators import Category, operator_of
-from detcheck._adapters.torch.tensors import all_parts_of, parts_of
+from detcheck._adapters.torch.tensors import PLAIN_DISPATCH, all_parts_of, parts_of, storage_of
 from detcheck._adapters.torch.watch.nested import tensors_in
-
-_PLAIN_DISPATCH = Tensor.__torch_dispatch__
 
 
 class Obstacle(Exception):  # noqa: N818
     """Why the step cannot be done again, as the end of a sentence."""
-
-
-def storage_of(tensor: Tensor) -> int:
-    return int(identity_of_storage(tensor.untyped_storage()))
 
 
 class Guard(TransparentMode):
@@ -61,7 +54,7 @@ class Guard(TransparentMode):
         kwargs = kwargs or {}
         if isinstance(func, HigherOrderOperator):
             return func(*args, **kwargs)
-        if any(kind.__torch_dispatch__ is not _PLAIN_DISPATCH for kind in types):
+        if any(kind.__torch_dispatch__ is not PLAIN_DISPATCH for kind in types):
             return NotImplemented
         operator = operator_of(func)
         if operator.sort is Category.COLLECTIVE:

@@ -24,6 +24,7 @@ from detcheck._adapters.torch.internals import (
     version_of,
 )
 from detcheck._adapters.torch.modules import Modules
+from detcheck._adapters.torch.tensors import is_plain_strided
 from detcheck._recorder.python_state import PythonState, is_container
 
 _BUFFERS = MODULE_TENSORS[1]
@@ -168,7 +169,7 @@ class StandIns(ExitStack):
                 self._python.keep_attributes_of(value)
         for name in MODULE_TENSORS:
             for tensor in attributes[name].values():
-                if type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout is torch.strided:
+                if is_plain_strided(tensor):
                     self.callback(_restore_data, tensor, tensor.data)
 
 

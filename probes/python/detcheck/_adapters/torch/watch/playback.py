@@ -28,6 +28,7 @@ from detcheck._adapters.torch.internals import (
 )
 from detcheck._adapters.torch.modules import Modules
 from detcheck._adapters.torch.state import nodes_behind
+from detcheck._adapters.torch.tensors import have_same_values
 from detcheck._adapters.torch.watch.gauge import Gauge
 from detcheck._adapters.torch.watch.guard import Guard, Obstacle
 from detcheck._adapters.torch.watch.module_state import StandIns
@@ -345,4 +346,4 @@ def _are_equal(again: Tensor, kept: Tensor) -> bool:
     first, second = floats_of(again), floats_of(kept)
     if first is None or second is None or again.dtype != kept.dtype or first.shape != second.shape:
         return False
-    return bool(((first == second) | (first.isnan() & second.isnan())).all())
+    return have_same_values(first, second)

@@ -7,12 +7,12 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
-from torch.nn import Module, Parameter
+from torch.nn import Module
 
 from detcheck._adapters.torch.internals import own_buffers_of
 from detcheck._adapters.torch.modules import Modules
+from detcheck._adapters.torch.tensors import is_plain_strided
 from detcheck._adapters.torch.watch.norms import Norms, without_overflow
 from detcheck._adapters.torch.watch.tape import frames_here
 from detcheck._protocol.records import Part, Spoilage, Spoiled
@@ -56,11 +56,7 @@ class Accumulators:
 
     def note(self, tensors: Sequence[Tensor]) -> None:
         for tensor in tensors:
-            if (
-                type(tensor) not in (Tensor, Parameter)
-                or tensor.layout is not torch.strided
-                or tensor.numel() < 2
-            ):
+            if not is_plain_strided(tensor) or tensor.numel() < 2:
                 continue
             known = self._known.get(address := tensor.data_ptr())
             if known and known[0]() is tensor:
@@ -77,12 +73,9 @@ class Accumulators:
         return [one for one, (_, first, last) in alive.values() if first < last]
 
     def frames_of(self, tensor: Tensor | None) -> Any:
-        is_plain = (
-            tensor is not None and type(tensor) in (Tensor, Parameter) and tensor.layout is torch.strided
-        )
-        return (
-            self._known.get(tensor.data_ptr(), (None, None))[1] if tensor is not None and is_plain else None
-        )
+        if tensor is None or not is_plain_strided(tensor):
+            return None
+        return self._known.get(tensor.data_ptr(), (None, None))[1]
 
 
 class Weights:
