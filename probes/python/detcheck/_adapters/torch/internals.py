@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -121,6 +122,7 @@ are_transforms_active = _C._are_functorch_transforms_active
 foreach_mul = torch._foreach_mul
 keeping_version = torch.autograd.grad_mode._unsafe_preserve_version_counter
 attention_by_parts = torch._scaled_dot_product_attention_math
+FOLDER = os.path.dirname(torch.__file__) + "/"
 NATIVE_LIBRARY: str = _C.__file__
 # It links to NVRTC, where PyTorch has not loaded that yet.
 NVRTC_LOADER = f"{torch.__path__[0]}/lib/libcaffe2_nvrtc.so"
@@ -151,6 +153,11 @@ def pop_mode() -> Any:
 def pop_all_modes() -> list[Any]:
     """The outermost first."""
     return [pop_mode() for _ in range(_C._len_torch_dispatch_stack())][::-1]
+
+
+def push_modes(modes: Sequence[Any]) -> None:
+    for mode in modes:
+        push_mode(mode)
 
 
 def current_modes() -> list[Any]:

@@ -22,6 +22,7 @@ from detcheck._adapters.torch.internals import (
     pop_all_modes,
     pop_mode,
     push_mode,
+    push_modes,
     run_kernel,
     skip_compilation,
     tracing_mode,
@@ -86,13 +87,13 @@ class ProbeMode(TransparentMode):
 
     def leave_thread(self) -> None:
         if vars(self._installed).pop("here", False):
-            _set_modes([mode for mode in pop_all_modes() if mode is not self])
+            push_modes([mode for mode in pop_all_modes() if mode is not self])
 
     def _enter_thread(self) -> None:
         if not getattr(self._installed, "here", False):
             self._installed.here = True
             # Under the program's own modes, which expect to find themselves on top when they end.
-            _set_modes(sorted([self, *pop_all_modes()], key=lambda mode: not isinstance(mode, KernelMode)))
+            push_modes(sorted([self, *pop_all_modes()], key=lambda mode: not isinstance(mode, KernelMode)))
 
     def _run_thread(self, original: Function, thread: threading.Thread) -> None:
         self._enter_thread()
@@ -177,8 +178,3 @@ class ProbeMode(TransparentMode):
 
 
 skip_compilation(ProbeMode.__torch_dispatch__)
-
-
-def _set_modes(modes: list[Any]) -> None:
-    for mode in modes:
-        push_mode(mode)

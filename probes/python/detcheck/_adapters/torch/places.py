@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from detcheck._adapters.torch.internals import BACKWARD_CALL, MODULE_CALL
+from detcheck._adapters.torch.internals import BACKWARD_CALL, FOLDER, MODULE_CALL
 from detcheck._adapters.torch.modules import Modules
 from detcheck._recorder.digest import bind_native
 from detcheck._recorder.place import (
@@ -24,9 +24,8 @@ from detcheck._recorder.place import (
     owner_of,
 )
 
-_TORCH = (os.path.dirname(torch.__file__) + "/",)
-_CHECKPOINT = _TORCH[0] + "utils/checkpoint.py"
-_DISTRIBUTED = (_TORCH[0] + "distributed/", _TORCH[0] + "nn/parallel/distributed.py")
+_CHECKPOINT = FOLDER + "utils/checkpoint.py"
+_DISTRIBUTED = (FOLDER + "distributed/", FOLDER + "nn/parallel/distributed.py")
 
 
 class _Stack(NamedTuple):
@@ -50,7 +49,7 @@ class _Walker:
             frames = tuple((one.f_code.co_filename, one.f_lineno, one.f_code.co_name) for one in counted)
             return stacks.setdefault(frames, _Stack(frames, first_user, {}))
 
-        owner_of_file = cache(lambda file: list(Owner).index(owner_of(file, _TORCH)))
+        owner_of_file = cache(lambda file: list(Owner).index(owner_of(file, (FOLDER,))))
         self.stack_of, self.owner_of = stack_of, lambda code: owner_of_file(code.co_filename)
         bind_native(library, "walker", self)
 

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from detcheck._adapters.torch.compiled.excerpts import Excerpts
-from detcheck._adapters.torch.compiled.gaps import FAILURES, copies_of, measure_gaps
+from detcheck._adapters.torch.compiled.gaps import copies_of, measure_gaps
 from detcheck._adapters.torch.compiled.origins import nodes_of, origin_of
 from detcheck._adapters.torch.compiled.places import NodePlaces
+from detcheck._adapters.torch.execution import REFUSALS
 from detcheck._adapters.torch.generators import keeping_generators
 from detcheck._adapters.torch.internals import (
     CALL_BACKEND,
@@ -68,7 +69,7 @@ class _RegionCall(Execution):
                 return measure_gaps(
                     torch.compile(excerpt, backend=self._backend, dynamic=False), excerpt, operands
                 )
-        except FAILURES:
+        except REFUSALS:
             return None
 
 

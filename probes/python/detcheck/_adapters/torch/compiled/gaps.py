@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from detcheck._adapters.torch.execution import REFUSALS
 from detcheck._adapters.torch.generators import generator_states, keeping_generators
 from detcheck._adapters.torch.internals import (
     TransparentMode,
@@ -25,7 +26,6 @@ from detcheck._recorder.hooks import Function
 # Inputs are moved by this many units of rounding, once each way. A kink such as a ReLU's, that rounding could
 # cross, is then crossed in one of the two. In 16 bits, rounding crosses many already.
 _NUDGES = {torch.float64: 16, torch.float32: 16, torch.float16: 1, torch.bfloat16: 1}
-FAILURES = (RuntimeError, IndexError, TypeError, ValueError, AssertionError)
 
 
 class _Results(NamedTuple):
@@ -149,7 +149,7 @@ def measure_gaps(compiled: Function, eager: Function, inputs: Sequence[Any]) -> 
         return []
     try:
         truth = _evaluate(eager, inputs, _as(torch.float64), is_wide=True)
-    except FAILURES:
+    except REFUSALS:
         truth = other
     nudged = [_evaluate(eager, inputs, _nudged(sign)) for sign in (1, -1)]
     truths = truth.values + truth.gradients

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from detcheck._adapters.torch.internals import MODULE_CHILDREN, WRAPPED_MODULES
+from detcheck._adapters.torch.internals import FOLDER, MODULE_CHILDREN, WRAPPED_MODULES
 from detcheck._recorder.place import Frame, Owner, owner_of
 
 PIN_MARK = "detcheck_pin"
-_TORCH = (os.path.dirname(torch.__file__) + "/",)
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (.+)')
 _PATH_PART = re.compile(r"\[['\"]?([^'\"\]]+)['\"]?\]|\.(\w+)")
 
@@ -35,7 +34,7 @@ def origin_of(node: Any) -> NodeOrigin:
     found = (
         (file, int(line), function) for file, line, function in _FRAME.findall(meta.get("stack_trace") or "")
     )
-    frames = [frame for frame in found if owner_of(frame[0], _TORCH) is not Owner.RUNTIME]
+    frames = [frame for frame in found if owner_of(frame[0], (FOLDER,)) is not Owner.RUNTIME]
     modules = list((meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack") or {}).values())
     parts = [key or name for key, name in _PATH_PART.findall(modules[-1][0])][1:] if modules else []
     module = ".".join(part for part in parts if part not in (MODULE_CHILDREN, *WRAPPED_MODULES))

@@ -25,7 +25,7 @@ from detcheck._adapters.torch.internals import (
     own_buffers_of,
     own_parameters_of,
     pop_all_modes,
-    push_mode,
+    push_modes,
     unobserved,
     version_of,
 )
@@ -137,8 +137,7 @@ class Follower(ABC):
         hooks.wrap(Module, MODULE_CALL.co_name, self._call)
         hooks.wrap(torch, "compile", run_eagerly)
         hooks.when_imported(DYNAMO, lambda _: hooks.enter_context(torch.compiler.set_stance("force_eager")))
-        for mode in (*pop_all_modes(), self.stretches):
-            push_mode(mode)
+        push_modes((*pop_all_modes(), self.stretches))
 
     def _call(self, original: Function, module: Module, /, *args: Any, **kwargs: Any) -> Any:
         if not self.recorder.is_on or is_tracing():

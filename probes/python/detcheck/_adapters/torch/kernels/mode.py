@@ -19,7 +19,7 @@ from detcheck._adapters.torch.internals import (
     current_modes,
     is_tracing,
     pop_all_modes,
-    push_mode,
+    push_modes,
     run_kernel,
     skip_compilation,
     tree_leaves,
@@ -115,22 +115,16 @@ def _depends_on_machine(operator: Operator) -> bool:
     return True
 
 
-def _enter_thread(mode: KernelMode) -> None:
-    for one in (mode, *pop_all_modes()):
-        push_mode(one)
-
-
 def _leave_thread(mode: KernelMode) -> None:
     modes = pop_all_modes()
     if mode in modes:
         modes.remove(mode)
-    for one in modes:
-        push_mode(one)
+    push_modes(modes)
 
 
 @contextmanager
 def beneath_others(mode: KernelMode) -> Iterator[None]:
-    _enter_thread(mode)
+    push_modes((mode, *pop_all_modes()))
     try:
         yield
     finally:

@@ -21,11 +21,15 @@ def _scaled(x: Term, weight: Term | None, bias: Term | None) -> Term:
     return x if bias is None else x + bias
 
 
+def _inverse_deviation(variance: Term, eps: Term) -> Term:
+    return 1 / (variance + eps).sqrt()
+
+
 def _normalized(x: Term, weight: Term | None, bias: Term | None, eps: Term, axes: Axes) -> tuple[Term, ...]:
     mean = x.mean(axes)
     centred = x - mean
     variance = (centred * centred).mean(axes)
-    inverse = 1 / (variance + eps).sqrt()
+    inverse = _inverse_deviation(variance, eps)
     return _scaled(centred * inverse, weight, bias), mean, inverse, variance
 
 
@@ -144,10 +148,6 @@ def _group_norm_backward(*arguments: Any) -> Gradients:
 
 def _channels_of(x: Tensor) -> tuple[int, int, int]:
     return x.shape[0], x.shape[1], math.prod(x.shape[2:])
-
-
-def _inverse_deviation(variance: Term, eps: Term) -> Term:
-    return 1 / (variance + eps).sqrt()
 
 
 def _by_given(x: Term, weight: Term | None, bias: Term | None, mean: Term, variance: Term, eps: Term) -> Term:
