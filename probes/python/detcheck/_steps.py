@@ -1,8 +1,14 @@
 """Lets a program say where its steps end."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 
-listeners: list[Callable[[], None]] = []
+_listeners: list[Callable[[], None]] = []
+
+
+def listen(listener: Callable[[], None], *, until: ExitStack) -> None:
+    _listeners.append(listener)
+    until.callback(_listeners.remove, listener)
 
 
 def step() -> None:
@@ -10,5 +16,5 @@ def step() -> None:
 
     It does nothing in a program that detcheck is not probing.
     """
-    for listener in listeners:
+    for listener in _listeners:
         listener()

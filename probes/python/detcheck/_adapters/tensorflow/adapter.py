@@ -75,8 +75,7 @@ class TensorFlowAdapter(Adapter):
         hooks.wrap_at(FRESH_STATE, self._get_state)
         hooks.wrap_at(SET_SEED, recorder.seeds.give)
         self._watch_checkpoints(hooks)
-        _steps.listeners.append(self._end_step_by_request)
-        hooks.callback(_steps.listeners.remove, self._end_step_by_request)
+        _steps.listen(self._end_step_by_request, until=hooks)
         self._is_pinned = settings.side.kernels is Kernels.DETERMINISTIC or any(
             pin.kind == "determinism" for pin in settings.pins
         )

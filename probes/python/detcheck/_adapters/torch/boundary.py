@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import gc
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType
 from typing import Any
 
 import torch
@@ -23,13 +21,19 @@ from detcheck._adapters.torch.memory import Memory
 from detcheck._adapters.torch.sites import Sites
 from detcheck._adapters.torch.state import TorchState, leaves_of
 from detcheck._adapters.torch.tensors import all_parts_of
-from detcheck._adapters.torch.updates import Update, bad_setting_of, gradient_of, parameters_of
+from detcheck._adapters.torch.updates import (
+    Update,
+    bad_setting_of,
+    closure_in,
+    gradient_of,
+    is_nested_update,
+    parameters_of,
+    with_closure,
+)
 from detcheck._protocol.records import Level
 from detcheck._recorder.hooks import Function, Hooks
 from detcheck._recorder.recorder import Recorder
 from detcheck._recorder.steps import Steps
-
-_OPTIMIZER_FILE = Optimizer.profile_hook_step.__code__.co_filename
 
 
 class Boundary:
@@ -82,8 +86,7 @@ class Boundary:
             for holder in (torch.nn.Module, Optimizer):
                 hooks.wrap(holder, "load_state_dict", self._load)
             hooks.wrap(torch, "load", self._load_file)
-        _steps.listeners.append(self._end_step_by_request)
-        hooks.callback(_steps.listeners.remove, self._end_step_by_request)
+        _steps.listen(self._end_step_by_request, until=hooks)
 
     def _backward(self, original: Function, tensors: Any, *args: Any, **kwargs: Any) -> Any:
         if not self._recorder.is_on:
@@ -194,7 +197,7 @@ class Boundary:
     def _before_update(self, optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> Any:
         if not self._recorder.is_on or is_nested_update():
             return None
-        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        closure = closure_in(args, kwargs)
         if not callable(closure) and self._is_dry_run(optimizer):
             self._in_dry_run, self._updates = id(optimizer), self._updates + 1
             return None
@@ -212,9 +215,7 @@ class Boundary:
             self._probe_gradients(optimizer)
             return loss
 
-        if len(args) > 1:
-            return (args[0], probed_closure, *args[2:]), kwargs
-        return args, {**kwargs, "closure": probed_closure}
+        return with_closure(args, kwargs, probed_closure)
 
     def _is_dry_run(self, optimizer: Optimizer) -> bool:
         with self._probing():
@@ -309,13 +310,3 @@ def _has_nothing_to_apply(optimizer: Optimizer) -> bool:
     parts = all_parts_of([one for one in gradients if one is not None])
     needs_gradients = bool(parts) or type(optimizer).__module__.startswith("torch.optim.")
     return needs_gradients and not any(part.any() for part in parts)
-
-
-def is_nested_update() -> bool:
-    """Whether one optimizer's step has called another's. A counter would be left wrong by an exception."""
-    frame: FrameType | None = sys._getframe(1)
-    steps = 0
-    while frame is not None:
-        steps += frame.f_code.co_name == "wrapper" and frame.f_code.co_filename == _OPTIMIZER_FILE
-        frame = frame.f_back
-    return steps > 1

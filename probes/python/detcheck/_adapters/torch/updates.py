@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any, Union
 
 from torch import Tensor
 from torch.optim import Optimizer
 
 from detcheck._adapters.torch.modules import NamedTensor
+
+_OPTIMIZER_FILE = Optimizer.profile_hook_step.__code__.co_filename
 
 
 @dataclass(eq=False)
@@ -59,6 +63,27 @@ def bad_setting_of(optimizer: Optimizer) -> str:
         if isinstance(number, float) and not math.isfinite(number)
     ]
     return max(settings, key=lambda setting: math.isnan(setting[1]), default=("",))[0]
+
+
+def is_nested_update() -> bool:
+    """Whether one optimizer's step has called another's. A counter would be left wrong by an exception."""
+    frame: FrameType | None = sys._getframe(1)
+    steps = 0
+    while frame is not None:
+        steps += frame.f_code.co_name == "wrapper" and frame.f_code.co_filename == _OPTIMIZER_FILE
+        frame = frame.f_back
+    return steps > 1
+
+
+def closure_in(args: Any, kwargs: dict[str, Any]) -> Any:
+    """Of a call of `step`, whose first argument is the optimizer."""
+    return args[1] if len(args) > 1 else kwargs.get("closure")
+
+
+def with_closure(args: Any, kwargs: dict[str, Any], closure: object) -> tuple[Any, dict[str, Any]]:
+    if len(args) > 1:
+        return (args[0], closure, *args[2:]), kwargs
+    return args, {**kwargs, "closure": closure}
 
 
 def _groups_of(update: Update) -> list[dict[str, Any]]:

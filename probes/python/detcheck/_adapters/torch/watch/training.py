@@ -19,7 +19,6 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from detcheck import _steps
-from detcheck._adapters.torch.boundary import is_nested_update
 from detcheck._adapters.torch.internals import (
     LOADER_WORKER,
     current_backward_pass,
@@ -31,6 +30,7 @@ from detcheck._adapters.torch.modules import Modules
 from detcheck._adapters.torch.places import Places
 from detcheck._adapters.torch.process import describe_process, on_joining_job, place_among_ranks
 from detcheck._adapters.torch.state import leaves_of
+from detcheck._adapters.torch.updates import closure_in, is_nested_update, with_closure
 from detcheck._adapters.torch.watch.incident import Job
 from detcheck._adapters.torch.watch.nested import tensors_in
 from detcheck._adapters.torch.watch.norms import measure_on_host_with
@@ -88,8 +88,7 @@ class TrainingWatch:
             skip_compilation(hook)
         hooks.wrap(Optimizer, "__init__", self._make_optimizer)
         hooks.wrap_at(LOADER_WORKER, self._run_loader_worker)
-        _steps.listeners.append(self._end_step_by_request)
-        hooks.callback(_steps.listeners.remove, self._end_step_by_request)
+        _steps.listen(self._end_step_by_request, until=hooks)
         os.register_at_fork(after_in_child=self._after_fork)
         self._taping.install(hooks)
 
@@ -208,7 +207,7 @@ class TrainingWatch:
         self._has_updated = True
         reopen = self._taping.close()
         self._reopen = self._reopen or reopen
-        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        closure = closure_in(args, kwargs)
         if not callable(closure):
             self._safely(self._take, optimizer)
             return None
@@ -226,9 +225,7 @@ class TrainingWatch:
             self._safely(self._take, optimizer, Update.MADE if len(calls) == 1 else Update.NOT_DUE)
             return loss
 
-        if len(args) > 1:
-            return (args[0], watched_closure, *args[2:]), kwargs
-        return args, {**kwargs, "closure": watched_closure}
+        return with_closure(args, kwargs, watched_closure)
 
     def _is_in_backward(self) -> bool:
         if current_backward_pass() == -1:
