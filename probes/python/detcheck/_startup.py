@@ -62,42 +62,46 @@ def _attach_to(
     def note_lack(part: str, error: Exception) -> None:
         recorder.unseen_once_probed(f"what `{part}` does, which the probe cannot follow in {named}: {error}")
 
+    def refuse(reason: str) -> None:
+        recorder.unsupported = reason
+        recorder.unseen_once_probed(f"{framework.name}, because {reason}")
+        _refuse_at_training(framework, reason, recorder, hooks)
+
     if framework.is_too_old(version):
-        _refuse(framework, f"{named} is too old: {framework.support}", recorder, hooks)
+        refuse(f"{named} is too old: {framework.support}")
         return
     sides = (recorder.settings.side, recorder.settings.other_side)
     if framework is not PYTORCH and any(side and side.kernels is Kernels.REFERENCE for side in sides):
-        reason = f"the reference kernels are for PyTorch: for {framework.name}, use `--kernels deterministic`"
-        _refuse(framework, f"{reason}, which does what `--kernels reference` once did", recorder, hooks)
+        refuse(f"the reference kernels are for PyTorch: for {framework.name}, use `--kernels deterministic`")
         return
     if framework is not PYTORCH and recorder.settings.forcing:
-        _refuse(
-            framework, f"`compare` is for PyTorch, and this program uses {framework.name}", recorder, hooks
-        )
+        refuse(f"`compare` is for PyTorch, and this program uses {framework.name}")
         return
     own = hooks.enter_context(Hooks(note_lack))
     try:
         add_adapter(own)
     except Exception as error:
         own.close()
-        _refuse(framework, f"the probe failed on {named} ({error!r}): {framework.support}", recorder, hooks)
+        refuse(f"the probe failed on {named} ({error!r}): {framework.support}")
         return
     if framework.is_untested(version):
         recorder.unseen_once_probed(f"what is new in {named}, which has not been tested: {framework.support}")
 
 
-def _refuse(framework: Framework, reason: str, recorder: Recorder, hooks: Hooks) -> None:
+def _refuse_at_training(framework: Framework, reason: str, probe: Recorder | Sentry, hooks: Hooks) -> None:
     """Many programs import some version of a framework that they never train with."""
 
     def train(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        recorder.refuse(reason)
+        probe.refuse(reason)
         return original(*args, **kwargs)
 
-    recorder.unsupported = reason
-    recorder.unseen_once_probed(f"{framework.name}, because {reason}")
-    own = hooks.enter_context(Hooks(lambda _module, _error: None))
+    own = hooks.enter_context(Hooks(_ignore_failure))
     for place in framework.trains_by:
         own.wrap_at(place, train)
+
+
+def _ignore_failure(_module: str, _error: Exception) -> None:
+    pass
 
 
 def attach_watch(folder: str, library: str, hooks: Hooks, *, at_startup: bool) -> Sentry:
@@ -106,21 +110,14 @@ def attach_watch(folder: str, library: str, hooks: Hooks, *, at_startup: bool) -
     _attached.append(sentry)
     hooks.callback(_attached.remove, sentry)
 
-    def refuse(framework: Framework, reason: str) -> None:
-        def train(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-            sentry.refuse(reason)
-            return original(*args, **kwargs)
-
-        own = hooks.enter_context(Hooks(lambda _module, _error: None))
-        for place in framework.trains_by:
-            own.wrap_at(place, train)
+    refuse = partial(_refuse_at_training, probe=sentry, hooks=hooks)
 
     def attach_to_torch(module: Any) -> None:
         named = f"{PYTORCH.name} {module.__version__}"
         if PYTORCH.is_too_old(str(module.__version__)):
             refuse(PYTORCH, f"{named} is too old: {PYTORCH.support}")
             return
-        own = hooks.enter_context(Hooks(lambda _module, _error: None))
+        own = hooks.enter_context(Hooks(_ignore_failure))
         try:
             from detcheck._adapters.torch.watch.training import TrainingWatch
 
