@@ -8,7 +8,7 @@ import re
 import onnx
 
 from detcheck._import.graph import Origin
-from detcheck._recorder.place import Owner, name_in_library, owner_of
+from detcheck._recorder.place import Owner, name_in_library, owner_of, shortened
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _ATEN_OP = re.compile(r"target=torch\.ops\.aten\.(\w+)")
@@ -39,7 +39,7 @@ def _source(trace: str) -> str:
     if not frames:
         return ""
     file, line = (outside or frames)[-1]
-    return f"{name_in_library(file) or os.path.normpath(file).removeprefix(os.getcwd() + '/')}:{line}"
+    return f"{shortened(file, os.getcwd())}:{line}"
 
 
 def _note(call: str, trace: str) -> str:

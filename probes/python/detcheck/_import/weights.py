@@ -29,6 +29,10 @@ def _can_train(node: onnx.NodeProto, position: int) -> bool:
     return bool(category != OpSchema.DifferentiationCategory.NonDifferentiable)
 
 
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern)
+
+
 def _looks_trained(array: Array) -> bool:
     return array.ndim > 0 and array.size > 0 and not (np.abs(array.astype(np.float32)) >= _MASKING).any()
 
@@ -39,7 +43,7 @@ class Weights:
             raise CannotImport(f"initializer `{graph.sparse_initializer[0].values.name}` is sparse")
         names = [tensor.name for tensor in graph.initializer]
         for pattern in options.freeze:
-            if not any(name == pattern or fnmatchcase(name, pattern) for name in names):
+            if not any(_matches(name, pattern) for name in names):
                 raise CannotImport(f"no weight matches `{pattern}`")
         kinds = {
             i.name: entry.value for i in graph.value_info for entry in i.metadata_props if entry.key == _KIND
@@ -65,7 +69,7 @@ class Weights:
                 is_weight = is_weight and not (kinds and (array == array.flat[0]).all())
             if is_weight or name in options.assignments.values():
                 value.initial, value.constant = array, None
-            if is_weight and not any(name == glob or fnmatchcase(name, glob) for glob in options.freeze):
+            if is_weight and not any(_matches(name, pattern) for pattern in options.freeze):
                 self.parameters.add(value)
 
     def running_statistics(self, nodes: list[Node]) -> dict[Value, Value]:

@@ -103,6 +103,11 @@ def owner_of_code(file: str) -> Owner:
     return owner_of(file)
 
 
+def is_users_class(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return file is not None and owner_of_code(file) is Owner.USER
+
+
 def user_frames(frame: FrameType | None) -> list[Frame]:
     """From this frame outwards. A forked worker's end where its own work begins."""
     frames = []

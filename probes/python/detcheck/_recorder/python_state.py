@@ -17,7 +17,7 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
-from detcheck._recorder.place import Owner, owner_of_code
+from detcheck._recorder.place import Owner, is_users_class, owner_of_code
 
 CONTAINERS = (list, dict, set, deque)
 _CALLS_FOLLOWED = 2
@@ -116,9 +116,7 @@ class PythonState(ExitStack):
 
     def keep_attributes_of(self, holder: object) -> None:
         """Of an object of one of the user's own classes."""
-        file = getattr(sys.modules.get(type(holder).__module__), "__file__", None)
-        is_users = file is not None and owner_of_code(file) is Owner.USER
-        if is_users and hasattr(holder, "__dict__") and self._keep_content(vars(holder)):
+        if is_users_class(type(holder)) and hasattr(holder, "__dict__") and self._keep_content(vars(holder)):
             for value in vars(holder).values():
                 self._keep_content(value)
 

@@ -14,7 +14,7 @@ from detcheck._protocol.records import Found, Part, Phase
 from detcheck._recorder.adapter import Tensor
 from detcheck._recorder.files import is_users_data
 from detcheck._recorder.hooks import Function, Hooks
-from detcheck._recorder.place import Owner, owner_of_code, user_frames
+from detcheck._recorder.place import is_users_class, user_frames
 from detcheck._recorder.probes import Probes
 from detcheck._recorder.recorder import Recorder
 from detcheck._recorder.source_text import may_hold_times
@@ -111,9 +111,7 @@ def _is_record(kind: type) -> bool:
 
 
 def _is_users_plain_class(kind: type) -> bool:
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    is_users = file is not None and owner_of_code(file) is Owner.USER
-    return is_users and not vars(kind).keys() & {"__getstate__", "__reduce__", "__reduce_ex__"}
+    return is_users_class(kind) and not vars(kind).keys() & {"__getstate__", "__reduce__", "__reduce_ex__"}
 
 
 def is_computed_array(value: Any) -> bool:

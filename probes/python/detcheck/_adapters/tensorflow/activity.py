@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from detcheck._protocol.records import Phase
 from detcheck._recorder.hooks import Function
-from detcheck._recorder.place import Place
+from detcheck._recorder.place import Frame, Place
 
-Frames = tuple[tuple[str, int, str], ...]
+Frames = tuple[Frame, ...]
 
 
 class Forward(NamedTuple):

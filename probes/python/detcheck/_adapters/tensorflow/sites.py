@@ -27,6 +27,7 @@ from detcheck._recorder.place import (
     MOST_LIBRARY_FRAMES,
     MOST_USER_FRAMES,
     STATED_PHASES,
+    Frame,
     Owner,
     Place,
     owner_of,
@@ -65,7 +66,7 @@ class Sites:
         self._working_folder = working_folder
         self._owners: dict[str, Owner] = {}
         self._places: dict[tuple[Frames, str], Place] = {}
-        self._sources: dict[tuple[str, int], tuple[str, int, str]] = {}  # Of the code that AutoGraph wrote.
+        self._sources: dict[tuple[str, int], Frame] = {}  # Of the code that AutoGraph wrote.
         self.by_function: dict[str, dict[str, OpLocation]] = {}
 
     def install(self, hooks: Hooks) -> None:
@@ -113,7 +114,7 @@ class Sites:
                 frames.append(frame)
         return tuple(frames)
 
-    def _stack(self) -> Iterator[tuple[str, int, str]]:
+    def _stack(self) -> Iterator[Frame]:
         frame: FrameType | None = sys._getframe(2)
         converted = None
         while frame is not None:
