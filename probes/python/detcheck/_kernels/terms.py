@@ -75,7 +75,7 @@ class Term:
     __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", is_reflected=True)
     __lt__, __le__, __gt__, __ge__ = map(_binary, ("Less", "LessOrEqual", "Greater", "GreaterOrEqual"))
     __and__, __or__, equals = map(_binary, ("And", "Or", "Equal"))
-    __neg__, __abs__, __invert__ = map(_unary, ("Neg", "Abs", "Not"))
+    __neg__, __abs__ = map(_unary, ("Neg", "Abs"))
     exp, log, sqrt, tanh, sigmoid, erf = map(_unary, ("Exp", "Log", "Sqrt", "Tanh", "Sigmoid", "Erf"))
     sin, cos, acos, floor, is_nan, is_inf = map(_unary, ("Sin", "Cos", "Acos", "Floor", "IsNaN", "IsInf"))
 

@@ -56,9 +56,8 @@ class Recorder:
         self.seeds = Seeds(self.settings, hooks, self.inputs, at_startup=at_startup)
         self.generator_states = GeneratorStates(self.settings, hooks)
         self.caught = CaughtErrors(hooks, self.working_folder)
-        self.uncovered: list[str] | None = (
-            None  # The ops without a reference kernel, if those were asked for.
-        )
+        # The ops without a reference kernel, if those were asked for.
+        self.uncovered: list[str] | None = None
         self.saved_as: dict[str, str] = {}  # The keys of saved state, by the names of its variables.
         self.files = Files(hooks)
         self.adapters: list[Adapter] = []

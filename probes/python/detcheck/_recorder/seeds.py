@@ -216,9 +216,8 @@ class Seeds:
             if not is_seeded:
                 return self.for_own_generator(_NUMPY)
             seed = self._inputs.describe_seed(user_frames(caller))
-            if (
-                seed.pin.kind and len(seed.lines) > 1
-            ):  # Its value cannot be seen, but it is from the clock or the system.
+            # Its value cannot be seen, but it is from the clock or the system.
+            if seed.pin.kind and len(seed.lines) > 1:
                 self._inputs.note(OutsideInput(seed.lines, hash_bytes(os.urandom(8))))
         is_copy = caller.f_globals.get("__name__") == "numpy.random._pickle"
         return self._for_librarys_generator(

@@ -29,9 +29,8 @@ class Step:
     is_pass_finite: Callable[[], bool] | None = None
     # Those that are NaN or Inf, by pass. They are held back until it is known whether their batch is dropped.
     bad_losses: dict[int, list[Tensor]] = field(default_factory=dict)
-    unread_losses: list[tuple[Tensor, bytes]] = field(
-        default_factory=list
-    )  # Of its first pass, with digests.
+    # Of its first pass, with digests.
+    unread_losses: list[tuple[Tensor, bytes]] = field(default_factory=list)
     has_kept_bad_loss: bool = False  # Its gradients were finite, so no gate had cause to drop it.
     begun: list[object] = field(default_factory=list)  # The optimizers.
     updates: list[Any] = field(default_factory=list)

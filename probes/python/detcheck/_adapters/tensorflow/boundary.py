@@ -134,9 +134,8 @@ class Boundary:
         if steps.check_pass() and steps.results.are_wanted:
             steps.results.set_nonfinite_aside()
             self._after_overflow = self._after_overflow or self._state.parameter_contents()
-        if (
-            not self._before_update_by_hand and self._may_update_by_hand()
-        ):  # They have only just become known.
+        # The parameters have only just become known.
+        if not self._before_update_by_hand and self._may_update_by_hand():
             self._before_update_by_hand = self._state.parameter_contents()
         if loss is not None:
             steps.note_loss(loss)

@@ -7,14 +7,7 @@ from contextlib import nullcontext
 
 from detcheck._adapters.tensorflow.call import Call
 from detcheck._adapters.tensorflow.execution import TensorFlowExecution
-from detcheck._adapters.tensorflow.internals import (
-    RESOURCE,
-    VARIANT,
-    Tensor,
-    count_elements,
-    pywrap,
-    type_of,
-)
+from detcheck._adapters.tensorflow.internals import RESOURCE, VARIANT, Tensor, count_elements, pywrap, type_of
 from detcheck._adapters.tensorflow.memory import Memory, block_of, share
 from detcheck._adapters.tensorflow.sites import OpLocation, site_of
 from detcheck._adapters.tensorflow.tensors import NO_CONTENT, content_made_from

@@ -32,8 +32,6 @@ from detcheck._recorder.results import Results
 from detcheck._recorder.saves import SavedTensor, Saves, is_computed_array, leaves_in, watch_common_writers
 from detcheck._recorder.threads import is_foreign_thread
 
-# The methods of tensors and variables that turn them into arrays, numbers or text.
-
 
 class WaysOut:
     def __init__(

@@ -67,7 +67,7 @@ class Call:
         return (math.inf in self.plain or -math.inf in self.plain) and not self.operator.takes_inf_as_order
 
     def has_nan_argument(self) -> bool:
-        return any(value != value for value in self.plain)  # noqa: PLR0124
+        return any(value != value for value in self.plain)
 
     def run(self) -> Any:
         return self.operator.function(*self.args, **self.kwargs)

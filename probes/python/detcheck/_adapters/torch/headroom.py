@@ -17,7 +17,7 @@ class Headroom:
 
     def add(self, size: int) -> None:
         self.live += size
-        if self.live > self.peak:  # noqa: PLR1730
+        if self.live > self.peak:
             self.peak = self.live
 
     def available(self) -> int:

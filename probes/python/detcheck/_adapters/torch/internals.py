@@ -128,7 +128,7 @@ NATIVE_LIBRARY: str = _C.__file__
 NVRTC_LOADER = f"{torch.__path__[0]}/lib/libcaffe2_nvrtc.so"
 
 
-class unobserved:  # noqa: N801
+class unobserved:
     """For the probe's own ops outside the dispatcher, which no mode, subclass or autograd should see."""
 
     __slots__ = ("_guards", "_had_gradients")

@@ -23,9 +23,8 @@ from detcheck._recorder.recorder import Recorder
 WORTH_THREADS = 1 << 16  # Elements, for a digest.
 _CONSTANT_TYPES = (torch.dtype, torch.layout, torch.memory_format)
 
-Row = tuple[
-    bytes, list[Use], list[Tensor]
-]  # An event's arguments, its reads, and the tensors that it changes.
+# An event's arguments, its reads, and the tensors that it changes.
+Row = tuple[bytes, list[Use], list[Tensor]]
 
 
 class _Description(NamedTuple):

@@ -18,12 +18,7 @@ from detcheck._adapters.torch.modules import Modules, NamedTensor
 from detcheck._adapters.torch.replicas import Replicas
 from detcheck._adapters.torch.roster import Roster
 from detcheck._adapters.torch.tensors import all_parts_of
-from detcheck._adapters.torch.updates import (
-    OwnUpdate,
-    Update,
-    frozen_by,
-    parameters_of,
-)
+from detcheck._adapters.torch.updates import OwnUpdate, Update, frozen_by, parameters_of
 from detcheck._protocol.pending import is_pending, resolved
 from detcheck._protocol.records import Found, Part, Phase
 from detcheck._protocol.uses import has_nans, is_finite

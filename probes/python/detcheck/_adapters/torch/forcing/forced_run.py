@@ -5,9 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from detcheck._adapters.torch.forcing.deviations import Comparison, deviation_of
-from detcheck._adapters.torch.forcing.follower import (
-    Follower,
-)
+from detcheck._adapters.torch.forcing.follower import Follower
 from detcheck._adapters.torch.forcing.partners import ReferenceStep
 from detcheck._adapters.torch.forcing.store import Reader
 from detcheck._adapters.torch.forcing.weights import Pairs

@@ -8,12 +8,7 @@ from torch import Tensor
 
 from detcheck._adapters.torch.forcing.deviations import Comparison
 from detcheck._adapters.torch.forcing.forced_run import UNITS_OF_AGREEMENT, ForcedRun
-from detcheck._adapters.torch.forcing.gaps import (
-    factor_between,
-    gap_between,
-    relative_gap,
-    widened,
-)
+from detcheck._adapters.torch.forcing.gaps import factor_between, gap_between, relative_gap, widened
 from detcheck._adapters.torch.forcing.layouts import Layout
 from detcheck._adapters.torch.forcing.partners import Partner
 from detcheck._adapters.torch.forcing.reference import LOSS, gradient_slot

@@ -8,20 +8,9 @@ import torch
 from torch import Tensor
 
 from detcheck._adapters.torch.forcing.deviations import Comparison
-from detcheck._adapters.torch.forcing.follower import (
-    RAW_GRADIENT,
-    START,
-    UPDATED,
-    Weight,
-)
+from detcheck._adapters.torch.forcing.follower import RAW_GRADIENT, START, UPDATED, Weight
 from detcheck._adapters.torch.forcing.forced_run import NEAR, ForcedRun
-from detcheck._adapters.torch.forcing.gaps import (
-    beyond_rounding,
-    gap_between,
-    norm_of,
-    relative_gap,
-    widened,
-)
+from detcheck._adapters.torch.forcing.gaps import beyond_rounding, gap_between, norm_of, relative_gap, widened
 from detcheck._adapters.torch.forcing.gradients import LEAST_LOSS_SCALE, Gradients
 from detcheck._adapters.torch.forcing.store import Entry
 from detcheck._adapters.torch.forcing.stretches import Stretch, epsilon_of, is_plain

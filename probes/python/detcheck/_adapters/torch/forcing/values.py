@@ -10,16 +10,9 @@ import torch
 from torch import Tensor
 
 from detcheck._adapters.torch.forcing.deviations import Comparison
-from detcheck._adapters.torch.forcing.follower import (
-    GradientHook,
-    ModuleCall,
-    Weight,
-)
+from detcheck._adapters.torch.forcing.follower import GradientHook, ModuleCall, Weight
 from detcheck._adapters.torch.forcing.forced_run import NEAR, UNITS_OF_AGREEMENT, ForcedRun
-from detcheck._adapters.torch.forcing.gaps import (
-    gap_between,
-    rows_that_count,
-)
+from detcheck._adapters.torch.forcing.gaps import gap_between, rows_that_count
 from detcheck._adapters.torch.forcing.gradients import Gradients
 from detcheck._adapters.torch.forcing.layouts import Layouts, Match, may_hold
 from detcheck._adapters.torch.forcing.partners import Partner

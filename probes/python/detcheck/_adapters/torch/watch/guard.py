@@ -25,7 +25,7 @@ from detcheck._adapters.torch.tensors import PLAIN_DISPATCH, all_parts_of, parts
 from detcheck._adapters.torch.watch.nested import tensors_in
 
 
-class Obstacle(Exception):  # noqa: N818
+class Obstacle(Exception):
     """Why the step cannot be done again, as the end of a sentence."""
 
 

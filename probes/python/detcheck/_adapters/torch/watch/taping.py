@@ -170,7 +170,7 @@ class Taping(TorchFunctionMode):
         tape = self.tape
         if treatment == _SHOWS:
             shown = function(*args, **kwargs)
-            if "nan" in shown if isinstance(shown, str) else shown != shown:  # noqa: PLR0124
+            if "nan" in shown if isinstance(shown, str) else shown != shown:
                 source = tape.source_of(args[0])
                 if isinstance(source, Result) and source.entry and source.entry.kind == ACTIVATION:
                     self._on_shown_nan(source)
