@@ -4,6 +4,7 @@
 #include "core/base/write_file.h"
 #include "probes/checks/checks.h"
 #include "probes/checks/compare/diff.h"
+#include "probes/checks/determinism/recomputation.h"
 #include "probes/checks/determinism/variations.h"
 #include "probes/checks/figures/figure_collector.h"
 #include "probes/checks/nonfinite/watcher.h"
@@ -51,6 +52,7 @@ class OneRunChecks {
     if (!is_program) return;
     run.add(replicas_);
     run.add(drift_);
+    run.add(recomputation_);
   }
 
   void add_to(std::vector<Finding>& findings) {
@@ -59,6 +61,7 @@ class OneRunChecks {
     for (const Culprit& culprit : variations_.culprits()) {
       if (culprit.kind != Culprit::Kind::Elsewhere) findings.push_back(advised_finding_of(culprit));
     }
+    std::ranges::copy(recomputation_.findings(), std::back_inserter(findings));
     std::ranges::copy(drift_.finish(), std::back_inserter(findings));
     if (const std::optional<Finding> parted = replicas_.finish())
       drift_.add_line(findings.emplace_back(*parted));
@@ -70,6 +73,7 @@ class OneRunChecks {
   VariationWatcher variations_;
   ReplicaWatcher replicas_;
   DriftWatcher drift_;
+  RecomputationWatcher recomputation_;
 };
 
 }  // namespace

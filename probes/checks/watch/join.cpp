@@ -49,6 +49,8 @@ void add(std::vector<Finding>& findings, const std::vector<Finding>& others) {
 
 void join(Report& whole, Course& course, const Report& part, const Course& other) {
   whole.coverage.not_seen.erase(unseen_of_watched(ranks_of(course)));
+  whole.coverage.not_seen.insert(part.coverage.not_seen.begin(), part.coverage.not_seen.end());
+  whole.coverage.not_seen.erase(unseen_of_watched(ranks_of(other)));
   course.ranks.insert(course.ranks.end(), other.ranks.begin(), other.ranks.end());
   std::ranges::sort(course.ranks);
   if (!ranks_of(course).are_all_seen()) whole.coverage.not_seen.insert(unseen_of_watched(ranks_of(course)));

@@ -133,6 +133,9 @@ def test_a_recomputation_that_differs_is_a_mismatch(detcheck, small_program, ree
     assert [(one["kind"], one["op"], one["phase"], one["source"]) for one in findings] == [
         ("mismatch", op, "forward", train.at("block")) for op in ops
     ]
+    recorded = detcheck("record", "--probe", "ops", "--trace", "one.trace", *train.command)
+    assert recorded.blamed("kind", "op") == [("mismatch", op) for op in ops]
+    assert detcheck("report", "one.trace").blamed("kind", "op") == [("mismatch", op) for op in ops]
 
 
 @pytest.mark.parametrize(("noise", "count"), [("1.0", 0), ("tf.random.uniform([2])", 1)])

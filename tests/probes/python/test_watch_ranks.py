@@ -89,7 +89,11 @@ def test_report_joins_the_machines(detcheck, program, tmp_path, monkeypatch):
     ]
     assert [one.wait() for one in machines] == [1, 1]
     assert "another rank has sent it" in json.loads((tmp_path / "0.json").read_text())["findings"][0]["cause"]
+    second = json.loads((tmp_path / "1.json").read_text())
+    second["coverage"]["not_seen"].append("a gap of the second machine")
+    (tmp_path / "1.json").write_text(json.dumps(second))
     joined = detcheck("report", "0.json", "1.json")
+    assert "a gap of the second machine" in joined.report["coverage"]["not_seen"]
     assert (joined.status, brief(joined.report)) == (1, [("nonfinite", 42, 1, 5), ("spike", 25, 1, 5)])
     assert joined.report["course"]["ranks"] == [0, 1]
     assert not any("rank" in gap for gap in joined.report["coverage"]["not_seen"])
