@@ -12,7 +12,7 @@ from typing import Any
 
 from detcheck._protocol.channel import read_start
 from detcheck._protocol.records import Kernels
-from detcheck._recorder.hooks import Function, Hooks
+from detcheck._recorder.hooks import Function, Hooks, call_after_fork
 from detcheck._recorder.recorder import Recorder
 from detcheck._recorder.sentry import Sentry
 from detcheck._recorder.versions import PYTORCH, TENSORFLOW, Framework
@@ -49,7 +49,7 @@ def attach(folder: str, library: str, hooks: Hooks, *, at_startup: bool) -> Reco
         hooks.when_imported(
             TENSORFLOW.module, partial(_attach_to, TENSORFLOW, attach_to_tensorflow, recorder, hooks)
         )
-    os.register_at_fork(after_in_child=recorder.after_fork)
+    call_after_fork(recorder.after_fork)
     return recorder
 
 

@@ -1,8 +1,10 @@
 """`detcheck.check()`, in this very process."""
 
 import builtins
+import gc
 import importlib
 import os
+import weakref
 
 import pytest
 import torch
@@ -85,3 +87,14 @@ def test_what_a_block_writes_stands(package, tmp_path):
         train(torch.nn.Linear(2, 1), torch.ones(1, 2))
         (tmp_path / "best.pt").write_text("new")
     assert (tmp_path / "best.pt").read_text() == "new"
+
+
+@pytest.mark.parametrize("block", ["check", "watch"])
+def test_a_block_does_not_keep_its_model_alive(package, block):
+    model = torch.nn.Linear(2, 1)
+    weight = weakref.ref(model.weight)
+    with getattr(package, block)():
+        train(model, torch.ones(3, 2))
+    del model
+    gc.collect()
+    assert weight() is None

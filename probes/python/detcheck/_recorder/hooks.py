@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import reduce, update_wrapper
@@ -17,6 +18,17 @@ Function = Callable[..., Any]
 
 def _warn(module: str, error: Exception) -> None:
     warnings.warn(f"detcheck cannot attach to this version of {module}: {error}", stacklevel=1)
+
+
+def call_after_fork(method: Callable[[], None]) -> None:
+    """In the child. Python keeps such a hook for good, so this one does not keep the method's object alive."""
+    reference = weakref.WeakMethod(method)
+
+    def call() -> None:
+        if alive := reference():
+            alive()
+
+    os.register_at_fork(after_in_child=call)
 
 
 class Hooks(ExitStack):

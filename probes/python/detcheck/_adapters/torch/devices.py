@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +16,7 @@ from detcheck._protocol.records import Level
 from detcheck._recorder.cuda.digests import DigestKernel, view_of
 from detcheck._recorder.cuda.launches import Launches
 from detcheck._recorder.cuda.libraries import CudaError, loaded
+from detcheck._recorder.hooks import call_after_fork
 from detcheck._recorder.recorder import Recorder
 
 _SLOTS_OF_A_PAGE = 4096
@@ -58,7 +58,7 @@ class Devices:
         self._recorder = recorder
         self._library = library
         self._forget()
-        os.register_at_fork(after_in_child=self._forget)
+        call_after_fork(self._forget)
 
     def _forget(self) -> None:
         self.kind = "cpu"

@@ -114,7 +114,7 @@ def _into_outs(rule: Rule, names: list[str], takes_type: bool, *args: Any, **kwa
 
 
 def _foreach_rule(name: str, *, is_in_place: bool) -> Rule | None:
-    if name in EXACT or f"{name}.default" in EXACT and name != "max":
+    if name in EXACT or f"{name}.default" in EXACT:
         return IS_EXACT
     name = {"maximum": "clamp_min", "minimum": "clamp_max"}.get(name, name)
     if name not in RULES:

@@ -132,6 +132,13 @@ def _norm(
     return _reduce(_norm_of, _in_type(x, dtype), dim, keepdim, order=float(order), takes_root=takes_root)
 
 
+@rule("_foreach_max")
+def _maxima(tensors: list[Tensor]) -> Any:
+    if all(_is_whole(one) for one in tensors) or not all(one.numel() for one in tensors):
+        return Native.EXACT
+    return [one.amax() if _is_whole(one) else _extremum("ReduceMax", one) for one in tensors]
+
+
 @rule("_foreach_norm")
 def _norms(tensors: list[Tensor], order: Any = 2, dtype: Any = None) -> list[Tensor]:
     return [_norm(one, order, dtype=dtype) for one in tensors]

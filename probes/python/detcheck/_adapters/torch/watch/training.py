@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import math
-import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -39,7 +38,7 @@ from detcheck._adapters.torch.watch.tape import GRAPH, Result, frames_here
 from detcheck._adapters.torch.watch.taping import Taping, is_capturing
 from detcheck._adapters.torch.watch.vitals import VitalsTaker, trained_by
 from detcheck._protocol.records import Occasion, Outcome, Update
-from detcheck._recorder.hooks import Function, Hooks
+from detcheck._recorder.hooks import Function, Hooks, call_after_fork
 from detcheck._recorder.sentry import Sentry
 
 _MOST_SHOWN_NANS = 8
@@ -89,7 +88,7 @@ class TrainingWatch:
         hooks.wrap(Optimizer, "__init__", self._make_optimizer)
         hooks.wrap_at(LOADER_WORKER, self._run_loader_worker)
         _steps.listen(self._end_step_by_request, until=hooks)
-        os.register_at_fork(after_in_child=self._after_fork)
+        call_after_fork(self._after_fork)
         self._taping.install(hooks)
 
     @property
