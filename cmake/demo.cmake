@@ -5,6 +5,7 @@ set(headers <algorithm> <cmath> <filesystem> <fmt/format.h> <functional> <map> <
 target_precompile_headers(detcheck_core PRIVATE ${headers} ${PROJECT_SOURCE_DIR}/core/tensor/tensor.h)
 target_precompile_headers(detcheck_checks PRIVATE ${headers} ${PROJECT_SOURCE_DIR}/core/events/target.h
                           ${PROJECT_SOURCE_DIR}/core/report/report.h)
-foreach(target detcheck detcheck_bisect detcheck_cluster detcheck_live detcheck_reports detcheck_trace)
+# A target that shares them must have the same flags, or g++ may crash.
+foreach(target detcheck detcheck_bisect detcheck_live detcheck_reports detcheck_trace)
   target_precompile_headers(${target} REUSE_FROM detcheck_checks)
 endforeach()

@@ -21,7 +21,7 @@ def _warn(module: str, error: Exception) -> None:
 
 
 def call_after_fork(method: Callable[[], None]) -> None:
-    """In the child. Python keeps such a hook for good, so this one does not keep the method's object alive."""
+    """In the child. Python keeps such a hook for good, so this one does not keep its object alive."""
     reference = weakref.WeakMethod(method)
 
     def call() -> None:
