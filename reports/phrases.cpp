@@ -77,7 +77,8 @@ std::string size_in_words(const Difference& difference) {
 }
 
 std::string errors_in_words(const SideErrors& errors) {
-  if (errors.first == errors.second) return fmt::format("both sides are {:.1e} from float64", errors.first);
+  if (fmt::format("{:.1e}", errors.first) == fmt::format("{:.1e}", errors.second))
+    return fmt::format("both sides are {:.1e} from float64", errors.first);
   return fmt::format("{} side is nearer to float64: off by {:.1e} against {:.1e}",
                      errors.first < errors.second ? "the first" : "the other",
                      std::min(errors.first, errors.second), std::max(errors.first, errors.second));

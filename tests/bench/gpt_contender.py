@@ -82,7 +82,7 @@ def main(size: str, tool: str, threads: str, address: str) -> None:
             text = texts[step % len(texts)]
             loss = functional.cross_entropy(model(text[:, :-1]).flatten(0, 1), text[:, 1:].flatten())
             optimizer.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             optimizer.step()
             return loss.item()
 

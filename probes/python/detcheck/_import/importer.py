@@ -124,9 +124,8 @@ def import_model(model: onnx.ModelProto, path: str, options: Options, sources: I
     if loss is not None and parameters and options.optimizer:
         settings["optimizer"] = options.optimizer
         count = sum(math.prod(value.sizes or ()) for value in parameters)
-        summary.append(
-            ("trained", f"{count:,} numbers in {len(parameters)} tensors, by {options.optimizer['type']}")
-        )
+        tensors = "1 tensor" if len(parameters) == 1 else f"{len(parameters)} tensors"
+        summary.append(("trained", f"{count:,} numbers in {tensors}, by {options.optimizer['type']}"))
     writer.save(settings)
 
     summary += [("input", _described(value, inputs[value])) for value in inputs if value in used]
