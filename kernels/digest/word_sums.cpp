@@ -2,6 +2,7 @@
 #include "kernels/digest/word_sums.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/math/ieee.h"
 #include "kernels/common/vector_targets.h"
@@ -43,7 +44,10 @@ HWY_INLINE WordSum sum_block(const Word* words, int64_t count, int64_t place) {
     high_sums = hn::Add(high_sums, hn::Mul(mixed, hn::LoadU(tag, kPlaceWeights.high + place + i)));
   }
   const auto pairs = hn::BitCast(wide_tag, hn::Add(high_sums, hn::Shuffle2301(high_sums)));
-  sum.fingerprint = hn::GetLane(hn::SumOfLanes(wide_tag, hn::Add(low_sums, hn::ShiftLeft<32>(pairs))));
+  // For AVX-512, SumOfLanes ends in a signed addition, which must not overflow.
+  std::array<uint64_t, kLanes / 2> lanes;
+  hn::StoreU(hn::Add(low_sums, hn::ShiftLeft<32>(pairs)), wide_tag, lanes.data());
+  for (const uint64_t lane : lanes) sum.fingerprint += lane;
   sum.largest = hn::GetLane(hn::MaxOfLanes(signed_tag, largest));
 #endif
   for (; i < count; ++i) {
