@@ -1,6 +1,6 @@
 # The build type Demo gets a first answer soonest. The kernels are optimised as ever, and the rest only a little.
 # Its precompiled headers suit neither ccache nor clang-tidy, so other builds have none.
-set(common <algorithm> <cmath> <filesystem> <fmt/format.h> <functional> <map> <memory> <optional> <ranges> <set>
+set(common <algorithm> <cmath> <filesystem> <fmt/format.h> <functional> <map> <memory> <optional> <set>
            <span> <string> <unordered_map> <variant> <vector> ${PROJECT_SOURCE_DIR}/core/tensor/tensor.h)
 set(above_core ${common} ${PROJECT_SOURCE_DIR}/core/events/target.h ${PROJECT_SOURCE_DIR}/core/report/report.h)
 target_precompile_headers(detcheck_core PRIVATE ${common})

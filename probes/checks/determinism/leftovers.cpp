@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 
 namespace detcheck {
 namespace {
@@ -23,9 +24,8 @@ bool is_saved_again(const fs::path& file, const ComparedRuns& compared) {
 std::string names_of(const std::set<std::string>& files, const ComparedRuns& compared) {
   constexpr size_t kMostNamed = 3;
   std::vector<std::string> names(files.begin(), files.end());
-  const auto others =
-      std::ranges::stable_partition(names, [&](const auto& file) { return is_saved_again(file, compared); });
-  if (others.size() < names.size()) names.erase(others.begin(), others.end());
+  const auto is_saved = [&](const std::string& file) { return is_saved_again(file, compared); };
+  if (std::ranges::any_of(names, is_saved)) std::erase_if(names, std::not_fn(is_saved));
   names.resize(std::min(names.size(), kMostNamed));
   return fmt::format("`{}`", fmt::join(names, "`, `"));
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <ranges>
 
 namespace detcheck {
 namespace {
@@ -34,8 +33,10 @@ std::vector<Noise> noises_for(std::span<const Deviation> deviations) {
       noise->second.quantum = std::max(noise->second.quantum, deviation.quantum);
     }
   }
-  const auto all = std::views::values(noises);
-  return {all.begin(), all.end()};
+  std::vector<Noise> all;
+  all.reserve(noises.size());
+  for (const auto& [name, noise] : noises) all.push_back(noise);
+  return all;
 }
 
 Yardstick::Yardstick(std::span<const Deviation> perturbed) {

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <ranges>
 #include <utility>
 
 #include "probes/checks/determinism/leftovers.h"
@@ -156,7 +155,9 @@ class ResumeCheck {
     }
     Finding& finding = judgement.findings[0];
     finding.cause = "a random generator is in another state; with that restored, the step agrees";
-    finding.fix = {fmt::format("{}", fmt::join(needed | std::views::keys, "; ")), true};
+    finding.fix = {"", true};
+    for (const auto& entry : needed)
+      finding.fix.advice += (finding.fix.advice.empty() ? "" : "; ") + entry.first;
     judgement.is_direct = true;
   }
 

@@ -165,7 +165,7 @@ bool is_from_another_rank(const Finding& finding) {
 
 StepDiagnosis explain_nonfinite(std::vector<BadStep>& ranks, Coverage& coverage) {
   // Ranks share their gradients, and not their losses.
-  std::ranges::stable_partition(ranks, &BadStep::has_bad_loss);
+  std::ranges::stable_sort(ranks, std::greater(), &BadStep::has_bad_loss);
   for (BadStep& step : ranks) {
     step.redone = step.trainer->redo(Redo::AsRun);
     ++coverage.replays;

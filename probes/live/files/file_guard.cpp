@@ -1,7 +1,6 @@
 #include "probes/live/files/file_guard.h"
 
 #include <cstdio>
-#include <ranges>
 
 #include "probes/live/files/interception.h"
 
@@ -67,7 +66,8 @@ void FileGuard::hide(const std::set<std::string>& paths) {
   const std::scoped_lock lock(mutex_);
   std::set<fs::path> wanted;
   for (const std::string& path : paths) wanted.insert(resolved(path));
-  for (const auto& [path, made] : made_ | std::views::reverse) {
+  for (auto entry = made_.rbegin(); entry != made_.rend(); ++entry) {
+    const auto& [path, made] = *entry;
     const bool is_wanted = wanted.contains(path) || !tool_files_.contains(path);
     if (is_wanted && (!made.as_left.is_folder() || is_empty_folder(path)) &&
         log_.set_aside(path, How::Move, true))
@@ -250,7 +250,8 @@ void FileGuard::begin_ending() {
 std::set<std::string> FileGuard::end_run(const std::set<std::string>& written) {
   const std::scoped_lock lock(mutex_);
   others_.take_events();
-  for (auto& [path, made] : made_ | std::views::reverse) {
+  for (auto entry = made_.rbegin(); entry != made_.rend(); ++entry) {
+    auto& [path, made] = *entry;
     if (std::exchange(made.is_late, false) && !tool_files_.contains(path)) move_to_out(path);
     made.as_left = others_.have_written(path) ? FileIdentity() : FileIdentity(path);
   }
