@@ -144,6 +144,7 @@ std::vector<Arrival> Tracer::casts_behind(const Probe& probe, const Event& event
 std::vector<Arrival> Tracer::arrivals(const Probe& probe, const Event& event) {
   const TensorUse& tensor = probe.tensor;
   ElementOrigins origins = origins_of(tensor, link_at(event));
+  if (origins.links().empty()) return {};
   const auto held = held_.find(tensor.storage);
   const Link& first = *origins.links().front();
   const bool has_just_come_in =
