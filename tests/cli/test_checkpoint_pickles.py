@@ -260,7 +260,7 @@ def test_files_that_cannot_be_read_whole_are_refused(detcheck):
             for _ in range(2):
                 torch.save({"w": torch.ones(999)}, file, _use_new_zipfile_serialization=is_zip)
     for file, cause in {
-        "zips.pt": "more data than one call",
+        "zips.pt": "more data than one call|BadZipFile",  # A recent Python refuses it first.
         "pickles.pt": "more data than one call",
         "cut.pt": "it is damaged",
         "short.pt": "past the end",
@@ -270,9 +270,8 @@ def test_files_that_cannot_be_read_whole_are_refused(detcheck):
         "absent.pt": "No such file",
     }.items():
         result = detcheck("diff", "whole.pt", file)
-        assert (result.status, file in result.stderr, cause in result.stderr) == (2, True, True), (
-            result.stderr
-        )
+        assert result.status == 2 and file in result.stderr, result.stderr
+        assert any(words in result.stderr for words in cause.split("|")), result.stderr
 
 
 SAVE_DISTRIBUTED = """
