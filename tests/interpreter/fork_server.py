@@ -10,6 +10,7 @@ from __future__ import annotations
 import atexit
 import builtins
 import contextlib
+import ctypes
 import gc
 import importlib
 import marshal
@@ -25,6 +26,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
+SYS_PIDFD_OPEN = 434  # The Python of conda-forge has no os.pidfd_open.
 # Libraries read these as they are loaded, which is too early for a fork.
 READ_ON_IMPORT = ("ATEN_", "CUDA_", "DNNL_", "MKL_", "OMP_", "ONEDNN_", "OPENBLAS_", "TF_", "TORCH_")
 LARGEST_REQUEST = 1 << 20
@@ -86,7 +88,7 @@ class Server:
             self._reply(client, "declined")
         elif pid := os.fork():
             os.setpgid(pid, pid)
-            self._watch(Job(client, pid, os.pidfd_open(pid)))
+            self._watch(Job(client, pid, ctypes.CDLL(None).syscall(SYS_PIDFD_OPEN, pid, 0)))
         else:
             client.close()
             self._close_in_fork()
