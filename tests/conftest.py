@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import sqlite3  # noqa: F401  On conda's Python it must load its libstdc++ before PyTorch loads an older one.
 import subprocess
 import sys
 from dataclasses import dataclass
