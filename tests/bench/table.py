@@ -76,13 +76,17 @@ def seconds_in_turns(commands: dict[str, list[str]]) -> dict[str, float]:
         running = {}
         for key, words in commands.items():
             start = time.perf_counter()
-            process = subprocess.Popen([BUILD / "detcheck", *words], cwd=folder, stdout=subprocess.DEVNULL)
+            end, held = os.pipe()  # `end` is readable once the process has let go of `held` by exiting.
+            process = subprocess.Popen(
+                [BUILD / "detcheck", *words], cwd=folder, stdout=subprocess.DEVNULL, pass_fds=[held]
+            )
             process.send_signal(signal.SIGSTOP)
             seconds[key] += time.perf_counter() - start
             stack.enter_context(process)
             stack.callback(process.kill)
-            running[key] = process, os.pidfd_open(process.pid)
-            stack.callback(os.close, running[key][1])
+            stack.callback(os.close, end)
+            os.close(held)
+            running[key] = process, end
         while running:
             for key, (process, end) in list(running.items()):
                 start = time.perf_counter()
