@@ -47,6 +47,21 @@ x = torch.randn(7, 3)
 def train():
     update(optimizer, model(x).square().mean())
 """
+UNIT_MODEL = """\
+class Unit(nn.Module):
+    def forward(self, x):
+        return x / x.norm(dim=1, keepdim=True)  # cause
+
+torch.manual_seed(0)
+net = nn.Sequential(nn.Linear(6, 8, bias=False), Unit(), nn.Dropout(0.2), nn.Linear(8, 2))
+optimizer = torch.optim.AdamW(net.parameters(), lr=1e-2)
+
+def batch(is_bad=False, rows=8):
+    x = torch.randn(rows, 6)
+    if is_bad:
+        x[5] = 0
+    return x
+"""
 
 
 class Program:
@@ -78,6 +93,12 @@ def program(program_with, torch_python):
 def small_program(program_with, torch_python):
     """It has a seeded `model`, an `optimizer`, a batch `x`, and `train()`, which takes a step."""
     return partial(program_with, torch_python, PRELUDE + SMALL_MODEL)
+
+
+@pytest.fixture
+def unit_program(program_with, torch_python):
+    """It has an `optimizer`, `batch()`, and a `net` whose result is finite unless a row of its input is 0."""
+    return partial(program_with, torch_python, PRELUDE + UNIT_MODEL)
 
 
 @pytest.fixture
@@ -116,6 +137,19 @@ def compare(detcheck, program):
         script = program(body)
         theirs = f"{shlex.quote(str(script.python))} train.py {reference}"
         result = detcheck("compare", *options, "--reference", theirs, *script.command, *candidate.split())
+        result.script = script
+        return result
+
+    return run
+
+
+@pytest.fixture
+def watch(detcheck, unit_program):
+    """Gives the result, with the script as `script`."""
+
+    def run(body, *options):
+        script = unit_program(body)
+        result = detcheck("watch", *options, *script.command)
         result.script = script
         return result
 

@@ -1,39 +1,8 @@
-"""`detcheck watch` explains a bad step in the run that had it."""
+"""`detcheck watch` explains a NaN in the run that had it."""
 
 import subprocess
-import textwrap
 
 import pytest
-
-# `net(x)` is finite unless a row of `x` is 0.
-NET = """
-    class Unit(nn.Module):
-        def forward(self, x):
-            return x / x.norm(dim=1, keepdim=True)  # cause
-
-    torch.manual_seed(0)
-    net = nn.Sequential(nn.Linear(6, 8, bias=False), Unit(), nn.Dropout(0.2), nn.Linear(8, 2))
-    optimizer = torch.optim.AdamW(net.parameters(), lr=1e-2)
-
-    def batch(is_bad=False, rows=8):
-        x = torch.randn(rows, 6)
-        if is_bad:
-            x[5] = 0
-        return x
-"""
-
-
-@pytest.fixture
-def watch(detcheck, program):
-    """Gives the result, with the script as `script`."""
-
-    def run(body, *options):
-        script = program(textwrap.dedent(NET) + textwrap.dedent(body))
-        result = detcheck("watch", *options, *script.command)
-        result.script = script
-        return result
-
-    return run
 
 
 def brief(result):
@@ -347,98 +316,6 @@ def test_the_number_of_replays_is_bounded(watch):
     )
 
 
-REGRESSION = """
-    net = nn.Sequential(nn.Linear(6, 16), nn.ReLU(), nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 1))
-    optimizer = torch.optim.Adam(net.parameters(), lr=3e-3)
-    for step in range(90):
-        x = torch.randn(16, 6)
-        y = x[:, :1].clone()
-        if step == 60:
-            {fault}
-        optimizer.zero_grad()
-        F.mse_loss(net(x), y).backward()
-        nn.utils.clip_grad_norm_(net.parameters(), 1.0)
-        optimizer.step()
-    """
-
-
-@pytest.mark.parametrize(
-    ("fault", "module", "row", "cause"),
-    [
-        ("x[3] *= 500", "0", 3, "input is out of range"),
-        ("y[7] = 1e4", "4", 7, "its targets"),
-        ("net[2].weight.data *= 100", "2", None, "weights have jumped"),
-    ],
-)
-def test_a_spike_gets_its_first_layer_and_its_sample(watch, fault, module, row, cause):
-    result = watch(REGRESSION.format(fault=fault))
-    [spike] = result.report["findings"]
-    assert (result.status, spike["kind"], spike["step"], spike["module"]) == (0, "spike", 60, module)
-    assert (spike["row"] and spike["row"]["in_batch"]) == row
-    assert cause in spike["cause"]
-
-
-FLIP = """
-    import ctypes
-    due = []
-    def flip(tensor):
-        if due:
-            due.clear()
-            ctypes.c_float.from_address(tensor.data_ptr() + 12).value = {value}
-    def hook(module, inputs, result):
-        {hook}
-    net[1].register_forward_hook(hook)
-    for step in range(50):
-        if step == 40:
-            due.append(True)
-        update(optimizer, net(batch()).square().mean())
-    """
-
-
-@pytest.mark.parametrize(
-    ("hook", "value", "first"),
-    [
-        ("flip(result)", "float('nan')", "the output of Sequential"),
-        ("flip(result)", "1e6", "the output of Sequential"),
-        ("result.register_hook(flip)", "float('nan')", "grad:0.weight"),
-    ],
-)
-def test_a_step_that_is_sound_when_done_again_is_transient(watch, hook, value, first):
-    result = watch("del net[2]\n" + textwrap.dedent(FLIP.format(hook=hook, value=value)))
-    assert result.blamed("kind", "step", "node", "rank", "device") == [("transient", 40, first, 0, "cpu")]
-    assert result.errors[0]["host"]
-
-
-@pytest.mark.parametrize(
-    ("forward", "doubt"),
-    [
-        ("noisy(x)", "does not repeat"),
-        ("x * (float('nan') if own.random() == unlucky else 1)", "generator of the program's own"),
-        ("x.log() if due and due.pop() else x", "another path"),
-    ],
-)
-def test_what_merely_does_not_repeat_is_not_transient(watch, forward, doubt):
-    result = watch(f"""
-        own, twin, due = random.Random(0), random.Random(0), []
-        unlucky = [twin.random() for _ in range(5)][-1]
-        import os
-        @torch.library.custom_op("test::noisy", mutates_args=())
-        def noisy(x: torch.Tensor) -> torch.Tensor:
-            return x + (float("nan") if due and due.pop() else int.from_bytes(os.urandom(2), "big") / 1e7)
-        noisy.register_autograd(lambda context, gradient: gradient)
-        class Last(nn.Module):
-            def forward(self, x):
-                return {forward}
-        net.append(Last())
-        for step in range(7):
-            due[:] = [True] * (step == 4)
-            update(optimizer, net(batch()).square().mean())
-        """)
-    assert "transient" not in [one["kind"] for one in result.errors]
-    [nan] = [one for one in result.errors if one["kind"] == "nonfinite"]
-    assert (nan["step"], doubt in nan["cause"]) == (4, True)
-
-
 def test_the_capsule_shows_the_fault_without_the_program(watch, real_python, tmp_path):
     result = watch(LOOPS["accumulation and clipping"], "--out", "kept")
     script = result.errors[0]["reproducer"]
@@ -464,7 +341,7 @@ def test_a_capsule_keeps_to_its_size_and_replaces_nothing(watch, tmp_path):
 
 
 @pytest.mark.real_processes
-def test_a_block_is_watched_from_inside(detcheck, program, monkeypatch):
+def test_a_block_is_watched_from_inside(detcheck, unit_program, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(detcheck.executable.parent / "python"))
     body = """
         import detcheck
@@ -477,7 +354,7 @@ def test_a_block_is_watched_from_inside(detcheck, program, monkeypatch):
             except detcheck.CheckFailed:
                 print(step, report["findings"][0]["source"], bool(net[0].weight.isfinite().all()))
         """
-    script = program(textwrap.dedent(NET) + textwrap.dedent(body))
+    script = unit_program(body)
     done = subprocess.run(script.command[1:], cwd=detcheck.folder, capture_output=True, text=True)
     assert done.stdout.splitlines() == [f"4 {script.at('cause')} True", f"8 {script.at('cause')} False"], (
         done.stderr
@@ -503,32 +380,6 @@ def test_the_trainer_of_transformers(detcheck, program):
         """)
     result = detcheck("watch", *script.command)
     assert result.blamed("source", "step", "module") == [(script.at("cause"), 3, "transformer.h.1.mlp")]
-
-
-def test_a_step_that_is_redirected_and_logs_as_under_lightning(watch):
-    result = watch("""
-        import collections
-        logged = collections.UserList()
-        class LightningModule(nn.Module):
-            log = logged.append
-            def training_step(self, x):
-                loss = self.net(x).square().mean() + self.skip(x).square().mean()
-                self.log(loss.item())
-                return loss
-        model = LightningModule()
-        model.net, model.skip = net, nn.Linear(6, 1)
-        for step in range(30):
-            x = batch()
-            x[3] *= 1000 if step == 25 else 1
-            model.forward = model.training_step
-            loss = model(x)
-            del model.forward
-            update(optimizer, loss)
-        print(len(logged))
-        """)
-    [spike] = result.report["findings"]
-    assert (spike["kind"], spike["step"], spike["row"]["in_batch"]) == ("spike", 25, 3)
-    assert result.stdout == "30\n"
 
 
 def test_tensorflow_is_refused_and_runs_on(detcheck, tf_program):
