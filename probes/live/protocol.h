@@ -2,8 +2,8 @@
 
 #include "core/events/job.h"
 
-// What detcheck and a probed process say to each other. detcheck/_protocol/records.py defines the records and
-// their encoding, and a test holds those here to it. A message is a 64-bit size and then its bytes.
+// What detcheck and a probed process say to each other. detcheck/_protocol defines the records and their
+// encoding, and a test holds those here to it. A message is a 64-bit size and then its bytes.
 namespace detcheck::protocol {
 
 // A checksum of the definitions.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from detcheck._protocol import records
+from detcheck._protocol import records, requests
 from detcheck._protocol.codec import packer, unpack
 
 ROOT = Path(__file__).parents[3]
@@ -66,7 +66,7 @@ def layout_of(kind):
 def test_both_sides_have_the_same_records_and_a_version_that_changes_with_them():
     printed = subprocess.check_output([ROOT / "build/tests/print_protocol"], text=True)
     version, *layouts = printed.splitlines()
-    assert layouts == [layout_of(kind) for kind in (records.Start, records.Message, records.Request)]
+    assert layouts == [layout_of(kind) for kind in (records.Start, records.Message, requests.Request)]
     members = [list(getattr(records, name).__members__) for name in ENUMS]
     assert int(version) == records.VERSION == zlib.crc32(repr((layouts, members)).encode())
 
@@ -86,7 +86,7 @@ def test_both_sides_number_an_enum_alike(name):
 def test_a_request_comes_back_as_it_was_packed():
     values = records.Values(records.DType.INT32, [1, 2], b"\0\xff" * 4)
     for request in (
-        records.Replay(records.ReplayMode.FLOAT64, [None, values]),
-        records.Reproduce("caf\udce9"),
+        requests.Replay(records.ReplayMode.FLOAT64, [None, values]),
+        requests.Reproduce("caf\udce9"),
     ):
-        assert unpack(records.Request, io.BytesIO(packer(records.Request)(request))) == request
+        assert unpack(requests.Request, io.BytesIO(packer(requests.Request)(request))) == request

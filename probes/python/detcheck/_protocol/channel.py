@@ -9,7 +9,8 @@ from collections.abc import Callable
 
 from detcheck._protocol import pending
 from detcheck._protocol.codec import SIZE, packer, unpack
-from detcheck._protocol.records import VERSION, Message, Request, Start
+from detcheck._protocol.records import VERSION, Message, Start
+from detcheck._protocol.requests import Request
 
 _BATCH = 256
 _BATCH_WHILE_PENDING = 1 << 17  # Sending them would wait for the device.

@@ -1,4 +1,4 @@
-"""The bytes of any type in `records`.
+"""The bytes of any type in `records` and `requests`.
 
 Numbers are little-endian and take 8 bytes; an enum or a bool takes one. A text or a collection starts with
 its size, and a union or an optional with one byte that says what follows. A record is its fields in order.

@@ -1,4 +1,4 @@
-"""The definition of all that passes between a probed process and detcheck.
+"""The definition of all that passes between a probed process and detcheck, `requests` aside.
 
 `codec` derives the bytes from these types. core/events and probes/live/protocol.h say what the fields mean.
 """
@@ -435,73 +435,3 @@ class Reply(NamedTuple):
 
 
 Message = Union[Hello, Site, Observed, Outcome, Stepless, Stopped, Finished, Reply, Launched, Refusal, Vitals]
-
-
-class Resume(NamedTuple): ...
-
-
-class Exit(NamedTuple): ...
-
-
-class Show(NamedTuple):
-    is_result: bool
-    position: int
-
-
-class Replay(NamedTuple):
-    mode: ReplayMode
-    substitutes: Sequence[Optional[Values]]
-
-
-class Inspect(NamedTuple):
-    is_result: bool
-    position: int
-    element: Optional[int]
-
-
-class ReplayRepaired(NamedTuple):
-    stand_in: float
-    replaced: Sequence[bytes]
-    write: int
-    element: Optional[int]
-
-
-class Reproduce(NamedTuple):
-    folder: str
-
-
-class ListParts(NamedTuple): ...
-
-
-class CompareParts(NamedTuple):
-    begin: int
-    end: int
-
-
-class GatherWeights(NamedTuple): ...
-
-
-class RedoStep(NamedTuple):
-    how: Redo
-
-
-class WriteCapsule(NamedTuple):
-    folder: str
-    most_bytes: int
-    title: str
-
-
-Request = Union[
-    Resume,
-    Exit,
-    Show,
-    Replay,
-    Inspect,
-    ReplayRepaired,
-    Reproduce,
-    ListParts,
-    CompareParts,
-    GatherWeights,
-    RedoStep,
-    WriteCapsule,
-]

@@ -8,23 +8,16 @@ from typing import Any, NamedTuple
 
 from detcheck._protocol.forms import probe_form, with_value
 from detcheck._protocol.pending import is_pending, resolved
-from detcheck._protocol.records import (
-    AbandonedLoss,
+from detcheck._protocol.records import AbandonedLoss, Part, Phase, Probe, ReplayMode, Reply, Site, Use
+from detcheck._protocol.requests import (
     CompareParts,
     Inspect,
     ListParts,
-    Part,
-    Phase,
-    Probe,
     Replay,
-    ReplayMode,
     ReplayRepaired,
-    Reply,
     Reproduce,
     Request,
     Show,
-    Site,
-    Use,
 )
 from detcheck._protocol.uses import DIGEST, NO_DIGEST, is_finite
 from detcheck._recorder.adapter import Execution, Tensor, Tensors

@@ -15,18 +15,8 @@ from typing import NoReturn
 from detcheck._protocol import forms, records
 from detcheck._protocol.channel import Channel, read_start
 from detcheck._protocol.codec import SIZE
-from detcheck._protocol.records import (
-    Differing,
-    Event,
-    Exit,
-    Level,
-    Observed,
-    Reply,
-    Request,
-    Resume,
-    Site,
-    Update,
-)
+from detcheck._protocol.records import Differing, Event, Level, Observed, Reply, Site, Update
+from detcheck._protocol.requests import Exit, Request, Resume
 from detcheck._recorder.adapter import Adapter
 from detcheck._recorder.environment import describe_environment
 from detcheck._recorder.files import Files

@@ -18,7 +18,8 @@ from typing import Any
 
 from detcheck._protocol import records
 from detcheck._protocol.channel import Channel, read_start
-from detcheck._protocol.records import Exit, Occasion, Outcome, Reply, Request, Resume, Update, Vitals
+from detcheck._protocol.records import Occasion, Outcome, Reply, Update, Vitals
+from detcheck._protocol.requests import Exit, Request, Resume
 from detcheck._recorder.environment import describe_environment
 
 # The other ranks may be waiting in a collective, which NCCL gives up after 10 minutes.

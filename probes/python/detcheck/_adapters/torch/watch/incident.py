@@ -28,19 +28,8 @@ from detcheck._adapters.torch.watch.sharded import WholeWeights
 from detcheck._adapters.torch.watch.tape import Entry, Held, Result, measured_among, past_frames
 from detcheck._adapters.torch.watch.taping import Taping
 from detcheck._adapters.torch.watch.traced import MadeUpdate, ProbeViewer, probing, trace_update
-from detcheck._protocol.records import (
-    GatherWeights,
-    Measure,
-    Occasion,
-    Phase,
-    Redo,
-    Redone,
-    RedoStep,
-    Reply,
-    Request,
-    Vitals,
-    WriteCapsule,
-)
+from detcheck._protocol.records import Measure, Occasion, Phase, Redo, Redone, Reply, Vitals
+from detcheck._protocol.requests import GatherWeights, RedoStep, Request, WriteCapsule
 from detcheck._recorder.place import call_from_past
 from detcheck._recorder.python_state import own_generators
 
