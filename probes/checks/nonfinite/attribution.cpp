@@ -92,8 +92,8 @@ Kind kind_of_birth(const Op& op, bool nan) {
   }
   if (!op.has_infinite_argument && !(nan && op.has_nan_argument)) return Kind::Born;
   // A number that scales or updates is no mask, whatever its value.
-  constexpr std::array kScaling = {"mul", "div", "pow", "addcmul", "addcdiv", "lerp"};
-  constexpr std::array kFilling = {"maskedfill", "where", "indexfill", "constantpadnd", "scatter"};
+  constexpr std::array kScaling = {"mul", "div", "pow", "addproduct", "addquotient", "lerp"};
+  constexpr std::array kFilling = {"overwrite", "where", "pad", "scatter"};
   const std::string& name = op.site->common_kernel;
   if (op.reads.empty() || std::ranges::count(kFilling, name) > 0) return Kind::Constant;
   if (op.has_nan_argument || op.site->phase == Phase::Update) return Kind::Argument;

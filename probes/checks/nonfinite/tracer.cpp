@@ -21,13 +21,12 @@ const TensorUse* nan_cast_to_integer(const Op& op) {
 void note_use(const Op& op, const ElementOrigins& origins, bool is_first_operand, bool passes_them_on) {
   constexpr std::array kSoftmaxes = {"softmax", "logsoftmax", "attention", "logsumexp",
                                      "softmaxcrossentropyloss"};
-  constexpr std::array kMoves = {
-      "add",          "baddbmm",    "biasadd", "broadcastto", "cast",    "cat",      "clone",     "concat",
-      "concatv2",     "div",        "expand",  "expanddims",  "gather",  "gatherv2", "identity",  "index",
-      "indexselect",  "maskedfill", "pack",    "repeat",      "reshape", "selectv2", "slice",     "stack",
-      "stridedslice", "sub",        "tile",    "transpose",   "tril",    "triu",     "unsqueeze", "where"};
-  constexpr std::array kApplications = {"add", "baddbmm", "biasadd", "selectv2", "where"};
-  constexpr std::array kSums = {"conv", "conv2d", "matmul", "mean", "mv", "std", "sum", "var"};
+  constexpr std::array kMoves = {"add",       "addbias", "addmatmul", "cast",      "concat",
+                                 "div",       "expand",  "gather",    "identity",  "overwrite",
+                                 "reshape",   "slice",   "stack",     "sub",       "tile",
+                                 "transpose", "tril",    "triu",      "unsqueeze", "where"};
+  constexpr std::array kApplications = {"add", "addbias", "addmatmul", "where"};
+  constexpr std::array kSums = {"conv", "matmul", "matvec", "mean", "std", "sum", "var"};
   const std::string& name = op.site->common_kernel;
   const bool is_moved =
       std::ranges::count(kMoves, name) > 0 && (is_first_operand || (name != "sub" && name != "div"));

@@ -84,7 +84,7 @@ void RangeWatcher::watch_headroom(const Event& event, const Range& range, const 
   std::optional<Finding>& finding = is_gradient ? large_gradient_ : large_value_;
   // An overflow that has happened is traced as one.
   if (finding || 2 * range.largest < type.largest || !op.writes[0].digest.finite()) return;
-  constexpr std::array kFilling = {"maskedfill", "where", "selectv2"};
+  constexpr std::array kFilling = {"overwrite", "where"};
   const bool is_filled = (op.reads.empty() && op.site->origin != Origin::Data) ||
                          std::ranges::count(kFilling, op.site->common_kernel) > 0;
   // The type's own limit is a mask, a clamp, or the aim of a scale.

@@ -40,6 +40,17 @@ def test_a_mask_is_told_by_what_it_does(detcheck, small_program, mask):
     assert detcheck("run", *train.command).blamed("source") == [(train.at("entropy"),)]
 
 
+def test_a_mask_stays_one_when_it_is_moved(detcheck, small_program):
+    train = small_program("""
+        mask = torch.tensor([[1.0, 0.0]]).log().clone().repeat(4, 1)
+        mask = torch.cat([mask, mask]).index_select(0, torch.arange(8))[torch.arange(7)]
+        mask = mask.masked_fill(mask == 0, 0.5).index_fill(1, torch.tensor([0]), 0.1)
+        logs = torch.baddbmm(mask, model(x)[None], torch.eye(2)[None]).log_softmax(-1)
+        update(optimizer, (logs.exp() * logs).sum())  # entropy
+    """)
+    assert detcheck("run", *train.command).blamed("source") == [(train.at("entropy"),)]
+
+
 def test_data_is_no_mask_for_spelling_inf(detcheck, small_program):
     train = small_program("""
         x = torch.tensor([[0.5, 2.0, float("-inf")]])  # data

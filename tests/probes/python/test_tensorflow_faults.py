@@ -66,6 +66,18 @@ def test_a_nan_is_followed_through_loops_lists_and_masks_without_an_optimizer(de
     assert result.blamed("source", "op") == [(train.at("log"), "Log")]
 
 
+def test_a_mask_stays_one_when_it_is_moved(detcheck, tf_program):
+    train = tf_program("""
+    mask = tf.expand_dims(tf.math.log(tf.cast([True, False], tf.float32)), 0)
+    mask = tf.broadcast_to(tf.concat([mask, mask], 0), (3, 2, 2))
+    mask = tf.gather(tf.stack([mask, mask]), 1)[0, 0]
+    logs = tf.nn.log_softmax(tf.nn.bias_add(normal(3, 2), tf.where([True, True], mask, 0.0)))
+    print(tf.reduce_sum(tf.exp(logs) * logs))  # entropy
+    """)
+    result = detcheck("run", "--only", "nonfinite", *train.command)
+    assert result.blamed("source", "op") == [(train.at("entropy"), "Mul")]
+
+
 def test_a_bad_gradient_that_is_only_printed_is_blamed_where_it_was_born(detcheck, tf_program):
     train = tf_program("""
     weight = tf.Variable(tf.zeros(2), name="weight")

@@ -42,7 +42,21 @@ SEED = Pin(
 _AUTOGRAPH = "__autograph_generated_file"
 _DETERMINISM_ADVICE = "call `tf.config.experimental.enable_op_determinism()` as the program starts"
 # See Site::common_op.
-_COMMON_NAMES = {"AddV2": "add", "AssignAddVariableOp": "add", "AssignSubVariableOp": "sub", "RealDiv": "div"}
+_COMMON_NAMES = {
+    "AddV2": "add",
+    "AssignAddVariableOp": "add",
+    "AssignSubVariableOp": "sub",
+    "BiasAdd": "add_bias",
+    "BroadcastTo": "expand",
+    "ConcatV2": "concat",
+    "Conv2D": "conv",
+    "ExpandDims": "unsqueeze",
+    "GatherV2": "gather",
+    "Pack": "stack",
+    "RealDiv": "div",
+    "SelectV2": "where",
+    "StridedSlice": "slice",
+}
 
 
 class OpLocation(NamedTuple):

@@ -40,8 +40,20 @@ _COMMON_NAMES = {
     "quantize_per_tensor": "cast",
     "quantize_per_channel": "cast",
     "nll_loss_forward": "nllloss",
+    "addcdiv": "add_quotient",
+    "addcmul": "add_product",
+    "baddbmm": "add_matmul",
+    "cat": "concat",
+    "clone": "identity",
+    "constant_pad_nd": "pad",
+    "index": "gather",
+    "index_select": "gather",
+    "index_fill": "overwrite",
+    "masked_fill": "overwrite",
+    "mv": "matvec",
+    "repeat": "tile",
 }
-_COMMON_NAMES |= dict.fromkeys(("mm", "bmm", "addmm"), "matmul")
+_COMMON_NAMES |= dict.fromkeys(("mm", "bmm", "addmm", "addbmm"), "matmul")
 _COMMON_NAMES |= {"safe_softmax": "softmax", "scaled_dot_product_flash_attention_for_cpu": "attention"}
 _COMMON_NAMES |= {
     f"scaled_dot_product_{kind}_attention": "attention" for kind in ("efficient", "flash", "cudnn")
@@ -155,7 +167,7 @@ class Sites:
 
     def of_passing(self) -> Site:
         """For a copy that the probe makes."""
-        return self.of_outside("clone", Origin.COMPUTED)._replace(common_kernel="clone")
+        return self.of_outside("clone", Origin.COMPUTED)._replace(common_kernel="identity")
 
     def _of_placed(
         self,

@@ -25,7 +25,7 @@ _PHASES = {
     Meeting.RAW_GRADIENT: {Phase.BACKWARD},
     Meeting.GIVEN_GRADIENT: {Phase.REDUCE},
 }
-_PLUMBING = {"cast", "clone", "cat", "stack"}
+_PLUMBING = {"cast", "identity", "concat", "stack"}
 
 
 class Comparison(NamedTuple):
