@@ -50,6 +50,21 @@ def test_the_table_covers_the_installed_versions_own_list(program):
     subprocess.run([script.python, script.path], env=os.environ | {"PYTHONPATH": str(PACKAGE)}, check=True)
 
 
+def test_every_matrix_product_may_use_tf32_once_it_is_allowed(program):
+    script = program("""
+    from types import SimpleNamespace
+    from detcheck._adapters.torch.forcing.stretches import _may_use_tf32
+    from detcheck._adapters.torch.sites import _COMMON_NAMES
+
+    products = ["mm", "bmm", "addmm", "addbmm", "baddbmm"]
+    sites = [SimpleNamespace(kernel=one, common_kernel=_COMMON_NAMES[one]) for one in [*products, "addcmul"]]
+    assert not any(map(_may_use_tf32, sites))
+    torch.set_float32_matmul_precision("high")
+    assert [site.kernel for site in sites if _may_use_tf32(site)] == products
+    """)
+    subprocess.run([script.python, script.path], env=os.environ | {"PYTHONPATH": str(PACKAGE)}, check=True)
+
+
 ON_THE_CPU = """
     import contextlib, detcheck
     from torch.nn.attention import SDPBackend, sdpa_kernel

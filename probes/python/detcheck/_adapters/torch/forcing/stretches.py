@@ -167,7 +167,7 @@ def _narrow_terms_in(call: Call, reads: list[Tensor], result: Tensor) -> int:
 
 
 def _may_use_tf32(site: Site) -> bool:
-    if site.common_kernel == "matmul":
+    if site.common_kernel in ("matmul", "add_matmul"):
         return torch.get_float32_matmul_precision() != "highest"
     return (site.common_kernel == "conv" or "cudnn" in site.kernel) and torch.backends.cudnn.allow_tf32
 
