@@ -112,4 +112,8 @@ def _add(views: _Views, tensor: Tensor) -> int:
 
 def _alive(views: _Views) -> list[Tensor]:
     storages = ((layout, reference()) for (_, layout), reference in views.items())
-    return [layout.view_of(storage) for layout, storage in storages if storage is not None]
+    return [
+        layout.view_of(storage)
+        for layout, storage in storages
+        if storage is not None and layout.fits(storage)
+    ]

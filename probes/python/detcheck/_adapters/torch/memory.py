@@ -259,7 +259,7 @@ class Memory(Tensors):
         return uses.with_counts(digest, int(wide.isnan().sum()), int(wide.isinf().sum()))
 
     def _digest_as_stored(self, storage: Any, layout: Layout) -> bytes:
-        if layout.walk is None or layout.end > storage.nbytes() or not (address := storage.data_ptr()):
+        if layout.walk is None or not layout.fits(storage) or not (address := storage.data_ptr()):
             return uses.NO_DIGEST
         if storage.device.type == "cpu":
             # By the second step PyTorch has started its threads. Doing it earlier could hang a forked child.
@@ -283,7 +283,8 @@ class Memory(Tensors):
             layout, on_arrival = arrival
             if layout.start < read.end and read.start < layout.end:
                 block.arrivals.remove(arrival)
-                on_arrival(layout.view_of(storage))
+                if layout.fits(storage):
+                    on_arrival(layout.view_of(storage))
 
     def _reread(self, tensor: Tensor, block: Block, layout: Layout, is_shared: bool) -> Use:
         storage = tensor.untyped_storage()
@@ -291,6 +292,8 @@ class Memory(Tensors):
         block.is_blank = False
         assert block.last_write
         written, as_written = block.last_write
+        if not written.fits(storage):
+            return use
         if known := block.uses.get(layout, as_written if layout is written else None):
             self._note_any_change(tensor, block, known, use)
         elif written.elements <= max(_CHEAP_ELEMENTS, 8 * layout.elements):

@@ -86,6 +86,14 @@ def is_plain_strided(tensor: Tensor) -> bool:
     return type(tensor) in PLAIN_TYPES and tensor.layout is torch.strided
 
 
+def is_freed(tensor: Tensor) -> bool:
+    """Sharding and offloading free the storages of tensors that live on."""
+    try:
+        return tensor.untyped_storage().nbytes() == 0 and tensor.numel() > 0
+    except RuntimeError:  # Sparse and batched tensors have no storage.
+        return False
+
+
 def is_broadcast(tensor: Tensor) -> bool:
     """Whether it repeats its elements along an axis."""
     return any(stride == 0 and size > 1 for size, stride in zip(tensor.shape, tensor.stride()))
@@ -145,10 +153,13 @@ class Layout:
         walk = pack_walk(code, (*self.shape, pieces), (*(stride * pieces for stride in self.strides), 1))
         if not strides:
             walk = pack_walk(code, (self.elements * pieces,), (1,))
-        # Sharded training frees the storages of tensors that live on.
         self.walk = walk if self.elements and self.end <= storage_size else None
 
+    def fits(self, storage: Any) -> bool:
+        return bool(self.end <= storage.nbytes())
+
     def view_of(self, storage: Any) -> Tensor:
+        """Only if it `fits`: PyTorch would grow the program's storage."""
         blank = torch.empty(0, dtype=self.dtype, device=storage.device)
         return blank.set_(storage, self.offset, self.shape, self.strides)
 

@@ -17,7 +17,7 @@ from detcheck._adapters.torch.internals import unobserved, weak_reference_to
 from detcheck._adapters.torch.modules import Modules
 from detcheck._adapters.torch.operators import Category
 from detcheck._adapters.torch.sites import Sites
-from detcheck._adapters.torch.tensors import is_plain_strided, name_of_type, storage_of
+from detcheck._adapters.torch.tensors import is_freed, is_plain_strided, name_of_type, storage_of
 from detcheck._adapters.torch.watch.playback import Playback, Viewer
 from detcheck._adapters.torch.watch.tape import Entry
 
@@ -45,7 +45,11 @@ class CapsuleViewer(Viewer):
         self._weights: dict[str, Tensor] = {}
 
     def on_data(self, tensor: Tensor) -> None:
-        if type(tensor) is Tensor and tensor.numel() * tensor.element_size() <= self._most_bytes:
+        if (
+            type(tensor) is Tensor
+            and not is_freed(tensor)
+            and tensor.numel() * tensor.element_size() <= self._most_bytes
+        ):
             self._batch.append(tensor.to("cpu", copy=True))
 
     def run_op(self, call: Call) -> Any:

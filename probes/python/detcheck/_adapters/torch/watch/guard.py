@@ -15,14 +15,17 @@ from detcheck._adapters.torch.generators import Draw
 from detcheck._adapters.torch.internals import (
     HigherOrderOperator,
     TransparentMode,
+    current_modes,
+    identity_of_storage,
     keeping_version,
     next_node_number,
     skip_compilation,
     unobserved,
 )
 from detcheck._adapters.torch.operators import Category, operator_of
-from detcheck._adapters.torch.tensors import PLAIN_DISPATCH, all_parts_of, parts_of, storage_of
+from detcheck._adapters.torch.tensors import PLAIN_DISPATCH, all_parts_of, is_freed, parts_of, storage_of
 from detcheck._adapters.torch.watch.nested import tensors_in
+from detcheck._recorder.hooks import Function, Hooks
 
 
 class Obstacle(Exception):
@@ -39,6 +42,7 @@ class Guard(TransparentMode):
         self._undo = undo
         self._run = run
         self._own: set[int] = set()  # The storages that the playback has made.
+        undo.enter_context(Hooks()).wrap(torch.UntypedStorage, "resize_", self._resize)
 
     def save(self, tensors: list[Tensor]) -> None:
         """Before they are written to."""
@@ -65,6 +69,8 @@ class Guard(TransparentMode):
             raise Obstacle(f"the custom op {operator.kernel} has effects that cannot be taken back")
         call = Call(operator, args, kwargs)
         if operator.sort is not Category.VIEW:
+            if any(map(is_freed, call.reads + all_parts_of(call.targets))):
+                raise Obstacle(f"`{operator.name}` needs a tensor whose memory the job has freed")
             self.save(call.targets)
         if operator.may_draw and (own := call["generator"]) is not None:
             self._keep_generator(own)
@@ -75,6 +81,13 @@ class Guard(TransparentMode):
         if (node := next_node_number() - 1) in self.wanted_nodes:
             self.caught[node] += tensors_in(result)
         return result
+
+    def _resize(self, resize: Function, storage: Any, size: int) -> Any:
+        """Offloading does this to the job's storages, and it is no op."""
+        if self in current_modes() and identity_of_storage(storage) not in self._own:
+            with unobserved():
+                self._undo.callback(_restore_storage, resize, storage, storage.clone())
+        return resize(storage, size)
 
     def _keep_generator(self, generator: torch.Generator) -> None:
         with unobserved():
@@ -92,3 +105,9 @@ skip_compilation(Guard.__torch_dispatch__)
 def _restore(tensor: Tensor, content: Tensor) -> None:
     with unobserved(), torch.inference_mode(tensor.is_inference()), torch.no_grad():
         tensor.copy_(content)
+
+
+def _restore_storage(resize: Function, storage: Any, content: Any) -> None:
+    with unobserved():
+        resize(storage, content.nbytes())
+        storage.copy_(content)

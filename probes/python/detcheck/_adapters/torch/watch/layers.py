@@ -14,6 +14,7 @@ from torch.nn import Module
 from detcheck._adapters.torch.internals import unobserved
 from detcheck._adapters.torch.modules import Modules
 from detcheck._adapters.torch.places import Places
+from detcheck._adapters.torch.tensors import is_freed
 from detcheck._adapters.torch.watch.nested import tensors_in
 from detcheck._adapters.torch.watch.playback import Viewer
 from detcheck._protocol.records import Activation, Phase
@@ -52,7 +53,12 @@ class LayerViewer(Viewer):
         self._passes += 1
 
     def _measure(self, module: str, source: str, is_outermost: bool, phase: Phase, tensor: Any) -> None:
-        if type(tensor) is not Tensor or tensor.layout is not torch.strided or tensor.is_nested:
+        if (
+            type(tensor) is not Tensor
+            or tensor.layout is not torch.strided
+            or tensor.is_nested
+            or is_freed(tensor)
+        ):
             return
         if not tensor.is_floating_point() or not tensor.numel() or len(self.activations) >= _MOST:
             return

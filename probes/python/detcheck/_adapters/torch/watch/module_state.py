@@ -24,7 +24,7 @@ from detcheck._adapters.torch.internals import (
     version_of,
 )
 from detcheck._adapters.torch.modules import Modules
-from detcheck._adapters.torch.tensors import is_plain_strided
+from detcheck._adapters.torch.tensors import is_freed, is_plain_strided
 from detcheck._recorder.python_state import PythonState, is_container
 
 _BUFFERS = MODULE_TENSORS[1]
@@ -106,7 +106,7 @@ def _may_change(buffer: Any) -> bool:
     if type(buffer) is not Tensor or buffer.layout is not torch.strided or buffer.is_inference():
         return False
     is_number = buffer.element_size() > 1 and not buffer.is_quantized and not buffer.requires_grad
-    return is_number and (buffer.numel() <= _ALWAYS_COPIED or version_of(buffer) > 1)
+    return is_number and not is_freed(buffer) and (buffer.numel() <= _ALWAYS_COPIED or version_of(buffer) > 1)
 
 
 class StandIns(ExitStack):

@@ -69,7 +69,8 @@ def _norms_on_host(tensors: Sequence[Any]) -> list[float]:
         addresses, sizes = list(map(Tensor.data_ptr, tensors)), list(map(Tensor.numel, tensors))
     except RuntimeError:  # Sparse tensors have no address.
         return []
-    if not (is_dense and all(addresses)):
+    # A view of a freed storage has its offset for an address.
+    if not is_dense or any(address == 4 * one.storage_offset() for address, one in zip(addresses, tensors)):
         return []
     return _on_host[0].norms(addresses, sizes, torch.get_num_threads() if sum(sizes) > _WORTH_THREADS else 1)
 
@@ -112,7 +113,7 @@ def floats_of(tensor: Tensor) -> Tensor | None:
     """Those that this process holds."""
     is_plain = type(tensor) in _PLAIN_TYPES and tensor.layout is torch.strided and not tensor.is_nested
     parts = [tensor] if is_plain else [] if torch.nn.parameter.is_lazy(tensor) else parts_of(tensor)
-    # Sharded training frees the storages of tensors that live on.
+    # A storage that was freed has no address.
     if not parts or not (values := parts[-1]).numel() or not values.untyped_storage().data_ptr():
         return None
     if values.is_complex():

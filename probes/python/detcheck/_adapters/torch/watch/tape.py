@@ -26,6 +26,7 @@ from detcheck._adapters.torch.internals import (
     unobserved,
     version_of,
 )
+from detcheck._adapters.torch.tensors import is_freed
 from detcheck._adapters.torch.watch.module_state import ModuleState
 from detcheck._adapters.torch.watch.nested import mapped, tensors_in
 from detcheck._adapters.torch.watch.norms import Norms
@@ -108,7 +109,9 @@ class Held(Source):
 
     def __init__(self, tensor: Tensor, made_as: Result | None = None, *, copies: bool = False) -> None:
         self.entry, self.made_as, self.version = None, made_as, _version(tensor)
-        self.is_copy = copies and tensor.numel() * tensor.element_size() <= _LARGEST_COPY
+        self.is_copy = (
+            copies and tensor.numel() * tensor.element_size() <= _LARGEST_COPY and not is_freed(tensor)
+        )
         self.needs_gradient = tensor.grad_fn is not None
         self.tensor = tensor.detach() if self.needs_gradient else tensor
         if self.is_copy:
