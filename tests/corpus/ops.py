@@ -24,7 +24,8 @@ OPS = {
 def run(name: str) -> journal.Outcome:
     copy = Path(f"{name}.py").resolve()
     if not copy.exists():
-        shutil.copy(Path(__file__).with_name("op_case.py"), copy)
+        # A new file in a temporary folder would count as a library's generated code, so it keeps its date.
+        shutil.copy2(Path(__file__).with_name("op_case.py"), copy)
     outcome: journal.Outcome = runpy.run_path(str(copy))["run"](OPS[name])
     return outcome
 
