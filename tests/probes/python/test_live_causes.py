@@ -59,6 +59,20 @@ def test_data_is_no_mask_for_spelling_inf(detcheck, small_program):
     assert detcheck("run", *train.command).blamed("source") == [(train.at("data"),)]
 
 
+@pytest.mark.parametrize(
+    ("value", "origin"), [("logged", "root"), ('float("nan")', "made"), ("torch.nan", "made")]
+)
+def test_a_literal_nan_is_not_an_earlier_one_that_comes_back(detcheck, small_program, value, origin):
+    train = small_program(f"""
+        train()
+        logged = torch.tensor(-1.0).sqrt().item()  # root
+        weight = torch.tensor({value})  # made
+        update(optimizer, model(x).sum() * weight)
+    """)
+    findings = detcheck("run", *train.command).report["findings"]
+    assert [one["source"] for one in findings if one["severity"] == "error"] == [train.at(origin)]
+
+
 def test_a_run_that_diverged_first_says_so_first(detcheck, small_program):
     train = small_program("""
         model[1] = nn.Identity()

@@ -14,7 +14,7 @@ from torch import Tensor
 from detcheck._adapters.torch.devices import Devices
 from detcheck._adapters.torch.headroom import Headroom
 from detcheck._adapters.torch.internals import NATIVE_LIBRARY, foreach_largest, keep_attributes_of, unobserved
-from detcheck._adapters.torch.places import is_in_distributed
+from detcheck._adapters.torch.places import is_in_distributed, spells_nan
 from detcheck._adapters.torch.shortcut import WORTH_THREADS, Shortcut
 from detcheck._adapters.torch.sites import Sites
 from detcheck._adapters.torch.tensors import (
@@ -333,8 +333,16 @@ class Memory(Tensors):
         origin = Origin.DATA
         if is_in_distributed():
             origin = Origin.RECEIVED  # A backend fills buffers of its own.
-        elif self._may_wait_for(use) and uses.has_only_infs(use) and holds_one_finite_value(tensor):
+        elif self._may_wait_for(use) and not uses.is_finite(use) and _is_constant(tensor, use):
             origin = Origin.CONSTANT
         block.source = self._sites.of_outside(name, origin)
         self.ops.bring_in(block.source, use, tensor)
         return use
+
+
+def _is_constant(tensor: Tensor, use: Use) -> bool:
+    """Of a tensor that has come in with a NaN or Inf."""
+    if uses.has_only_infs(use):
+        return holds_one_finite_value(tensor)
+    # By its bits alone, a literal could be an earlier NaN that is coming back.
+    return tensor.numel() == 1 and spells_nan()

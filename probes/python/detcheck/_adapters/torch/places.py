@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import linecache
 import os
+import re
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -26,6 +28,7 @@ from detcheck._recorder.place import (
 
 _CHECKPOINT = FOLDER + "utils/checkpoint.py"
 _DISTRIBUTED = (FOLDER + "distributed/", FOLDER + "nn/parallel/distributed.py")
+_LITERAL_NAN = re.compile(r"""tensor\(\[?(float\(["']nan["']\)|(\w+\.)?nan)[],)]""", re.IGNORECASE)
 
 
 class _Stack(NamedTuple):
@@ -93,7 +96,19 @@ def is_recomputing() -> bool:
 
 def is_in_distributed() -> bool:
     """Whether the op was called by PyTorch's own code for collectives."""
+    frame = _caller_of_op()
+    return frame is not None and frame.f_code.co_filename.startswith(_DISTRIBUTED)
+
+
+def spells_nan() -> bool:
+    """Whether the op was called by a line that makes a tensor of a literal NaN."""
+    frame = _caller_of_op()
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno) if frame else ""
+    return _LITERAL_NAN.search(line) is not None
+
+
+def _caller_of_op() -> FrameType | None:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code.co_filename.startswith(os.path.dirname(__file__)):
         frame = frame.f_back
-    return frame is not None and frame.f_code.co_filename.startswith(_DISTRIBUTED)
+    return frame
