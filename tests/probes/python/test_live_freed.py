@@ -18,7 +18,7 @@ OFFLOADING = """
             self.register_buffer("half_table", self.table.data[4:])
             free(self.table)
 
-        def forward(self, x, handle):
+        def forward(self, x, unread_view):
             if WHEN == "on use":
                 fetch(self.table, self.host)
             x = x + self.table
@@ -53,15 +53,14 @@ def test_the_probe_leaves_freed_memory_alone(detcheck, unit_program, when):
 
 
 @pytest.mark.parametrize("when", ["on use", "ahead"])
-def test_a_replay_puts_back_the_memory_that_it_frees_or_fills(detcheck, unit_program, when):
-    train = unit_program(offloading(when, bad_step=2))
-    result = detcheck("watch", *train.command)
-    assert result.blamed("source", "step") == [(train.at("cause"), 2)]
+def test_a_replay_puts_back_the_memory_that_it_frees_or_fills(watch, when):
+    result = watch(offloading(when, bad_step=2))
+    assert result.blamed("source", "step") == [(result.script.at("cause"), 2)]
     assert "the job has ended" in result.stdout
 
 
-def test_a_step_that_needs_freed_memory_is_not_replayed(detcheck, unit_program):
-    result = detcheck("watch", *unit_program(offloading("round the call", bad_step=2)).command)
+def test_a_step_that_needs_freed_memory_is_not_replayed(watch):
+    result = watch(offloading("round the call", bad_step=2))
     [finding] = result.report["findings"]
     assert "whose memory the job has freed" in finding["cause"]
     assert "the job has ended" in result.stdout

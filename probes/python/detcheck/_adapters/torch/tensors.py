@@ -159,7 +159,7 @@ class Layout:
         return bool(self.end <= storage.nbytes())
 
     def view_of(self, storage: Any) -> Tensor:
-        """Only if it `fits`: PyTorch would grow the program's storage."""
+        """Check `fits` first: PyTorch grows a storage that is too small for a new view."""
         blank = torch.empty(0, dtype=self.dtype, device=storage.device)
         return blank.set_(storage, self.offset, self.shape, self.strides)
 

@@ -83,7 +83,7 @@ class Guard(TransparentMode):
         return result
 
     def _resize(self, resize: Function, storage: Any, size: int) -> Any:
-        """Offloading does this to the job's storages, and it is no op."""
+        """Offloading resizes the job's storages, which no dispatch mode sees."""
         if self in current_modes() and identity_of_storage(storage) not in self._own:
             with unobserved():
                 self._undo.callback(_restore_storage, resize, storage, storage.clone())
